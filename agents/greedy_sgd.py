@@ -1,0 +1,55 @@
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+import gymnasium as gym
+
+from agents import settings
+from agents.online import OnlineAgent
+from agents.region import clamp
+from agents.schedules import current_scale, squared_norm, step_scale
+from perfenv.kernel import Struct
+
+
+def _update(s: Struct, loss: float) -> None:
+    eta = current_scale(s.c0, squared_norm(s.answer)) / (s.c1 + s.samples)
+    for i in range(len(s.theta)):
+        s.theta[i] = s.probe[i] = clamp(s.theta[i] - eta * s.answer[i], s.low[i], s.high[i])
+
+
+class GreedySGD(OnlineAgent):
+    """SGD with greedy deployment (SGD-GD): retraining at every sample. It finds the stable point.
+
+    For t = 1, 2, ...: deploy θ, then θ ← θ − c₀/(c₁ + t) ∇ℓ(θ; Z).
+
+    Args:
+        c0: c₀. By default gain·R/G, where R is the box's smallest half-width and G the root mean
+            square of ‖∇ℓ‖ so far.
+        c1: c₁.
+
+    References: Mendler-Dünner, Perdomo, Zrnic and Hardt, "Stochastic Optimization for Performative
+    Prediction", 2020. Li and Wai, "State Dependent Performative Prediction with Stochastic
+    Approximation", 2022.
+    """
+
+    needs = "gradient"
+    search_space: ClassVar = {"gain": (0.1, 100), "c1": (10, 10_000)}
+    _update = staticmethod(_update)
+    _remedy = "lower c0, or raise c1"
+
+    def __init__(
+        self,
+        space: gym.spaces.Box,
+        theta0: Any = None,
+        *,
+        seed: int | None = None,
+        loss: Callable | None = None,
+        loss_gradient: Callable | None = None,
+        c0: float | None = None,
+        c1: float = 1000,
+        gain: float = 10,
+    ) -> None:
+        super().__init__(space, theta0, seed=seed, loss=loss, loss_gradient=loss_gradient)
+        self._begin(
+            c0=step_scale("c0", c0, gain, self._region.scale),
+            c1=settings.number("c1", c1, "[0, inf)"),
+        )

@@ -1,0 +1,69 @@
+"""Checks of what users pass in. Every message names the argument and what is allowed."""
+
+import difflib
+import math
+import numbers
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+# Years of work at any speed, and still exact as a float.
+MAX_COUNT = 10**15
+
+
+def whole_number(name: str, value: Any, minimum: int = 1, maximum: int = MAX_COUNT) -> int:
+    """`value` as an int. 1e5 and np.int64(7) are fine; 2.5 and True are not."""
+    if not (_is_real(value) and minimum <= value <= maximum and value == int(value)):
+        raise ValueError(
+            f"{name} must be a whole number from {minimum} to {maximum:.3g}, got {value!r}"
+        )
+    return int(value)
+
+
+def seed_number(value: Any) -> int:
+    return whole_number("seed", value, 0, 2**128)
+
+
+def real_number(name: str, value: Any, *, above: float | None = None, least: float = -math.inf) -> float:
+    if not (_is_real(value) and math.isfinite(value)):
+        raise ValueError(f"{name} must be a finite number, got {value!r}")
+    if above is not None and value <= above:
+        raise ValueError(f"{name} must be above {above:g}, got {value!r}")
+    if value < least:
+        raise ValueError(f"{name} must be at least {least:g}, got {value!r}")
+    return float(value)
+
+
+def rate(name: str, value: Any) -> float:
+    if not (_is_real(value) and 0 < value <= 1):
+        raise ValueError(f"{name} must be in (0, 1], got {value!r}")
+    return float(value)
+
+
+def vector(name: str, value: Any, size: int | None = None, *, finite: bool = True) -> np.ndarray:
+    """`value` as a float vector. Where `size` is known, a lone number stands for every entry."""
+    try:
+        array = np.array(value, dtype=float)
+    except (TypeError, ValueError):
+        raise ValueError(f"{name} must be a number or a list of numbers, got {value!r}") from None
+    if array.ndim == 0:
+        array = np.full(size or 1, array)
+    if array.ndim != 1 or array.size == 0 or size not in (None, array.size):
+        raise ValueError(f"{name} must have length {size or '1 or more'}, got shape {array.shape}")
+    if not (np.isfinite(array) if finite else ~np.isnan(array)).all():
+        raise ValueError(f"{name} must hold {'finite ' * finite}numbers, got {value!r}")
+    return array
+
+
+def unknown(kind: str, name: Any, known: Iterable[str]) -> ValueError:
+    """The error for a name that is not among `known`, suggesting the nearest."""
+    by_lower_case = {option.lower(): option for option in known}
+    nearest = difflib.get_close_matches(str(name).lower(), by_lower_case, n=1, cutoff=0.5)
+    hint = f" Did you mean {by_lower_case[nearest[0]]!r}?" if nearest else ""
+    options = ", ".join(list(by_lower_case.values())[:40]) or "none"
+    return ValueError(f"unknown {kind} {name!r}.{hint} Allowed: {options}")
+
+
+def _is_real(value: Any) -> bool:
+    return isinstance(value, numbers.Real) and not isinstance(value, bool)

@@ -1,0 +1,213 @@
+"""An agent on an env: the step loop, or the same kernels in a compiled loop."""
+
+import math
+import weakref
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from perfenv.arguments import seed_number, unknown, whole_number
+from perfenv.chain import Chain
+from perfenv.env import PerformativeEnv
+from perfenv.loops import Fuser, Holder
+
+ENGINES = ("auto", "step", "compiled")
+_CHECKPOINTS_PER_DECADE = 10
+
+
+@dataclass(frozen=True)
+class Result:
+    """A run so far. The arrays have one entry to a checkpoint."""
+
+    theta: np.ndarray
+    """The agent's latest recommendation."""
+    samples: np.ndarray
+    thetas: np.ndarray
+    mean_loss: np.ndarray
+    """The mean loss paid since the run began."""
+    deployments: np.ndarray
+    """How often a new model was deployed, the first included."""
+    engine: str
+    """"step" or "compiled"."""
+
+
+def run(
+    agent: Any,
+    env: gym.Env,
+    samples: float,
+    *,
+    seed: int | None = None,
+    engine: str = "auto",
+    callback: Callable[[Result], object] | None = None,
+) -> Result:
+    """Let `agent` learn on `env` for exactly `samples` steps.
+
+    Args:
+        agent: Any object with `ask()` and `tell(reward, sample)`.
+        env: Any Gymnasium env. One that ends is reset, and the run goes on.
+        samples: The budget.
+        seed: Resets the env first. Without one, the env goes on from where it is.
+        engine: "step", "compiled" or "auto". They give the same numbers. "auto" compiles unless
+            a wrapper or a subclass could change what a step does.
+        callback: Called with the result so far at each checkpoint, ten to a decade.
+    """
+    marks = checkpoints(whole_number("samples", samples))
+    seed = None if seed is None else seed_number(seed)
+    if engine not in ENGINES:
+        raise unknown("engine", engine, ENGINES)
+    if not isinstance(env, gym.Env):
+        raise TypeError(f"env must be one gymnasium.Env (not a vector env or an id), got {env!r}")
+    if not (hasattr(agent, "ask") and hasattr(agent, "tell")) or isinstance(agent, type):
+        raise TypeError(f"agent must be an object with ask() and tell(), got {agent!r}")
+    driver = _choose_driver(agent, env, engine)
+    if seed is not None or not _has_reset(env):
+        env.reset(seed=seed)
+    _SEEN.add(env.unwrapped)
+
+    thetas = np.empty((len(marks), *np.shape(driver.recommendation())))
+    mean_loss, deployments = np.empty(len(marks)), np.empty(len(marks), int)
+    for index, steps in enumerate(np.diff(marks, prepend=0).tolist()):
+        driver.advance(steps)
+        thetas[index] = driver.recommendation()
+        mean_loss[index] = driver.total_loss / marks[index]
+        deployments[index] = driver.deployments
+        if callback is not None or index == len(marks) - 1:
+            columns = (column[: index + 1].copy() for column in (marks, thetas, mean_loss, deployments))
+            result = Result(thetas[index].copy(), *columns, engine=driver.engine)  # type: ignore[misc]
+            if callback is not None:
+                callback(result)
+    return result
+
+
+def checkpoints(samples: int) -> np.ndarray:
+    """Log-spaced sample counts from 1 to `samples`, with every power of ten among them."""
+    count = math.ceil(_CHECKPOINTS_PER_DECADE * math.log10(samples))
+    marks = np.rint(10 ** (np.arange(count) / _CHECKPOINTS_PER_DECADE)).astype(np.int64)
+    return np.unique(np.append(marks[marks < samples], samples))
+
+
+class _StepDriver:
+    engine = "step"
+
+    def __init__(self, agent: Any, env: Any) -> None:
+        self.agent, self.env = agent, env
+        self.total_loss = 0.0
+        self.deployments = 0
+        self._deployed: bytes | None = None
+        self._latest = np.zeros(env.action_space.shape or ())
+
+    def recommendation(self) -> np.ndarray:
+        return getattr(self.agent, "theta", self._latest)
+
+    def advance(self, steps: int) -> None:
+        agent, env = self.agent, self.env
+        for _ in range(steps):
+            theta = agent.ask()
+            sample, reward, terminated, truncated, _ = env.step(theta)
+            self._count(np.asarray(theta))
+            self.total_loss -= float(reward)
+            agent.tell(reward, sample)
+            if terminated or truncated:
+                env.reset()
+
+    def _count(self, theta: np.ndarray) -> None:
+        if (deployed := theta.tobytes()) != self._deployed:
+            self.deployments += 1
+            self._deployed, self._latest = deployed, theta.copy()
+
+
+class _HoldDriver(_StepDriver):
+    engine = "compiled"
+
+    def __init__(self, agent: Any, env: Any) -> None:
+        super().__init__(agent, env)
+        self._holder = Holder(env.unwrapped.chain)
+
+    def advance(self, steps: int) -> None:
+        agent, chain = self.agent, self.env.unwrapped.running_chain()
+        while steps:
+            theta = agent.ask()
+            if (hold := agent.hold) < 1:
+                raise ValueError(f"agent.hold must be at least 1, got {hold!r}")
+            chain.deploy(theta)
+            self._count(np.asarray(theta))
+            rewards, samples = self._holder.hold(min(steps, hold))
+            steps -= len(rewards)
+            if math.isfinite(rewards[-1]):
+                agent.tell_many(rewards.copy(), samples.copy())
+                continue
+            for reward, sample in zip(rewards, samples, strict=True):  # fail as the step loop does
+                agent.tell(float(reward), sample.copy())
+        self.total_loss = self._holder.loop.total_loss
+
+
+class _FusedDriver(_StepDriver):
+    engine = "compiled"
+
+    def __init__(self, agent: Any, env: Any, parts: tuple[Any, ...]) -> None:
+        super().__init__(agent, env)
+        self._fuser = Fuser(env.unwrapped.chain, *parts)
+
+    def advance(self, steps: int) -> None:
+        chain, loop = self.env.unwrapped.running_chain(), self._fuser.loop
+        self.agent.ask()  # raises if the agent has diverged
+        while steps:
+            taken, failed = self._fuser.learn(steps)
+            steps -= taken
+            if failed:  # the agent raises what the step loop would have raised
+                self.agent.tell(-loop.last_loss, chain.sample.copy())
+        self.total_loss, self.deployments = loop.total_loss, loop.deployments
+
+
+def _choose_driver(agent: Any, env: gym.Env, engine: str) -> _StepDriver:
+    if engine == "step":
+        return _StepDriver(agent, env)
+    chain = bare_chain(env)
+    if chain is None:
+        obstacle = "a wrapper or a subclass could change what step does"
+    elif chain.kernel is None:
+        obstacle = f"{type(chain.problem).__name__} does not say `compiled = True`"
+    elif hasattr(agent, "hold") and _keeps_in_step(agent, "tell_many", ["tell"]):
+        return _HoldDriver(agent, env)
+    elif not _keeps_in_step(agent, "kernels", ["ask", "tell"]):
+        obstacle = "the agent has neither a compiled update nor `hold` and `tell_many` to match its `tell`"
+    elif parts := agent.kernels(env.action_space, chain.sample):
+        return _FusedDriver(agent, env, parts)
+    else:
+        obstacle = "the agent's box is not inside the env's, or its loss is not a compiled problem's"
+    if engine == "compiled":
+        raise ValueError(f"engine='compiled' is not possible: {obstacle}. Use 'auto' or 'step'.")
+    return _StepDriver(agent, env)
+
+
+def bare_chain(env: gym.Env) -> Chain | None:
+    """The env's chain, if stepping it is all that `env.step` does."""
+    transparent = (gym.wrappers.OrderEnforcing, gym.wrappers.PassiveEnvChecker)
+    layer: Any = env
+    while type(layer) in transparent and "step" not in vars(layer):
+        layer = layer.env
+    return layer.chain if type(layer) is PerformativeEnv and "step" not in vars(layer) else None
+
+
+def _keeps_in_step(agent: Any, fast: str, slow: list[str]) -> bool:
+    """Whether the agent has the method `fast`, and has not overridden any of `slow` without it."""
+    for layer in (agent, *type(agent).__mro__):
+        names = getattr(layer, "__dict__", {})
+        if fast in names:
+            return True
+        if any(name in names for name in slow):
+            return False
+    return False
+
+
+_SEEN: weakref.WeakSet[gym.Env] = weakref.WeakSet()
+
+
+def _has_reset(env: gym.Env) -> bool:
+    try:
+        return env.get_wrapper_attr("has_reset")
+    except AttributeError:  # a bare env of another library shows a reset only by its generator
+        return env.unwrapped in _SEEN or env.unwrapped._np_random is not None

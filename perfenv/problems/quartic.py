@@ -1,0 +1,62 @@
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from perfenv.problem import Problem, box
+from perfenv.problems.common import as_theta, clip, noise_gain, require_non_negative, tidy
+
+
+@dataclass(frozen=True)
+class Quartic(Problem):
+    """A scalar model with a non-convex risk (Liu, Li and Wai 2024, section 5).
+
+    Chain:  Z' = (1 − γ)Z + γW, with stationary law N(θ, σ²); σ is `noise_std`.
+    Loss:   zθ(3θ² − 8θ − 48)/12.
+    Risk:   θ²(3θ² − 8θ − 48)/12, with its minimum at 4 and a local one at −2.
+    Retraining from a positive start settles at 3.3635.
+    """
+
+    noise_std: float = 1.0
+    mixing_rate: float = 0.5
+    theta0: Any = (6.0,)
+    bounds: Any = (-10.0, 10.0)
+    compiled = True
+
+    def __post_init__(self) -> None:
+        require_non_negative(self, "noise_std")
+        tidy(self, 1)
+
+    def initial_state(self, rng: np.random.Generator) -> np.ndarray:
+        return rng.normal(self.theta0, self.noise_std)
+
+    def transition(self, state: np.ndarray, theta: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        fresh = theta[0] + noise_gain(self.mixing_rate) * self.noise_std * rng.standard_normal()
+        state[0] += self.mixing_rate * (fresh - state[0])
+        return state
+
+    def loss(self, theta: np.ndarray, sample: np.ndarray) -> float:
+        x = theta[0]
+        return sample[0] * x * (3 * x * x - 8 * x - 48) / 12
+
+    def loss_gradient(self, theta: np.ndarray, sample: np.ndarray) -> np.ndarray:
+        x = theta[0]
+        return np.array([sample[0] * (9 * x * x - 16 * x - 48) / 12])
+
+    def risk(self, theta: Any) -> float:
+        theta = as_theta(self, theta)
+        return float(self.loss(theta, theta))
+
+    def risk_gradient(self, theta: Any) -> np.ndarray:
+        theta = as_theta(self, theta)
+        return theta * (theta - 4) * (theta + 2)
+
+    @property
+    def optimum(self) -> np.ndarray:
+        return min((clip(self, [minimum]) for minimum in (4.0, -2.0)), key=self.risk)
+
+    @property
+    def stable_point(self) -> np.ndarray:
+        # The mean gradient is θ(9θ² − 16θ − 48)/12, whose root at 0 repels.
+        upwards = self.theta0[0] >= 0 and box(self)[1][0] > 0
+        return clip(self, [(8 + (1 if upwards else -1) * np.sqrt(496)) / 9])

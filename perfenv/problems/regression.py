@@ -1,0 +1,93 @@
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from perfenv import kernel
+from perfenv.arguments import real_number
+from perfenv.problem import Problem, box
+from perfenv.problems.common import as_theta, clip, floats, noise_gain, require_non_negative, tidy
+
+
+@dataclass(frozen=True)
+class Regression(Problem):
+    """Least squares on outcomes that the model itself shifts (Liu, Li and Wai 2024, section 5).
+
+    Chain:  Z' = (1 − γ)Z + γW on Z = (X, Y), with stationary law X ~ N(0, σ₁²I) and
+            Y | X ~ N(⟨X + κθ, w⟩, σ₂²), where w is `coefficients`, κ `sensitivity` (1/‖w‖ by
+            default), σ₁ `feature_std` and σ₂ `noise_std`.
+    Loss:   (⟨x, θ⟩ − y)².
+    Risk:   σ₁²‖θ − w‖² + κ²⟨θ, w⟩² + σ₂², least at w/2 by default. Retraining settles at w.
+    """
+
+    coefficients: Any = (5.0, -5.0, 5.0, -5.0, 5.0)
+    sensitivity: Any = None
+    feature_std: float = 1.0
+    noise_std: float = 1.0
+    mixing_rate: float = 0.25
+    theta0: Any = 0.0
+    bounds: Any = (-20.0, 20.0)
+    compiled = True
+
+    def __post_init__(self) -> None:
+        self.derive(coefficients=floats("coefficients", self.coefficients))
+        if self.sensitivity is None:
+            self.derive(sensitivity=1 / (np.linalg.norm(self.coefficients) or 1))
+        self.derive(
+            sensitivity=real_number("sensitivity", self.sensitivity),
+            feature_std=real_number("feature_std", self.feature_std, above=0),
+        )
+        require_non_negative(self, "noise_std")
+        tidy(self, len(self.coefficients))
+
+    def initial_state(self, rng: np.random.Generator) -> np.ndarray:
+        x = rng.normal(0, self.feature_std, len(self.coefficients))
+        mean = (x + self.sensitivity * np.array(self.theta0)) @ self.coefficients
+        return np.append(x, rng.normal(mean, self.noise_std))
+
+    def transition(self, state: np.ndarray, theta: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        gain = noise_gain(self.mixing_rate)
+        y = 0.0
+        for i in range(len(theta)):
+            x = gain * self.feature_std * rng.standard_normal()
+            y += (x + self.sensitivity * theta[i]) * self.coefficients[i]
+            state[i] += self.mixing_rate * (x - state[i])
+        y += gain * self.noise_std * rng.standard_normal()
+        state[-1] += self.mixing_rate * (y - state[-1])
+        return state
+
+    def loss(self, theta: np.ndarray, sample: np.ndarray) -> float:
+        return _residual(theta, sample) ** 2
+
+    def loss_gradient(self, theta: np.ndarray, sample: np.ndarray) -> np.ndarray:
+        return 2 * _residual(theta, sample) * np.asarray(sample)[:-1]
+
+    def risk(self, theta: Any) -> float:
+        theta, w = as_theta(self, theta), np.array(self.coefficients)
+        misfit = self.feature_std**2 * np.sum((theta - w) ** 2)
+        return float(misfit + (self.sensitivity * theta @ w) ** 2 + self.noise_std**2)
+
+    def risk_gradient(self, theta: Any) -> np.ndarray:
+        theta, w = as_theta(self, theta), np.array(self.coefficients)
+        return 2 * self.feature_std**2 * (theta - w) + 2 * self.sensitivity**2 * (theta @ w) * w
+
+    @property
+    def optimum(self) -> np.ndarray:
+        from scipy.optimize import lsq_linear
+
+        w = np.array(self.coefficients)
+        design = np.vstack([self.feature_std * np.eye(len(w)), self.sensitivity * w])
+        target = np.append(self.feature_std * w, 0)
+        return clip(self, lsq_linear(design, target, box(self), method="bvls", tol=1e-14).x)
+
+    @property
+    def stable_point(self) -> np.ndarray:
+        return clip(self, self.coefficients)
+
+
+@kernel.helper
+def _residual(theta: np.ndarray, sample: np.ndarray) -> float:
+    prediction = 0.0
+    for i in range(len(theta)):
+        prediction += theta[i] * sample[i]
+    return prediction - sample[len(theta)]
