@@ -45,6 +45,7 @@ class Agent(storage.Stored, ABC):
         seed = None if seed is None else settings.count("seed", seed, 0, 1e39)
         self._rng = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=_STREAM))
         self._sample_shape: tuple[int, ...] | None = None
+        self._blown_up = False
         self._connect(loss, loss_gradient)
 
     @classmethod
@@ -122,9 +123,10 @@ class Agent(storage.Stored, ABC):
         self._sample_shape = shape
         return rows
 
-    def _diverged(self) -> DivergedError:
-        name = type(self).__name__
-        return DivergedError(f"{name} diverged after {self.samples} samples: {self._remedy}")
+    def _require_sound(self) -> None:
+        if self._blown_up:
+            name = type(self).__name__
+            raise DivergedError(f"{name} diverged after {self.samples} samples: {self._remedy}")
 
 
 def loss_of(reward: Any) -> float:

@@ -15,19 +15,15 @@ from perfenv.kernel import Struct
 def _update(s: Struct, loss: float) -> None:
     """Lines 9 to 11 of Algorithm 1, given the loss of the model deployed at step m of epoch k."""
     d = len(s.theta)
-    if s.schedule.eta0:
-        step = s.eta * s.forgetting ** (s.tau - s.m) * (d / s.delta) * loss
-        for i in range(d):
-            s.theta[i] -= step * s.u[i]
+    _move(s, -s.eta * _forgetting_power(s, s.tau - s.m) * (d / s.delta) * loss)
     if s.m < s.tau:
         s.m += 1
-    else:
-        if s.schedule.eta0:
-            s.k += 1
-        else:
-            calibrate(s.schedule, loss, d)
-        _begin_epoch(s)
-    _deploy(s)
+        return
+    if s.schedule.eta0:
+        s.k += 1
+    else:  # η₀ was left out, and is 0 while it is being measured
+        calibrate(s.schedule, loss, d)
+    _begin_epoch(s)
 
 
 @kernel.helper
@@ -39,21 +35,27 @@ def _begin_epoch(s: Struct) -> None:
     for i in range(len(s.u)):
         s.u[i] = s.rng.standard_normal()
     length = math.sqrt(squared_norm(s.u))
-    chosen = s.rng.random() * (s.k + 1) < 1
     for i in range(len(s.u)):
         s.u[i] /= length
-        if chosen:
+    _move(s, 0.0)
+    if s.rng.random() * (s.k + 1) < 1:
+        for i in range(len(s.u)):
             s.random_iterate[i] = s.theta[i]
 
 
 @kernel.helper
-def _deploy(s: Struct) -> None:
-    """Line 7. θ stays δ inside the box, so the second clamp only ever removes rounding."""
+def _move(s: Struct, step: float) -> None:
+    """θ ← θ + step·u, kept δ inside the box; then line 7, whose clamp only removes rounding."""
     delta = s.delta
     for i in range(len(s.theta)):
-        theta = clamp(s.theta[i], s.low[i] + delta, s.high[i] - delta)
+        theta = clamp(s.theta[i] + step * s.u[i], s.low[i] + delta, s.high[i] - delta)
         s.theta[i] = theta
         s.probe[i] = clamp(theta + delta * s.u[i], s.low[i], s.high[i])
+
+
+@kernel.helper
+def _forgetting_power(s: Struct, n: int) -> float:
+    return s.powers[n] if n < len(s.powers) else s.forgetting**n
 
 
 class DFOLambda(OnlineAgent):
@@ -122,6 +124,7 @@ class DFOLambda(OnlineAgent):
         state = self._begin(
             schedule=Struct(**vars(schedule)),
             forgetting=forgetting,
+            powers=forgetting ** np.arange(512.0),  # a look-up is a sixth of a whole step faster
             calibration_hold=1 + settings.settling_steps(mixing_rate),
             k=0,
             m=1,
@@ -132,8 +135,6 @@ class DFOLambda(OnlineAgent):
             random_iterate=self._region.start.copy(),
         )
         _begin_epoch(state)
-        _deploy(state)
-        state.random_iterate[:] = state.theta
 
     @property
     def epoch(self) -> int:

@@ -16,7 +16,6 @@ class HoldingAgent(Agent):
         super().__init__(space, theta0, **shared)
         self._theta = self._region.start.copy()
         self._told = 0
-        self._blown_up = False
 
     @abstractmethod
     def _learn(self, losses: np.ndarray, samples: Any) -> None:
@@ -95,7 +94,3 @@ class HoldingAgent(Agent):
             raise
         self._blown_up = not np.abs(self._theta).max() < self._region.limit
         self._require_sound()
-
-    def _require_sound(self) -> None:
-        if self._blown_up:
-            raise self._diverged()

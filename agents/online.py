@@ -24,25 +24,21 @@ class OnlineAgent(Agent):
     _unstored = (*Agent._unstored, "_kernel")
 
     def ask(self) -> np.ndarray:
-        if self._state.diverged:
-            raise self._diverged()
+        self._require_sound()
         return self._region.action(self._state.probe)
 
     def tell(self, reward: float, sample: Any = None) -> None:
-        state = self._state
-        if state.diverged:
-            raise self._diverged()
-        loss = loss_of(reward)
-        if self.needs != "reward":
+        state, loss = self._state, loss_of(reward)
+        if self.needs != "reward" and not state.diverged:
             rows = self._checked_samples([sample], 1)
             state.answer[:] = self._oracle.answer(self.needs, state.theta, rows)
         if not self._kernel.call(state.address, loss):
-            raise self._diverged()
+            self._blown_up = True
+            self._require_sound()
 
     @property
     def theta(self) -> np.ndarray:
-        if self._state.diverged:
-            raise self._diverged()
+        self._require_sound()
         return self._state.theta.reshape(self._region.shape).copy()
 
     @property
@@ -74,6 +70,7 @@ class OnlineAgent(Agent):
             answer=np.zeros(region.size),
             low=region.low.copy(),
             high=region.high.copy(),
+            unbounded=not region.closed,
             limit=region.limit,
             rng=self._rng,
             samples=0,
@@ -97,11 +94,14 @@ def _guarded(owner: type[OnlineAgent]) -> Callable[[Struct, float], float]:
     update = kernel.helper(owner._update)
 
     def guarded_update(state: Struct, loss: float) -> float:
+        if state.diverged:
+            return False
         state.samples += 1
         update(state, loss)
-        for i in range(len(state.theta)):
-            if not abs(state.theta[i]) < state.limit:
-                state.diverged = 1
+        if state.unbounded:
+            for i in range(len(state.theta)):
+                if not abs(state.theta[i]) < state.limit:
+                    state.diverged = 1
         return not state.diverged
 
     return guarded_update

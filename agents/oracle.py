@@ -33,10 +33,10 @@ class Oracle:
         return self.answer("gradient", theta, samples)
 
     def answer(self, what: str, theta: np.ndarray, samples: np.ndarray) -> np.ndarray:
-        key = what, samples.dtype, samples.ndim
+        key = what, samples.dtype, samples.shape[1:]
         samples = np.require(samples, requirements="CW")
         if key not in self._bound:
-            self._bound[key] = self.bind(what, theta.copy(), samples, np.zeros(len(theta)))
+            self._bound[key] = self.bind(what, theta.copy(), samples[:1], np.zeros(len(theta)))
         compiled, body, question = self._bound[key]
         question.theta[:] = theta
         question.samples = samples
@@ -72,6 +72,8 @@ class Oracle:
             return np.ravel(value) if name == "loss_gradient" else value
 
         compiled = kernel.problem_kernel(problem, factory, (name,), question) if own else None
+        if compiled:  # it checks no indices, so let Python see these shapes first
+            in_python(question.fields, theta, samples[0])
         return compiled, factory(in_python), question
 
     def __reduce__(self) -> tuple[Any, ...]:

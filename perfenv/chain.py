@@ -26,7 +26,7 @@ class Chain:
         self.rng = np.random.default_rng(0)
         self.state, first = _try_one_step(problem, self.rng)
         self.space = _observation_space(problem, first)
-        self.sample = np.zeros(first.shape, self.space.dtype)
+        self.sample = np.array(first, self.space.dtype, order="C")
         self._bind()
 
     def restart(self, rng: np.random.Generator) -> None:

@@ -15,7 +15,7 @@ import functools
 import hashlib
 import inspect
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -23,6 +23,7 @@ import numba
 import numpy as np
 from llvmlite import ir
 from numba.core import caching, cgutils, imputils, types
+from numba.core.compiler_lock import global_compiler_lock
 from numba.core.typing.templates import AttributeTemplate
 from numba.extending import (
     infer_getattr,
@@ -185,8 +186,7 @@ def _reason(error: Exception) -> str:
 @functools.cache
 def _method(owner: type, name: str) -> Any:
     # A stray index in a user's method must raise, not corrupt memory. Our own are tested.
-    checked = not _is_ours(owner) or name != "transition"
-    return numba.njit(boundscheck=checked, **_OPTIONS)(getattr(owner, name))
+    return numba.njit(boundscheck=not _is_ours(owner), **_OPTIONS)(getattr(owner, name))
 
 
 @functools.cache
@@ -216,13 +216,25 @@ def _compile(body: Any, kind: "_StructType", owner: type | None) -> tuple[Any, i
     if all(map(_is_ours, sources)):
         with contextlib.suppress(RuntimeError):  # no folder is writable: compile every time
             dispatcher._cache = _SourceCache(entry, sources)
-    call = dispatcher.compile(_SIGNATURE)
+    with _short_loops():
+        call = dispatcher.compile(_SIGNATURE)
     result = dispatcher.overloads[_SIGNATURE.args]
     _KEEP_ALIVE.append(dispatcher)
     return call, result.library.get_pointer_to_function(result.fndesc.llvm_func_name)
 
 
 _KEEP_ALIVE: list[Any] = []
+
+
+@contextlib.contextmanager
+def _short_loops() -> Iterator[None]:
+    """θ has a handful of entries, so a vectorised loop's set-up costs more than it saves."""
+    with global_compiler_lock:
+        before, numba.config.LOOP_VECTORIZE = numba.config.LOOP_VECTORIZE, False
+        try:
+            yield
+        finally:
+            numba.config.LOOP_VECTORIZE = before
 
 
 def _is_ours(source: Any) -> bool:
