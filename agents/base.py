@@ -12,7 +12,7 @@ import numpy as np
 
 from agents import settings, storage
 from agents.oracle import Oracle
-from agents.region import Region
+from agents.region import Region, UnsuitableError
 
 # Sets an agent's stream apart from that of an env, or any of a vector env's, with the same seed.
 _STREAM = (0xA6E27, 0)
@@ -105,7 +105,7 @@ class Agent(storage.Stored, ABC):
             return
         if loss is None and (self.needs == "loss" or loss_gradient is None):
             wanted = "loss=" if self.needs == "loss" else "loss_gradient= or loss="
-            raise ValueError(
+            raise UnsuitableError(
                 f"{type(self).__name__} needs {wanted}, a function of (theta, sample), or an "
                 "unwrapped perfenv env to take it from. Agents such as DFOLambda need only rewards."
             )
@@ -148,7 +148,9 @@ def load(
     """The agent that `save` wrote. A file holds no code, so give ℓ back by `env` or directly."""
     agent = storage.read(path)
     if env is not None and env.action_space.shape != agent._region.shape:
-        raise ValueError(f"env must have actions of shape {agent._region.shape}, as the saved agent")
+        raise ValueError(
+            f"env must have actions of shape {agent._region.shape}, as the saved agent"
+        )
     if env is not None and loss is None and loss_gradient is None:
         offered = _what_env_offers(env)
         loss, loss_gradient = offered.get("loss"), offered.get("loss_gradient")
@@ -156,6 +158,12 @@ def load(
         raise ValueError(f"a saved {type(agent).__name__} needs its loss: pass env= or loss=")
     agent._connect(loss, loss_gradient)
     return agent
+
+
+def start_of(env: Any) -> np.ndarray:
+    """Where every agent starts on `env`."""
+    region = Region(env.action_space, getattr(_problem_of(env), "theta0", None))
+    return region.action(region.start)
 
 
 def _problem_of(env: gym.Env) -> Any:

@@ -7,6 +7,7 @@ import gymnasium as gym
 import numpy as np
 
 from agents.holding import HoldingAgent
+from agents.region import UnsuitableError
 
 
 class LocationAgent(HoldingAgent):
@@ -22,7 +23,7 @@ class LocationAgent(HoldingAgent):
             try:
                 loss(agent.theta, np.full(space.shape or (), 0.5))
             except (IndexError, KeyError, TypeError):
-                raise ValueError(
+                raise UnsuitableError(
                     f"{cls.__name__} shifts samples by fractions, and this loss takes only whole "
                     "numbers. Choose an agent that needs only rewards, such as AutoDFO."
                 ) from None

@@ -56,7 +56,9 @@ class Oracle:
         else:
             factory, name, function = _mean_gradient, "loss_gradient", self._gradient
         problem = getattr(function, "__self__", None)
-        own = getattr(problem, "compiled", False) is True and getattr(problem, name, None) == function
+        own = (
+            getattr(problem, "compiled", False) is True and getattr(problem, name, None) == function
+        )
         question = Struct(
             fields=kernel.fields_of(problem) if own else Struct(),
             theta=theta,

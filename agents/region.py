@@ -13,10 +13,14 @@ from perfenv import kernel
 _BLOW_UP = 1e9
 
 
+class UnsuitableError(ValueError):
+    """This agent cannot learn on this env, whatever its settings."""
+
+
 class Region(Stored):
     def __init__(self, space: spaces.Box, theta0: Any = None) -> None:
         if not (isinstance(space, spaces.Box) and space.dtype and space.dtype.kind == "f"):
-            raise ValueError(f"space must be a gymnasium Box of floats, got {space!r}")
+            raise UnsuitableError(f"space must be a gymnasium Box of floats, got {space!r}")
         self.shape, self.dtype = space.shape, space.dtype.name
         self.low, self.high = space.low.astype(float).ravel(), space.high.astype(float).ravel()
         if not (self.size and (self.low < self.high).all()):

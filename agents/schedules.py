@@ -30,8 +30,12 @@ class TwoTimescale(Stored):
         memory: float,
     ) -> None:
         self.eta0 = settings.optional("eta0", eta0, 0.0)
-        self.delta0 = settings.optional("delta0", delta0, settings.number("radius", radius) * region.scale)
-        self.tau0 = settings.optional("tau0", tau0, 2 * settings.steps_per_e_fold(memory), "[0, 1e12]")
+        self.delta0 = settings.optional(
+            "delta0", delta0, settings.number("radius", radius) * region.scale
+        )
+        self.tau0 = settings.optional(
+            "tau0", tau0, 2 * settings.steps_per_e_fold(memory), "[0, 1e12]"
+        )
         self.alpha = settings.number("alpha", alpha, "[0, 1]")
         self.beta = settings.number("beta", beta, "[0, 1]")
         self.gain = settings.number("gain", gain)

@@ -14,7 +14,9 @@ def number(name: str, value: Any, allowed: str = "(0, inf)") -> float:
     """`value` as a float, if it lies in the interval `allowed`, such as "[0, 1)"."""
     low, high = map(float, allowed[1:-1].split(","))
     if isinstance(value, numbers.Real) and not isinstance(value, bool):
-        at_closed_end = (value == low and allowed[0] == "[") or (value == high and allowed[-1] == "]")
+        at_closed_end = (value == low and allowed[0] == "[") or (
+            value == high and allowed[-1] == "]"
+        )
         if at_closed_end or low < float(value) < high:
             return float(value)
     raise ValueError(f"{name} must be a number in {allowed}, got {value!r}")
@@ -48,3 +50,8 @@ def settling_steps(mixing_rate: float | None) -> int:
 def waiting_steps(wait: int | None, mixing_rate: float | None) -> int:
     """The setting `wait`, or where it is left out, time enough to settle."""
     return settling_steps(mixing_rate) if wait is None else count("wait", wait, 0, 1e12)
+
+
+def averaging_steps(batch: int | None, wait: int) -> int:
+    """The setting `batch`, or where it is left out, about as many samples as were dropped."""
+    return min(max(wait, 10), MAX_BATCH) if batch is None else count("batch", batch)

@@ -25,7 +25,9 @@ def seed_number(value: Any) -> int:
     return whole_number("seed", value, 0, 2**128)
 
 
-def real_number(name: str, value: Any, *, above: float | None = None, least: float = -math.inf) -> float:
+def real_number(
+    name: str, value: Any, *, above: float | None = None, least: float = -math.inf
+) -> float:
     if not (_is_real(value) and math.isfinite(value)):
         raise ValueError(f"{name} must be a finite number, got {value!r}")
     if above is not None and value <= above:

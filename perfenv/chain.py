@@ -155,7 +155,9 @@ def _open_step(transition: Callable, loss: Callable) -> Callable[[Struct], float
     return step
 
 
-def _hidden_step(transition: Callable, observe: Callable, loss: Callable) -> Callable[[Struct], float]:
+def _hidden_step(
+    transition: Callable, observe: Callable, loss: Callable
+) -> Callable[[Struct], float]:
     def step(chain: Struct) -> float:
         _overwrite(chain.state, transition(chain.fields, chain.state, chain.theta, chain.rng))
         _overwrite(chain.sample, observe(chain.fields, chain.state))

@@ -75,7 +75,9 @@ def run(
         mean_loss[index] = driver.total_loss / marks[index]
         deployments[index] = driver.deployments
         if callback is not None or index == len(marks) - 1:
-            columns = (column[: index + 1].copy() for column in (marks, thetas, mean_loss, deployments))
+            columns = (
+                column[: index + 1].copy() for column in (marks, thetas, mean_loss, deployments)
+            )
             result = Result(thetas[index].copy(), *columns, engine=driver.engine)  # type: ignore[misc]
             if callback is not None:
                 callback(result)
@@ -173,11 +175,15 @@ def _choose_driver(agent: Any, env: gym.Env, engine: str) -> _StepDriver:
     elif hasattr(agent, "hold") and _keeps_in_step(agent, "tell_many", ["tell"]):
         return _HoldDriver(agent, env)
     elif not _keeps_in_step(agent, "kernels", ["ask", "tell"]):
-        obstacle = "the agent has neither a compiled update nor `hold` and `tell_many` to match its `tell`"
+        obstacle = (
+            "the agent has neither a compiled update nor `hold` and `tell_many` to match its `tell`"
+        )
     elif parts := agent.kernels(env.action_space, chain.sample):
         return _FusedDriver(agent, env, parts)
     else:
-        obstacle = "the agent's box is not inside the env's, or its loss is not a compiled problem's"
+        obstacle = (
+            "the agent's box is not inside the env's, or its loss is not a compiled problem's"
+        )
     if engine == "compiled":
         raise ValueError(f"engine='compiled' is not possible: {obstacle}. Use 'auto' or 'step'.")
     return _StepDriver(agent, env)

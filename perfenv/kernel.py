@@ -154,7 +154,10 @@ def read_only(array: np.ndarray) -> np.ndarray:
 
 
 def problem_kernel(
-    problem: Any, factory: Callable[..., Callable[..., float]], names: tuple[str, ...], struct: Struct
+    problem: Any,
+    factory: Callable[..., Callable[..., float]],
+    names: tuple[str, ...],
+    struct: Struct,
 ) -> Kernel | None:
     """Compile `factory(*methods)` for the methods of `problem` called `names`.
 
@@ -274,7 +277,9 @@ class _StructType(types.Type):
         self.size = 0
         for name, kind in members:
             self.slots[name] = kind, self.size
-            self.size += len(_GENERATOR_WORDS) if kind is _GENERATOR else 1 + getattr(kind, "ndim", 0)
+            self.size += (
+                len(_GENERATOR_WORDS) if kind is _GENERATOR else 1 + getattr(kind, "ndim", 0)
+            )
         super().__init__(f"Struct{_digest(repr(members).encode())}")
 
 

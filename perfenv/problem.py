@@ -39,7 +39,9 @@ class Problem(ABC):
         super().__init_subclass__(**kwargs)
         declared = inspect.get_annotations(cls)
         inherited = getattr(cls, "__dataclass_fields__", {})
-        shared = [name for name in ("theta0", "bounds") if name in vars(cls) or name not in inherited]
+        shared = [
+            name for name in ("theta0", "bounds") if name in vars(cls) or name not in inherited
+        ]
         cls.__annotations__ = declared | {name: "Any" for name in shared if name not in declared}
 
     def __post_init__(self) -> None:

@@ -45,7 +45,9 @@ class PerformativeVectorEnv(VectorEnv):
     def step(self, actions: Any) -> tuple[Any, ...]:
         thetas = np.asarray(actions, dtype=float)
         if thetas.shape != self.action_space.shape:
-            raise ValueError(f"actions must have shape {self.action_space.shape}, got {thetas.shape}")
+            raise ValueError(
+                f"actions must have shape {self.action_space.shape}, got {thetas.shape}"
+            )
         chains = [env.running_chain() for env in self._envs]
         allowed = chains[0].allows(thetas)
         if not allowed.all():  # before any chain moves

@@ -17,7 +17,9 @@ def tidy(problem: Problem, size: int, default_start: Any = None) -> None:
     low, high = box(problem)
     uniform = (low == low[0]).all() and (high == high[0]).all()
     problem.derive(
-        bounds=(float(low[0]), float(high[0])) if uniform else (tuple(low.tolist()), tuple(high.tolist())),
+        bounds=(float(low[0]), float(high[0]))
+        if uniform
+        else (tuple(low.tolist()), tuple(high.tolist())),
         mixing_rate=float(problem.mixing_rate),  # type: ignore[attr-defined]
     )
 

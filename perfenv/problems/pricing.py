@@ -36,7 +36,9 @@ class Pricing(Problem):
     def initial_state(self, rng: np.random.Generator) -> np.ndarray:
         return rng.normal(self._mean_demand(self.theta0), self.noise_std)
 
-    def transition(self, state: np.ndarray, theta: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    def transition(
+        self, state: np.ndarray, theta: np.ndarray, rng: np.random.Generator
+    ) -> np.ndarray:
         noise_std = noise_gain(self.mixing_rate) * self.noise_std
         for i in range(len(state)):
             mean = self.base_demand[i] - self.sensitivity * theta[i]

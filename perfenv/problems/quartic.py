@@ -30,7 +30,9 @@ class Quartic(Problem):
     def initial_state(self, rng: np.random.Generator) -> np.ndarray:
         return rng.normal(self.theta0, self.noise_std)
 
-    def transition(self, state: np.ndarray, theta: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    def transition(
+        self, state: np.ndarray, theta: np.ndarray, rng: np.random.Generator
+    ) -> np.ndarray:
         fresh = theta[0] + noise_gain(self.mixing_rate) * self.noise_std * rng.standard_normal()
         state[0] += self.mixing_rate * (fresh - state[0])
         return state

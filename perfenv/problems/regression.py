@@ -45,7 +45,9 @@ class Regression(Problem):
         mean = (x + self.sensitivity * np.array(self.theta0)) @ self.coefficients
         return np.append(x, rng.normal(mean, self.noise_std))
 
-    def transition(self, state: np.ndarray, theta: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    def transition(
+        self, state: np.ndarray, theta: np.ndarray, rng: np.random.Generator
+    ) -> np.ndarray:
         gain = noise_gain(self.mixing_rate)
         y = 0.0
         for i in range(len(theta)):

@@ -1,0 +1,133 @@
+"""Stable-Baselines3 algorithms, with the settings that give them their best chance on a chain.
+
+They expect an env in a policy's units, as `perfenv.PolicyWrapper` makes. SB3 and torch are
+imported only when a model is built.
+"""
+
+import contextlib
+import inspect
+import math
+import random
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from agents.settings import lag_factor, number
+
+# On one core, for the estimate of a study's length.
+SECONDS_PER_SAMPLE = {"PPO": 7e-4, "A2C": 7e-4, "SAC": 9e-3, "TD3": 6e-3}
+SEARCH_SPACE = {"peak_learning_rate": (1e-4, 1e-2), "exploration": (0.02, 0.6)}
+
+
+def algorithm_class(algorithm: str | type) -> Any:
+    import stable_baselines3
+
+    return getattr(stable_baselines3, algorithm) if isinstance(algorithm, str) else algorithm
+
+
+def family(algorithm: str | type) -> str | None:
+    """Which of the four algorithms that we have settings for this is, or derives from."""
+    names = [algorithm] if isinstance(algorithm, str) else [c.__name__ for c in algorithm.__mro__]
+    return next((name for name in names if name in SECONDS_PER_SAMPLE), None)
+
+
+def build(
+    algorithm: str | type,
+    env: gym.Env,
+    *,
+    samples: int,
+    seed: int,
+    mixing_rate: float | None = None,
+    peak_learning_rate: float = 1e-3,
+    exploration: float = math.exp(-1.5),
+    **overrides: Any,
+) -> Any:
+    """A model whose first recommendation is the action 0. `overrides` go to SB3 as they are.
+
+    Args:
+        samples: The budget, over which the learning rate falls from its peak to 0.
+        exploration: The initial standard deviation of the actions.
+    """
+    peak = number("peak_learning_rate", peak_learning_rate)
+    cls, name = algorithm_class(algorithm), family(algorithm)
+    ours = {
+        "policy": "MlpPolicy",
+        "device": "cpu",
+        # A horizon of ten lags. With a short one, the best policy is a different one.
+        "gamma": max(0.99, 1 - (1 - lag_factor(mixing_rate)) / 10),
+        "learning_rate": lambda remaining: peak * remaining,
+    } | _settings(name, env, samples, number("exploration", exploration))
+    accepted = inspect.signature(cls).parameters
+    if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in accepted.values()):
+        ours = {key: value for key, value in ours.items() if key in accepted}
+    if "policy_kwargs" in ours and "policy_kwargs" in overrides:
+        overrides["policy_kwargs"] = ours["policy_kwargs"] | overrides["policy_kwargs"]
+    model = cls(env=env, seed=seed, **ours | overrides)
+    _start_at_zero(model, name)
+    return model
+
+
+def _settings(name: str | None, env: gym.Env, samples: int, exploration: float) -> dict[str, Any]:
+    from stable_baselines3.common.noise import NormalActionNoise
+
+    gaussian = {"log_std_init": math.log(exploration)}
+    off_policy = {"batch_size": 128, "policy_kwargs": {"net_arch": [64, 64]}}
+    zeros = np.zeros(env.action_space.shape or ())
+    match name:
+        case "PPO":
+            batch = int(np.clip(samples // 80, 16, 250))  # so that a small budget still has updates
+            return {"n_steps": 4 * batch, "batch_size": batch, "policy_kwargs": gaussian}
+        case "A2C":
+            return {"n_steps": 50, "gae_lambda": 0.95, "policy_kwargs": gaussian}
+        case "SAC":
+            return off_policy | {"ent_coef": f"auto_{exploration / 10}"}
+        case "TD3":
+            return off_policy | {"action_noise": NormalActionNoise(zeros, zeros + exploration)}
+    return {}
+
+
+def _start_at_zero(model: Any, name: str | None) -> None:
+    import torch
+
+    if name in ("PPO", "A2C"):
+        heads = [model.policy.action_net]
+    elif name == "SAC":
+        heads = [model.actor.mu]
+    else:
+        heads = [model.actor.mu, model.actor_target.mu] if name == "TD3" else []
+    for head in heads:
+        last = [layer for layer in head.modules() if isinstance(layer, torch.nn.Linear)][-1]
+        for parameter in last.parameters():
+            torch.nn.init.zeros_(parameter)
+
+
+def train(model: Any, samples: int, after_step: Callable[[], object]) -> None:
+    """Take exactly `samples` steps. Left alone, SB3 would round up to a whole rollout."""
+
+    def go_on(*_: Any) -> bool:
+        after_step()
+        return model.num_timesteps < samples
+
+    model.learn(samples, callback=go_on)
+
+
+@contextlib.contextmanager
+def isolated() -> Iterator[None]:
+    """Run SB3 on one thread, and put back the global generators that it seeds and draws from."""
+    import torch
+    from torch.distributions import Distribution
+
+    python, numpy = random.getstate(), np.random.get_state()  # noqa: NPY002
+    threads, validates = torch.get_num_threads(), Distribution._validate_args
+    torch.set_num_threads(1)
+    Distribution.set_default_validate_args(False)  # a quarter of PPO's time; the env checks actions
+    try:
+        with torch.random.fork_rng(devices=[]):
+            yield
+    finally:
+        torch.set_num_threads(threads)
+        Distribution.set_default_validate_args(validates)
+        random.setstate(python)
+        np.random.set_state(numpy)  # noqa: NPY002

@@ -1,0 +1,3 @@
+from perfenv.cli import main
+
+main()

@@ -1,0 +1,98 @@
+"""Long-run losses by simulation, on chains that no agent is learning from."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import gymnasium as gym
+import numpy as np
+
+from perfenv.engine import bare_chain
+from perfenv.loops import Holder
+
+_BATCHES = 32
+# A batch this many correlation times long hides about 5% of the variance.
+_BATCH_IN_CORRELATION_TIMES = 10
+_MAX_DOUBLINGS = 7
+
+
+class Estimate(NamedTuple):
+    value: float
+    error: float
+    """One standard error."""
+
+
+def step_through_endings(env: gym.Env, action: Any) -> tuple[Any, float]:
+    """The next observation to act on, and the loss. An env that ends is reset."""
+    sample, reward, terminated, truncated, _ = env.step(action)
+    return env.reset()[0] if terminated or truncated else sample, -float(reward)
+
+
+def hold(env: Any, theta: np.ndarray, steps: int, keep: bool = True) -> tuple[np.ndarray, Any]:
+    """The losses, and if `keep` the samples, of `steps` steps under `theta`."""
+    losses, samples = np.empty(steps), []
+    chain = bare_chain(env)
+    if chain is None or chain.kernel is None:
+        for t in range(steps):
+            sample, losses[t] = step_through_endings(env, theta)
+            if keep:
+                samples.append(np.array(sample))
+        return losses, np.array(samples)
+    env.unwrapped.running_chain().deploy(theta)
+    holder, done = Holder(chain), 0
+    while done < steps:
+        rewards, rows = holder.hold(steps - done)
+        losses[done : done + len(rewards)] = -rewards
+        done += len(rewards)
+        if keep:
+            samples.append(rows.copy())
+    return losses, np.concatenate(samples) if samples else np.empty(0)
+
+
+def batch_means(series: np.ndarray) -> Estimate:
+    """The mean of a correlated series, with an error from the spread of its batches' means."""
+    means = series[len(series) % _BATCHES :].reshape(_BATCHES, -1).mean(axis=1)
+    return _mean_of_independent(means)
+
+
+def correlation_time(series: np.ndarray) -> float:
+    """How many steps are worth one independent draw. It saturates at one batch's length."""
+    variance = series.var()
+    return batch_means(series).error ** 2 * len(series) / variance if variance > 0 else 1.0
+
+
+def estimate_risk(env: gym.Env, theta: Any, *, settle: int, samples: int, seed: int) -> Estimate:
+    """The risk of `theta`. The chain grows until its batches are nearly independent."""
+    theta = np.asarray(theta, env.action_space.dtype)
+    env.reset(seed=seed)
+    hold(env, theta, settle, keep=False)
+    losses = hold(env, theta, max(samples, _BATCHES * settle), keep=False)[0]
+    for _ in range(_MAX_DOUBLINGS):
+        if not _BATCH_IN_CORRELATION_TIMES * correlation_time(losses) > len(losses) / _BATCHES:
+            break
+        losses = np.append(losses, hold(env, theta, len(losses), keep=False)[0])
+    return batch_means(losses)
+
+
+def estimate_policy_loss(
+    envs: Sequence[gym.Env],
+    policy: Callable[[np.ndarray], np.ndarray],
+    *,
+    settle: int,
+    steps: int,
+    seed: int,
+) -> Estimate:
+    """The long-run loss of a map from samples to θ. Each chain is one independent batch."""
+    seeds = np.random.SeedSequence(seed).generate_state(len(envs)).tolist()
+    samples = [env.reset(seed=own)[0] for env, own in zip(envs, seeds, strict=True)]
+    totals = np.zeros(len(envs))
+    for t in range(settle + steps):
+        thetas = policy(np.array(samples))
+        samples, losses = zip(*map(step_through_endings, envs, thetas), strict=True)  # type: ignore[assignment]
+        if t >= settle:
+            totals += losses
+    return _mean_of_independent(totals / steps)
+
+
+def _mean_of_independent(values: np.ndarray) -> Estimate:
+    return Estimate(float(values.mean()), float(values.std(ddof=1) / math.sqrt(len(values))))

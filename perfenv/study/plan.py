@@ -1,0 +1,162 @@
+"""From a study's settings to its runs. Whatever can be refused is refused here, before any work."""
+
+import dataclasses
+import itertools
+import math
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from agents import UnsuitableError
+from perfenv.arguments import real_number, seed_number, unknown, whole_number
+from perfenv.study import sources
+from perfenv.study.arenas import Arena, make_arena
+from perfenv.study.entrants import Entrant, make_entrant
+from perfenv.study.runs import Run
+
+MAX_RUNS = 100_000
+_DEFAULTS = {"seeds": 10, "seed": 0, "tune": 0, "tune_seeds": 3, "skip_unsuitable": False}
+_STUDY_KEYS = ("envs", "agents", "samples", *_DEFAULTS)
+_ENV_KEYS = ("id", "label", "fields", "sweep", "agents")
+_AGENT_KEYS = ("name", "label", "settings", "sweep", "search")
+
+
+@dataclasses.dataclass
+class Plan:
+    samples: int
+    seeds: int
+    seed: int
+    tune: int
+    tune_seeds: int
+    pairings: list[tuple[Arena, Entrant]] = dataclasses.field(default_factory=list)
+    skipped: list[dict[str, str]] = dataclasses.field(default_factory=list)
+
+    def runs(self, arena: Arena, entrant: Entrant, tuning: bool = False) -> list[Run]:
+        replicates = range(self.tune_seeds if tuning else self.seeds)
+        return [Run(arena, entrant, self.samples, self.seed, index, tuning) for index in replicates]
+
+
+def make_plan(settings: Mapping[str, Any], base: Path) -> Plan:
+    """`settings` has the shape of a study file. Files that it names are looked for in `base`."""
+    settings = _DEFAULTS | _table(settings, "study", _STUDY_KEYS, required=("envs", "samples"))
+    plan = Plan(
+        samples=whole_number("samples", settings["samples"]),
+        seeds=whole_number("seeds", settings["seeds"], maximum=MAX_RUNS),
+        seed=seed_number(settings["seed"]),
+        tune=whole_number("tune", settings["tune"], 0, 10_000),
+        tune_seeds=whole_number("tune_seeds", settings["tune_seeds"], maximum=1000),
+    )
+    if not isinstance(settings["skip_unsuitable"], bool):
+        raise ValueError(
+            f"skip_unsuitable must be true or false, got {settings['skip_unsuitable']!r}"
+        )
+    if plan.tune:
+        sources.require_extra("optuna", "tune", "tuning")
+
+    wanted = []
+    for entry in _entries(settings["envs"], "envs", "id"):
+        entry = _table(entry, "env", _ENV_KEYS, required=("id",))
+        entrants = list(_entrants(entry.get("agents", settings.get("agents", [])), base))
+        wanted += [(entry, point, entrants) for point in _sweep(entry)]
+    if (total := plan.seeds * sum(len(entrants) for *_, entrants in wanted)) > MAX_RUNS:
+        raise ValueError(f"a study may have at most {MAX_RUNS:,} runs, and this has {total:,}")
+
+    arenas = [
+        make_arena(entry["id"], _label(entry), _mapping(entry, "fields"), point, base)
+        for entry, point, _ in wanted
+    ]
+    _require_distinct("envs", [arena.title for arena in arenas])
+    for arena, (*_, entrants) in zip(arenas, wanted, strict=True):
+        _require_distinct("agents", [entrant.label for entrant in entrants])
+        for entrant in entrants:
+            _pair(plan, arena, entrant, settings["skip_unsuitable"])
+    if not plan.pairings:
+        raise ValueError(f"no agent suits any env: {plan.skipped[0]['reason']}")
+    return plan
+
+
+def _pair(plan: Plan, arena: Arena, entrant: Entrant, skip_unsuitable: bool) -> None:
+    try:
+        entrant.check(arena, plan.samples)
+    except ValueError as error:
+        if not (skip_unsuitable and isinstance(error, UnsuitableError)):
+            raise ValueError(f"{entrant.label} on {arena.title}: {error}") from None
+        plan.skipped.append({"env": arena.title, "agent": entrant.label, "reason": str(error)})
+        return
+    if entrant.kind == "policy" or not hasattr(arena.problem, "risk"):
+        _ = arena.settling  # measured once, here, so that every run carries it
+    plan.pairings.append((arena, entrant))
+
+
+def _entrants(listed: Any, base: Path) -> Iterator[Entrant]:
+    if isinstance(listed, Mapping) and "name" not in listed:  # {label: agent}
+        tables = zip(listed, _entries(list(listed.values()), "agents", "name"), strict=True)
+        listed = [{"label": label, **table} for label, table in tables]
+    for entry in _entries(listed, "agents", "name"):
+        entry = _table(entry, "agent", _AGENT_KEYS, required=("name",))
+        search = _search(entry) if "search" in entry else None
+        for point in _sweep(entry):
+            settings = _mapping(entry, "settings") | point
+            entrant = make_entrant(entry["name"], _label(entry), settings, search, base)
+            entrant.label += "".join(f" {key}={value}" for key, value in point.items())
+            yield entrant
+
+
+def _entries(listed: Any, name: str, key: str) -> list[Any]:
+    listed = listed if isinstance(listed, list | tuple) else [listed]
+    if not listed:
+        raise ValueError(f"{name} must list at least one entry: `perfenv list` shows the choices")
+    return [entry if isinstance(entry, Mapping) else {key: entry} for entry in listed]
+
+
+def _table(
+    table: Mapping[str, Any], name: str, allowed: tuple[str, ...], required: tuple[str, ...]
+) -> dict[str, Any]:
+    for key in table:
+        if key not in allowed:
+            raise unknown(f"{name} key", key, allowed)
+    for key in required:
+        if key not in table:
+            raise ValueError(f"the {name} needs the key {key!r}")
+    return dict(table)
+
+
+def _mapping(entry: dict[str, Any], key: str) -> dict[str, Any]:
+    if not isinstance(entry.get(key, {}), Mapping):
+        raise ValueError(f"{key} must be a table such as {{name = value}}, got {entry[key]!r}")
+    return dict(entry.get(key, {}))
+
+
+def _label(entry: dict[str, Any]) -> str | None:
+    label = entry.get("label")
+    if label is not None and not (isinstance(label, str) and label.strip() and len(label) <= 200):
+        raise ValueError(f"label must be text of 1 to 200 characters, got {label!r:.200}")
+    return label
+
+
+def _sweep(entry: dict[str, Any]) -> list[dict[str, Any]]:
+    """Every combination of the swept values."""
+    sweep = _mapping(entry, "sweep")
+    for name, values in sweep.items():
+        if not (isinstance(values, list | tuple) and values):
+            raise ValueError(f"sweep.{name} must be a list of one or more values, got {values!r}")
+    if math.prod(map(len, sweep.values())) > 1000:
+        raise ValueError("a sweep may have at most 1,000 points")
+    return [dict(zip(sweep, point, strict=True)) for point in itertools.product(*sweep.values())]
+
+
+def _search(entry: dict[str, Any]) -> dict[str, Any]:
+    search = _mapping(entry, "search")
+    for name, span in search.items():
+        if not (isinstance(span, list | tuple) and len(span) == 2):
+            raise ValueError(f"search.{name} must be a range [low, high], got {span!r}")
+        low = real_number(f"the low end of search.{name}", span[0], above=0)
+        real_number(f"the high end of search.{name}", span[1], above=low)
+    return search
+
+
+def _require_distinct(kind: str, labels: list[str]) -> None:
+    label, count = Counter(labels).most_common(1)[0]
+    if count > 1:
+        raise ValueError(f"{count} {kind} are called {label!r}: give each its own label")

@@ -1,0 +1,93 @@
+"""A study's folder: `study.json` says which runs make it up, and `runs/` holds one file for each.
+
+A run's file is named by a digest of its settings, so results of other settings are never read,
+and are still there if those settings come back.
+"""
+
+import contextlib
+import json
+import os
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+FORMAT = 1
+_DERIVED = ("results.csv", "report.html", "figures", "tables")
+
+
+class Store:
+    def __init__(self, folder: str | os.PathLike[str]) -> None:
+        self.folder = Path(folder)
+        self._manifest = self.folder / "study.json"
+
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        """Take the folder for this command. The system frees it however the command ends."""
+        if self._manifest.exists():
+            self.manifest()
+        elif self.folder.is_file() or any((self.folder / name).exists() for name in _DERIVED):
+            raise ValueError(
+                f"{self.folder} holds files that are not a study's: choose another out"
+            )
+        (self.folder / "runs").mkdir(parents=True, exist_ok=True)
+        lock = FileLock(self.folder / ".lock", timeout=0)
+        try:
+            lock.acquire()
+        except Timeout:
+            raise ValueError(
+                f"another command is using {self.folder}: wait for it, or choose another out"
+            ) from None
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def manifest(self) -> dict[str, Any]:
+        try:
+            manifest = json.loads(self._manifest.read_bytes())
+            version = int(manifest["format"])
+        except (FileNotFoundError, NotADirectoryError):
+            raise ValueError(
+                f"{self.folder} is not a study's folder: it has no study.json"
+            ) from None
+        except (KeyError, TypeError, ValueError):
+            raise ValueError(f"{self._manifest} is damaged, or not perfenv's") from None
+        if version > FORMAT:
+            raise ValueError(
+                f"{self.folder} has format version {version}, and this release reads up to "
+                f"{FORMAT}: upgrade perfenv"
+            )
+        return manifest
+
+    def begin(self, manifest: dict[str, Any]) -> None:
+        """Make this the folder's study, and remove what was drawn from an earlier one."""
+        for name in ("results.csv", "report.html"):
+            (self.folder / name).unlink(missing_ok=True)
+        for name in ("figures", "tables"):
+            shutil.rmtree(self.folder / name, ignore_errors=True)
+        write_atomically(self._manifest, json.dumps({"format": FORMAT, **manifest}, indent=1))
+
+    def record(self, key: str) -> dict[str, Any] | None:
+        """A stored run. A damaged one counts as missing, and is run again."""
+        try:
+            return json.loads(self._path(key).read_bytes())
+        except (FileNotFoundError, ValueError):
+            return None
+
+    def add(self, key: str, record: dict[str, Any]) -> None:
+        write_atomically(self._path(key), json.dumps(record))
+
+    def _path(self, key: str) -> Path:
+        return self.folder / "runs" / f"{key}.json"
+
+
+def write_atomically(path: Path, text: str) -> None:
+    draft = path.with_name(f".{path.name}.draft")
+    with draft.open("w", encoding="utf-8", newline="") as file:
+        file.write(text)
+        file.flush()
+        os.fsync(file.fileno())
+    draft.replace(path)

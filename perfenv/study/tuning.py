@@ -1,0 +1,84 @@
+"""Tuning with Optuna: the same number of trials for every entrant, on seeds kept apart."""
+
+import dataclasses
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from perfenv.study.entrants import Entrant
+from perfenv.study.plan import Plan
+from perfenv.study.runs import Run
+from perfenv.study.store import Store
+
+
+def tunable(plan: Plan) -> list[int]:
+    """The positions in `plan.pairings` of those that have something to tune."""
+    return [
+        i for i, (_, entrant) in enumerate(plan.pairings) if plan.tune and entrant.search_space()
+    ]
+
+
+def tune(
+    plan: Plan, store: Store, complete: Callable[[list[Run]], None]
+) -> dict[int, dict[str, Any]]:
+    """Replace each entrant in `plan` by its best trial, and return what that found and cost.
+
+    The first trial is the defaults. The sampler is seeded and every trial is stored, so an
+    interrupted search replays to the same place.
+    """
+    searches = {index: _Search(plan.pairings[index][1], plan) for index in tunable(plan)}
+    for _ in range(plan.tune):
+        trials = {
+            index: plan.runs(plan.pairings[index][0], search.propose(), tuning=True)
+            for index, search in searches.items()
+        }
+        complete([run for runs in trials.values() for run in runs])
+        for index, runs in trials.items():
+            records: list[Any] = [store.record(run.key) for run in runs]
+            risks = [r["risk"][-1] if r["status"] == "ok" else math.inf for r in records]
+            searches[index].score(float(np.mean(risks)))
+    cost = {"trials": plan.tune, "samples": plan.tune * plan.tune_seeds * plan.samples}
+    for index, search in searches.items():
+        plan.pairings[index] = plan.pairings[index][0], search.entrant_with(search.best)
+    return {index: {**cost, "chosen": search.best} for index, search in searches.items()}
+
+
+class _Search:
+    def __init__(self, entrant: Entrant, plan: Plan) -> None:
+        import optuna
+        from optuna.distributions import FloatDistribution, IntDistribution
+
+        optuna.logging.set_verbosity(optuna.logging.WARNING)
+        sampler = optuna.samplers.TPESampler(
+            seed=plan.seed % 2**32, n_startup_trials=max(3, plan.tune // 3)
+        )
+        self._study = optuna.create_study(sampler=sampler)
+        self._space = {
+            name: (IntDistribution if isinstance(low + high, int) else FloatDistribution)(
+                low, high, log=True
+            )
+            for name, (low, high) in entrant.search_space().items()
+        }
+        self._entrant = entrant
+        self._trial: Any = None
+        self._best_risk: float | None = None
+        self.best: dict[str, Any] = {}
+
+    def propose(self) -> Entrant:
+        if self._best_risk is None:
+            return self._entrant
+        self._trial = self._study.ask(self._space)
+        return self.entrant_with(self._trial.params)
+
+    def score(self, risk: float) -> None:
+        if self._best_risk is None:
+            self._best_risk = risk
+            return
+        self._study.tell(self._trial, risk)
+        if risk < self._best_risk:
+            self._best_risk, self.best = risk, self._trial.params
+
+    def entrant_with(self, settings: dict[str, Any]) -> Entrant:
+        return dataclasses.replace(self._entrant, settings=self._entrant.settings | settings)
