@@ -3,6 +3,7 @@
 from typing import Any
 
 from perfenv import problems
+from perfenv.checks import check
 from perfenv.engine import Result, run
 from perfenv.env import PerformativeEnv
 from perfenv.kernel import CompileError
@@ -19,6 +20,7 @@ __all__ = [
     "PolicyWrapper",
     "Problem",
     "Result",
+    "check",
     "problems",
     "register",
     "run",

@@ -2,6 +2,7 @@
 
 import inspect
 import sys
+import textwrap
 import tomllib
 from pathlib import Path
 from typing import Annotated, Any
@@ -12,6 +13,8 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from perfenv import checks
+from perfenv.lookup import resolve
 from perfenv.registry import registered
 
 app = typer.Typer(
@@ -94,6 +97,24 @@ def report(folder: Annotated[Path, typer.Argument(help="A study's folder.")]) ->
     from perfenv.study.comparison import rebuild_report
 
     _print_study(rebuild_report(folder))
+
+
+@app.command()
+def check(
+    envs: Annotated[
+        list[str] | None,
+        typer.Argument(help="Ids, my_file.py:Class or module:Class.  [default: every built-in]"),
+    ] = None,
+    fields: Fields = None,
+) -> None:
+    """Test problems by simulation, and say what to change. The exit code is 1 if any fails."""
+    sound = True
+    for env in envs or registered():
+        name, problem = resolve(env, _parse_fields(fields), Path())
+        findings = checks.check(problem)
+        print(f"{name}\n{textwrap.indent(str(findings), '  ')}")
+        sound &= findings.ok
+    raise typer.Exit(0 if sound else 1)
 
 
 def main() -> None:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from perfenv.env import PerformativeEnv
-from perfenv.problem import Problem, box, start
+from perfenv.problem import Problem, finite_box, start
 from perfenv.simulation import correlation_time, hold
 
 HORIZONS = (32, 128, 512, 2048, 8192, 32768)
@@ -57,11 +57,8 @@ def settling_steps(problem: Any) -> int:
 
 def _other_theta(problem: Problem) -> np.ndarray:
     """Halfway to the farther bound."""
-    theta0, (low, high) = start(problem), box(problem)
-    room = np.where(high - theta0 >= theta0 - low, high - theta0, low - theta0)
-    return (
-        theta0 + np.where(np.isfinite(room), room, np.sign(room) * np.maximum(1, abs(theta0))) / 2
-    )
+    theta0, (low, high) = start(problem), finite_box(problem)
+    return (theta0 + np.where(high - theta0 >= theta0 - low, high, low)) / 2
 
 
 def _path(

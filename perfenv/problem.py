@@ -95,3 +95,18 @@ def box(problem: Problem) -> tuple[np.ndarray, np.ndarray]:
     if not (low < high).all():
         raise ValueError(f"bounds must be (low, high) with low < high, got {problem.bounds!r}")
     return low, high
+
+
+def known_point(problem: Any, name: str) -> np.ndarray | None:
+    """The problem's `optimum` or `stable_point`, if it has one."""
+    point = getattr(problem, name, None)
+    return None if point is None else np.array(point, dtype=float, ndmin=1)
+
+
+def finite_box(problem: Problem) -> tuple[np.ndarray, np.ndarray]:
+    """The box, with each open side closed at a distance of max(1, |θ₀|) from θ₀."""
+    theta0, (low, high) = start(problem), box(problem)
+    reach = np.maximum(1, abs(theta0))
+    return np.where(np.isinf(low), theta0 - reach, low), np.where(
+        np.isinf(high), theta0 + reach, high
+    )

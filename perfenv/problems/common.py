@@ -45,3 +45,8 @@ def clip(problem: Problem, theta: Any) -> np.ndarray:
 def noise_gain(mixing_rate: float) -> float:
     """In Z' = (1 − γ)Z + γW, the factor on W's noise that gives Z the noise that W had."""
     return math.sqrt((2 - mixing_rate) / mixing_rate)
+
+
+@kernel.helper
+def sigmoid(x: Any) -> Any:
+    return 1 / (1 + np.exp(np.minimum(-x, 700.0)))

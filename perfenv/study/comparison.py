@@ -11,7 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from perfenv.engine import checkpoints
-from perfenv.study.arenas import Arena, known_point
+from perfenv.problem import known_point
+from perfenv.study.arenas import Arena
 from perfenv.study.execute import Executor
 from perfenv.study.fingerprint import describe
 from perfenv.study.plan import Plan, make_plan

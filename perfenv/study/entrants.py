@@ -13,12 +13,11 @@ import numpy as np
 import agents
 from agents import sb3
 from agents.base import start_of
-from perfenv import engine
+from perfenv import engine, sources
 from perfenv.arguments import unknown
 from perfenv.policy import Policy, scaling_of
 from perfenv.scaling import Scaling
 from perfenv.simulation import step_through_endings
-from perfenv.study import sources
 from perfenv.study.arenas import Arena
 from perfenv.study.fingerprint import describe
 from perfenv.study.recording import Meter, Recorder

@@ -11,8 +11,8 @@ from typing import Any
 import cloudpickle
 import joblib
 
+from perfenv import sources
 from perfenv.arguments import whole_number
-from perfenv.study import sources
 from perfenv.study.runs import Run
 from perfenv.study.store import Store
 

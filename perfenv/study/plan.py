@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from agents import UnsuitableError
+from perfenv import sources
 from perfenv.arguments import real_number, seed_number, unknown, whole_number
-from perfenv.study import sources
 from perfenv.study.arenas import Arena, make_arena
 from perfenv.study.entrants import Entrant, make_entrant
 from perfenv.study.runs import Run
