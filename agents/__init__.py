@@ -1,16 +1,25 @@
 """Agents that learn a model θ through `env.step`, on any Gymnasium env with a Box action."""
 
+from agents import theory
+from agents.auto import AutoDFO
 from agents.base import Agent, DivergedError, load
 from agents.cma import CMA
+from agents.conditional_gradient import ConditionalGradient
 from agents.dfo import DFOLambda
+from agents.epoch_dfo import EpochDFO
 from agents.greedy_sgd import GreedySGD
+from agents.lazy_sgd import LazySGD
+from agents.perfgd import PerfGD, StatefulPerfGD
 from agents.region import UnsuitableError
+from agents.rrm import RepeatedRiskMinimization
+from agents.rsgf import RSGF
 from agents.spsa import SPSA
 from agents.two_point import TwoPointSameSample, TwoPointTwoSamples
 from agents.two_stage import TwoStage
 
 # The names that studies use, each with its class and the settings that the name implies.
 STUDY_NAMES: dict[str, tuple[type[Agent], dict[str, float]]] = {
+    "auto": (AutoDFO, {}),
     "dfo": (DFOLambda, {}),
     "dfo-gd": (DFOLambda, {"tau0": 0}),
     "sgd-gd": (GreedySGD, {}),
@@ -19,18 +28,34 @@ STUDY_NAMES: dict[str, tuple[type[Agent], dict[str, float]]] = {
     "two-stage": (TwoStage, {}),
     "spsa": (SPSA, {}),
     "cma": (CMA, {}),
+    "rsgf": (RSGF, {}),
+    "lazy-sgd": (LazySGD, {}),
+    "rrm": (RepeatedRiskMinimization, {}),
+    "epoch-dfo": (EpochDFO, {}),
+    "perfgd": (PerfGD, {}),
+    "stateful-perfgd": (StatefulPerfGD, {}),
+    "conditional-gradient": (ConditionalGradient, {}),
 }
 
 __all__ = [
     "CMA",
+    "RSGF",
     "SPSA",
     "Agent",
+    "AutoDFO",
+    "ConditionalGradient",
     "DFOLambda",
     "DivergedError",
+    "EpochDFO",
     "GreedySGD",
+    "LazySGD",
+    "PerfGD",
+    "RepeatedRiskMinimization",
+    "StatefulPerfGD",
     "TwoPointSameSample",
     "TwoPointTwoSamples",
     "TwoStage",
     "UnsuitableError",
     "load",
+    "theory",
 ]

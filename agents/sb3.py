@@ -73,14 +73,23 @@ def _settings(name: str | None, env: gym.Env, samples: int, exploration: float) 
     from stable_baselines3.common.noise import NormalActionNoise
 
     gaussian = {"log_std_init": math.log(exploration)}
-    off_policy = {"batch_size": 128, "policy_kwargs": {"net_arch": [64, 64]}}
+    off_policy = {
+        "batch_size": 128,
+        "tau": 0.05,
+        "policy_kwargs": {"net_arch": [64, 64], "optimizer_kwargs": {"fused": True}},
+    }
     zeros = np.zeros(env.action_space.shape or ())
     match name:
         case "PPO":
             batch = int(np.clip(samples // 80, 16, 250))  # so that a small budget still has updates
             return {"n_steps": 4 * batch, "batch_size": batch, "policy_kwargs": gaussian}
         case "A2C":
-            return {"n_steps": 50, "gae_lambda": 0.95, "policy_kwargs": gaussian}
+            return {
+                "n_steps": 50,
+                "gae_lambda": 0.95,
+                "normalize_advantage": True,
+                "policy_kwargs": gaussian,
+            }
         case "SAC":
             return off_policy | {"ent_coef": f"auto_{exploration / 10}"}
         case "TD3":
@@ -110,7 +119,57 @@ def train(model: Any, samples: int, after_step: Callable[[], object]) -> None:
         after_step()
         return model.num_timesteps < samples
 
-    model.learn(samples, callback=go_on)
+    shortcut = numpy_forward(model.policy)
+    if shortcut is not None:
+        model.policy.forward = shortcut
+    try:
+        model.learn(samples, callback=go_on)
+    finally:
+        vars(model.policy).pop("forward", None)
+
+
+def numpy_forward(policy: Any) -> Callable[[Any], tuple[Any, ...]] | None:
+    """`policy.forward` in NumPy, on the same weights and the same noise. None unless it is stock.
+
+    PPO and A2C call `forward` only to act, on one sample, where torch's overhead is a third of their
+    whole running time. Their updates are untouched.
+    """
+    import torch
+    from stable_baselines3.common.policies import ActorCriticPolicy
+    from stable_baselines3.common.torch_layers import FlattenExtractor
+
+    stock = (
+        type(policy) is ActorCriticPolicy and policy.features_extractor_class is FlattenExtractor
+    )
+    if not stock or policy.activation_fn is not torch.nn.Tanh or policy.use_sde:
+        return None
+    if policy.device.type != "cpu" or len(policy.action_space.shape) != 1:
+        return None
+
+    def network(hidden: Any, head: Any) -> Callable[[np.ndarray], np.ndarray]:
+        *layers, last = [
+            (x.weight.detach().numpy().T, x.bias.detach().numpy()) for x in [*hidden[::2], head]
+        ]
+
+        def evaluate(x: np.ndarray) -> np.ndarray:
+            for weight, bias in layers:
+                x = np.tanh(x @ weight + bias)
+            return x @ last[0] + last[1]
+
+        return evaluate
+
+    actor = network(policy.mlp_extractor.policy_net, policy.action_net)
+    critic = network(policy.mlp_extractor.value_net, policy.value_net)
+    log_std = policy.log_std.detach().numpy()
+
+    def forward(observations: Any) -> tuple[Any, ...]:
+        x, noise = observations.numpy(), torch.randn(len(observations), len(log_std)).numpy()
+        log_density = -(noise * noise / 2 + log_std + math.log(math.tau) / 2).sum(axis=1)
+        return tuple(
+            map(torch.from_numpy, (actor(x) + np.exp(log_std) * noise, critic(x), log_density))
+        )
+
+    return forward
 
 
 @contextlib.contextmanager

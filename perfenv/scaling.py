@@ -10,7 +10,7 @@ import numpy as np
 
 from perfenv.simulation import hold
 
-_PILOT_PROBES = 24
+_WIDE_PROBES, _LOCAL_PROBES = 24, 72
 _PILOT_BATCH = 50
 
 
@@ -46,15 +46,7 @@ class Scaling:
         theta0 = np.broadcast_to(theta0, space.shape).astype(space.dtype)
         plain = cls(space.low, theta0, space.high, blind=blind)
 
-        wait = math.ceil(3 / (getattr(problem, "mixing_rate", None) or 0.1))
-        pilot = copy.deepcopy(env)
-        pilot.reset(seed=0)
-        losses, samples = [], []
-        for action in np.random.default_rng(0).uniform(-1, 1, (_PILOT_PROBES, *space.shape)):
-            hold(pilot, plain.theta(action), wait, keep=False)
-            held_losses, held_samples = hold(pilot, plain.theta(action), _PILOT_BATCH)
-            losses.append(held_losses.mean())
-            samples.append(held_samples)
+        losses, samples, lowest = _pilot(env, plain, getattr(problem, "mixing_rate", None) or 0.1)
         # A policy must resolve the noise within a hold, yet not saturate across the box.
         noise, spread = np.std(samples, axis=1).mean(axis=0), np.std(samples, axis=(0, 1))
         sample_scale = np.sqrt(np.maximum(noise, spread / 10) * spread)
@@ -62,7 +54,7 @@ class Scaling:
             plain,
             sample_offset=np.mean(samples, axis=(0, 1)),
             sample_scale=np.where(sample_scale > 0, sample_scale, 1.0),
-            reward_offset=-float(np.min(losses)),
+            reward_offset=-lowest,
             reward_scale=float(np.median(losses) - np.min(losses)) or 1.0,
         )
 
@@ -91,3 +83,28 @@ class Scaling:
         return cls(
             **fields | {name: np.array(fields[name]) for name in ("sample_offset", "sample_scale")}
         )
+
+
+def _pilot(
+    env: gym.Env, scaling: Scaling, mixing_rate: float
+) -> tuple[np.ndarray, np.ndarray, float]:
+    """The mean losses and the samples of probes across the box, and a low loss near the best.
+
+    With a long discount, a critic learns far better from rewards near 0 where the policy ends up.
+    """
+    env, rng = copy.deepcopy(env), np.random.default_rng(0)
+    env.reset(seed=0)
+
+    def probe(action: np.ndarray) -> tuple[float, np.ndarray]:
+        hold(env, scaling.theta(action), math.ceil(3 / mixing_rate), keep=False)
+        losses, samples = hold(env, scaling.theta(action), _PILOT_BATCH)
+        return float(losses.mean()), samples
+
+    actions = rng.uniform(-1, 1, (_WIDE_PROBES, *scaling.low.shape))
+    losses, samples = map(np.array, zip(*map(probe, actions), strict=True))
+    best, lowest = actions[losses.argmin()], float(losses.min())
+    for reach in np.geomspace(0.3, 0.05, _LOCAL_PROBES):
+        action = np.clip(best + reach * rng.standard_normal(best.shape), -1, 1)
+        if (loss := probe(action)[0]) < lowest:
+            best, lowest = action, loss
+    return losses, samples, lowest

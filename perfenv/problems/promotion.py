@@ -31,10 +31,10 @@ class Promotion(Problem):
     Liu, Li and Wai (2024) hold.
     """
 
-    reluctance: Any = (0.5, 2.5, 5.0)
+    reluctance: Any = (0.5, 2.5, 3.7)
     appeal: float = 6.0
-    max_discount: float = 0.6
-    teaching: float = 0.8
+    max_discount: float = 0.5
+    teaching: float = 0.9
     mixing_rate: float = 0.5
     theta0: Any = 2.0
     bounds: Any = (-5.0, 5.0)

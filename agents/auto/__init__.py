@@ -1,0 +1,3 @@
+from agents.auto.agent import AutoDFO
+
+__all__ = ["AutoDFO"]

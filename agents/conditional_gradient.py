@@ -1,0 +1,66 @@
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+import gymnasium as gym
+import numpy as np
+
+from agents import settings
+from agents.online import OnlineAgent
+from agents.region import clamp
+from agents.schedules import current_scale, squared_norm, step_scale
+from perfenv.kernel import Struct
+
+
+def _update(s: Struct, loss: float) -> None:
+    eta = (s.offset + s.samples) ** -0.6
+    reach = current_scale(s.inverse_b, squared_norm(s.answer))
+    for i in range(len(s.theta)):
+        s.h[i] += eta * (s.answer[i] - s.h[i])
+        y = clamp(s.theta[i] - reach * s.h[i], s.low[i], s.high[i])
+        s.theta[i] = s.probe[i] = clamp(s.theta[i] + eta * (y - s.theta[i]), s.low[i], s.high[i])
+
+
+class ConditionalGradient(OnlineAgent):
+    """The averaged stochastic conditional-gradient method. Fed ∇ℓ, it finds the stable point.
+
+    For k = 1, 2, ..., with η = (N + k)^(−3/5), deploy θ and then
+
+        h ← (1 − η)h + η∇ℓ(θ; Z)
+        y = the minimiser over the box of ⟨h, y − θ⟩ + ½b‖y − θ‖²
+        θ ← θ + η(y − θ)
+
+    A box is a product of intervals, and on an interval one Frank-Wolfe step with exact line search
+    solves for y: it goes |h|/b towards the end that −h points to, and stops there.
+
+    Args:
+        offset: N.
+        b: By default G/(gain·R), with R and G as in `GreedySGD`.
+
+    Reference: Roy, Balasubramanian and Ghadimi, "Constrained Stochastic Nonconvex Optimization
+    with State-dependent Markov Data", 2022.
+    """
+
+    needs = "gradient"
+    search_space: ClassVar = {"gain": (0.003, 3.0), "offset": (10, 100_000)}
+    _update = staticmethod(_update)
+    _remedy = "raise b"
+
+    def __init__(
+        self,
+        space: gym.spaces.Box,
+        theta0: Any = None,
+        *,
+        seed: int | None = None,
+        loss: Callable | None = None,
+        loss_gradient: Callable | None = None,
+        offset: float = 1000,
+        b: float | None = None,
+        gain: float = 0.1,
+    ) -> None:
+        super().__init__(space, theta0, seed=seed, loss=loss, loss_gradient=loss_gradient)
+        inverse_b = None if b is None else 1 / settings.number("b", b)
+        self._begin(
+            inverse_b=step_scale("b", inverse_b, gain, self._region.scale),
+            offset=settings.number("offset", offset, "[0, inf)"),
+            h=np.zeros(self._region.size),
+        )

@@ -1,0 +1,67 @@
+import math
+from typing import Any, ClassVar
+
+import gymnasium as gym
+import numpy as np
+
+from agents import settings
+from agents.holding import HoldingAgent
+from agents.region import random_direction
+from agents.schedules import current_scale, step_scale
+
+
+class EpochDFO(HoldingAgent):
+    """One-point derivative-free descent with a fixed radius, waiting longer in each epoch.
+
+    In epoch t = 1, 2, ..., with u uniform on the unit sphere, hold θ + δu for
+    max(1, ⌈ln t/ln(1/ρ)⌉) samples. With the last loss ℓ, θ ← θ − c₀/(c₁ + t)·(d/δ)ℓu, projected on
+    the box shrunk by δ. It finds the optimum of the risk smoothed over a ball of radius δ.
+
+    Args:
+        delta: δ. By default `radius` times the smallest half-width.
+        c0: c₀. By default gain·δ²/G, where G is the root mean square of the last losses so far.
+        c1: c₁. By default 10d.
+        mixing_rate: 1 − ρ. 0.1 if unknown.
+
+    Reference: Ray, Ratliff, Drusvyatskiy and Fazel, "Decision-Dependent Risk Minimization in
+    Geometrically Decaying Dynamic Environments", 2022.
+    """
+
+    search_space: ClassVar = {"gain": (0.1, 30.0), "radius": (0.05, 0.9)}
+    _remedy = "lower c0, or raise c1"
+
+    def __init__(
+        self,
+        space: gym.spaces.Box,
+        theta0: Any = None,
+        *,
+        seed: int | None = None,
+        delta: float | None = None,
+        c0: float | None = None,
+        c1: float | None = None,
+        mixing_rate: float | None = None,
+        gain: float = 3.0,
+        radius: float = 0.3,
+    ) -> None:
+        super().__init__(space, theta0, seed=seed)
+        region = self._region
+        delta = settings.optional("delta", delta, settings.number("radius", radius) * region.scale)
+        self._delta = min(delta, region.half_width)
+        self._c0 = step_scale("c0", c0, gain, self._delta**2)
+        self._c1 = settings.optional("c1", c1, 10.0 * region.size, "[0, inf)")
+        self._lag = settings.steps_per_e_fold(settings.lag_factor(mixing_rate))
+        self._epoch = 0
+        self._begin_epoch()
+
+    def _begin_epoch(self) -> None:
+        self._epoch += 1
+        self._theta = self._region.project(self._theta, self._delta)
+        self._direction = random_direction(self._rng, self._region.size)
+        length = max(1, math.ceil(self._lag * math.log(self._epoch)))
+        self._deploy(self._theta + self._delta * self._direction, wait=length - 1)
+
+    def _learn(self, losses: np.ndarray, samples: None) -> None:
+        loss = float(losses[0])
+        eta = current_scale(self._c0, loss * loss) / (self._c1 + self._epoch)
+        self._theta -= eta * (self._region.size / self._delta) * loss * self._direction
+        self._begin_epoch()

@@ -1,0 +1,69 @@
+import math
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+import gymnasium as gym
+
+from agents import settings
+from agents.online import OnlineAgent
+from agents.region import clamp
+from agents.schedules import current_scale, squared_norm, step_scale
+from perfenv.kernel import Struct
+
+
+def _update(s: Struct, loss: float) -> None:
+    s.j += 1
+    c0 = current_scale(s.c0, squared_norm(s.answer))
+    eta = (c0 if s.c0.given else c0 / s.k) / (s.c1 + s.j)
+    for i in range(len(s.theta)):
+        s.theta[i] = clamp(s.theta[i] - eta * s.answer[i], s.low[i], s.high[i])
+    if s.j == s.length:
+        s.k, s.j = s.k + 1, 0
+        s.length = math.ceil(s.k**s.exponent)
+        for i in range(len(s.theta)):
+            s.probe[i] = s.theta[i]
+
+
+class LazySGD(OnlineAgent):
+    """SGD with lazy deployment. It finds the stable point with few changes of the model.
+
+    In round k = 1, 2, ..., keep one model deployed for ⌈kᵃ⌉ samples. Meanwhile, for j = 1, 2, ...,
+    step a private θ ← θ − c₀/(c₁ + j) ∇ℓ(θ; Z). Then deploy θ.
+
+    Args:
+        exponent: a.
+        c0: c₀. By default gain·R/(Gk), with R and G as in `GreedySGD`. Dividing by k lets it
+            settle even where ℓ is not strongly convex, and the rounds would otherwise overshoot.
+        c1: c₁.
+
+    Reference: Mendler-Dünner, Perdomo, Zrnic and Hardt, "Stochastic Optimization for Performative
+    Prediction", 2020.
+    """
+
+    needs = "gradient"
+    search_space: ClassVar = {"gain": (0.1, 100), "c1": (10, 10_000), "exponent": (0.3, 2.0)}
+    _update = staticmethod(_update)
+    _remedy = "lower c0, or raise c1"
+
+    def __init__(
+        self,
+        space: gym.spaces.Box,
+        theta0: Any = None,
+        *,
+        seed: int | None = None,
+        loss: Callable | None = None,
+        loss_gradient: Callable | None = None,
+        exponent: float = 1.0,
+        c0: float | None = None,
+        c1: float = 100,
+        gain: float = 5,
+    ) -> None:
+        super().__init__(space, theta0, seed=seed, loss=loss, loss_gradient=loss_gradient)
+        self._begin(
+            c0=step_scale("c0", c0, gain, self._region.scale),
+            c1=settings.number("c1", c1, "[0, inf)"),
+            exponent=settings.number("exponent", exponent, "[0, 10]"),
+            k=1,
+            j=0,
+            length=1,
+        )

@@ -1,0 +1,133 @@
+"""Performative gradient descent, which estimates how θ moves the population's mean."""
+
+from abc import abstractmethod
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+import gymnasium as gym
+import numpy as np
+
+from agents import settings
+from agents.location import LocationAgent
+from agents.oracle import DIFFERENCE_STEP
+from agents.schedules import current_scale, step_scale
+
+
+class _PerformativeDescent(LocationAgent):
+    search_space: ClassVar = {"gain": (0.01, 1.0), "noise": (0.01, 0.5), "batch": (5, 5000)}
+    _remedy = "lower eta"
+    _default_batch: ClassVar[int]
+
+    def __init__(
+        self,
+        space: gym.spaces.Box,
+        theta0: Any = None,
+        *,
+        seed: int | None = None,
+        loss: Callable | None = None,
+        loss_gradient: Callable | None = None,
+        batch: int | None = None,
+        history: int | None = None,
+        noise: float = 0.05,
+        eta: float | None = None,
+        gain: float = 0.15,
+    ) -> None:
+        super().__init__(space, theta0, seed=seed, loss=loss, loss_gradient=loss_gradient)
+        d = self._region.size
+        self._batch = settings.count("batch", self._default_batch if batch is None else batch)
+        self._history = settings.count(
+            "history", 100 + 10 * d if history is None else history, d + 3
+        )
+        self._noise = settings.number("noise", noise) * self._region.scales
+        self._eta = step_scale("eta", eta, gain, self._region.scale)
+        self._steps = 0
+        self._probes = np.empty((0, d))
+        self._means = np.empty(0)
+        self._begin_round()
+
+    @abstractmethod
+    def _response(self) -> tuple[np.ndarray, np.ndarray] | None:
+        """J, and the mean that the samples would have under θ. None until there is a fit."""
+
+    def _begin_round(self) -> None:
+        draw = self._rng.standard_normal(self._region.size)
+        self._deploy(self._theta + self._noise * draw, batch=self._batch)
+
+    def _learn(self, losses: np.ndarray, samples: np.ndarray) -> None:
+        mean = samples.mean(axis=0).ravel()
+        self._probes = np.vstack([self._probes, self._probe])[-self._history :]
+        self._means = np.vstack([self._means.reshape(-1, mean.size), mean])[-self._history :]
+        if (response := self._response()) is not None:
+            jacobian, settled_mean = response
+            self._descend(jacobian, samples + (settled_mean - mean).reshape(samples.shape[1:]))
+        self._begin_round()
+
+    def _descend(self, jacobian: np.ndarray, samples: np.ndarray) -> None:
+        theta, gradient = self._theta, self._oracle.gradient(self._theta, samples)
+        for i, step in enumerate(DIFFERENCE_STEP * self._region.scales):  # adds Jᵀ mean ∇_zℓ
+            upper, lower = (
+                self._shifted_loss(theta, samples, move * jacobian[:, i]) for move in (step, -step)
+            )
+            gradient[i] += (upper - lower) / (2 * step)
+        self._steps += 1
+        eta = current_scale(self._eta, gradient @ gradient)
+        eta /= 1 if self._eta.given else self._steps**0.5
+        self._theta = self._region.project(theta - eta * gradient)
+
+
+def _slopes(inputs: np.ndarray, outputs: np.ndarray) -> np.ndarray:
+    """Least squares with an intercept, one row to an output, whatever the inputs' units."""
+    centred = inputs - inputs.mean(axis=0)
+    spread = centred.std(axis=0)
+    spread[spread <= 1e-12 * abs(inputs).max(axis=0)] = np.inf  # a constant explains nothing
+    return np.linalg.lstsq(centred / spread, outputs - outputs.mean(axis=0))[0].T / spread
+
+
+class PerfGD(_PerformativeDescent):
+    """Gradient descent on the risk, for a population that θ shifts at once.
+
+    Each round deploys θ plus a little noise, and takes the mean f of its samples. J = ∂f/∂θ is
+    fitted over the last rounds, and θ ← θ − η(mean ∇_θℓ + Jᵀ mean ∇_zℓ), with ∇_zℓ by finite
+    differences. Rounds shorter than the lag see only part of J, which biases it.
+
+    Args:
+        batch: The samples in a round. By default 1,000.
+        history: The rounds in the fit. By default 100 + 10d.
+        noise: The standard deviation added to θ, in half-widths, which keeps the fit well posed.
+        eta: A constant η. By default gain·R/(G√k) at step k, where R is the box's smallest
+            half-width and G the root mean square norm of the gradients so far.
+
+    Reference: Izzo, Ying and Zou, "How to Learn when Data Reacts to Your Model: Performative
+    Gradient Descent", 2021.
+    """
+
+    _default_batch = 1000
+
+    def _response(self) -> tuple[np.ndarray, np.ndarray] | None:
+        if len(self._probes) < self._region.size + 3:
+            return None
+        jacobian = _slopes(self._probes, self._means)
+        return jacobian, self._means[-1] + jacobian @ (self._theta - self._probe)
+
+
+class StatefulPerfGD(_PerformativeDescent):
+    """PerfGD for a population that remembers its past, which need not settle in a round.
+
+    It fits f_t ≈ Aθ_t + Bf_{t−1} + c over the last rounds, and takes J = (I − B)⁻¹A and the samples
+    as they would settle. The settings are `PerfGD`'s, with 200 samples in a round by default.
+
+    Reference: Izzo, Zou and Ying, "How to Learn when Data Gradually Reacts to Your Model", 2022.
+    """
+
+    _default_batch = 200
+
+    def _response(self) -> tuple[np.ndarray, np.ndarray] | None:
+        probes, means, d = self._probes, self._means, self._region.size
+        if len(probes) < min(2 * (d + means.shape[1]) + 3, self._history):
+            return None
+        fit = _slopes(np.hstack([probes[1:], means[:-1]]), means[1:])
+        a, b = fit[:, :d], fit[:, d:]
+        # The fixed point of the fit, as a move from where the last round left the mean.
+        drift = a @ (self._theta - self._probe) + b @ (means[-1] - means[-2])
+        solved = np.linalg.lstsq(np.eye(len(b)) - b, np.column_stack([a, drift]))[0]
+        return solved[:, :d], means[-1] + solved[:, d]

@@ -1,0 +1,76 @@
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+import gymnasium as gym
+import numpy as np
+
+from agents import settings
+from agents.holding import HoldingAgent
+
+
+class RepeatedRiskMinimization(HoldingAgent):
+    """Retraining: hold θ, collect a batch, and refit to it. Its fixed point is the stable point.
+
+        θ' = the minimiser over the box of mean ℓ(θ'; Z) + ½·proximal·‖θ' − θ‖²
+        θ ← θ + damping·(θ' − θ)
+
+    As published, and by default, it is undamped. It then cycles where ℓ is not strongly convex or
+    the population reacts strongly: `proximal` cures the first, and `damping` the second.
+    The refit is the best of L-BFGS-B from θ and from the box's lowest and highest corners.
+
+    Args:
+        batch: The samples in each refit.
+        wait: The samples dropped first, which gives the delayed form of Brown et al. By default,
+            until 1% of a transient is left.
+        damping: The share of the way to the refit that θ moves.
+
+    References: Perdomo, Zrnic, Mendler-Dünner and Hardt, "Performative Prediction", 2020. Brown,
+    Hod and Kalemaj, "Performative Prediction in a Stateful World", 2022.
+    """
+
+    needs = "loss"
+    search_space: ClassVar = {
+        "batch": (100, 20_000),
+        "damping": (0.03, 1.0),
+        "proximal": (1e-3, 1e3),
+    }
+    _remedy = "the refit has no minimum, so raise proximal or bound the action space"
+
+    def __init__(
+        self,
+        space: gym.spaces.Box,
+        theta0: Any = None,
+        *,
+        seed: int | None = None,
+        loss: Callable | None = None,
+        loss_gradient: Callable | None = None,
+        batch: int = 5000,
+        wait: int | None = None,
+        damping: float = 1.0,
+        proximal: float = 0.0,
+        mixing_rate: float | None = None,
+    ) -> None:
+        super().__init__(space, theta0, seed=seed, loss=loss, loss_gradient=loss_gradient)
+        self._batch = settings.count("batch", batch)
+        self._wait = settings.waiting_steps(wait, mixing_rate)
+        self._damping = settings.number("damping", damping, "(0, 1]")
+        self._proximal = settings.number("proximal", proximal, "[0, inf)")
+        self._deploy(self._theta, wait=self._wait, batch=self._batch)
+
+    def _learn(self, losses: np.ndarray, samples: np.ndarray) -> None:
+        held, region = self._theta, self._region
+
+        def objective(theta: np.ndarray) -> float:
+            return (
+                self._oracle.loss(theta, samples) + self._proximal * np.sum((theta - held) ** 2) / 2
+            )
+
+        def gradient(theta: np.ndarray) -> np.ndarray:
+            return self._oracle.gradient(theta, samples) + self._proximal * (theta - held)
+
+        starts = [held, region.low, region.high] if region.closed else [held]
+        refit = min(
+            (region.minimise(objective, start, gradient) for start in starts), key=objective
+        )
+        self._theta = region.project(held + self._damping * (refit - held))
+        self._deploy(self._theta, wait=self._wait, batch=self._batch)
