@@ -176,7 +176,9 @@ def _what_env_offers(env: gym.Env) -> dict[str, Any]:
     same_samples = env.observation_space == env.unwrapped.observation_space
     if not same_samples or _has_layer(env, gym.ObservationWrapper):
         return {}
-    return {name: getattr(_problem_of(env), name, None) for name in ("loss", "loss_gradient")}
+    # Some agents compare the reward with ℓ, so the two must be in the same units.
+    names = ["loss_gradient"] if _has_layer(env, gym.RewardWrapper) else ["loss", "loss_gradient"]
+    return {name: getattr(_problem_of(env), name, None) for name in names}
 
 
 def _has_layer(env: Any, kind: type) -> bool:

@@ -40,8 +40,8 @@ class EpochDFO(HoldingAgent):
         c0: float | None = None,
         c1: float | None = None,
         mixing_rate: float | None = None,
-        gain: float = 3.0,
-        radius: float = 0.3,
+        gain: float = 8.0,
+        radius: float = 0.15,
     ) -> None:
         super().__init__(space, theta0, seed=seed)
         region = self._region

@@ -1,5 +1,6 @@
 """Agents that keep one θ deployed for many samples. Their logic is plain NumPy."""
 
+import math
 from abc import abstractmethod
 from typing import Any
 
@@ -82,7 +83,8 @@ class HoldingAgent(Agent):
     def _keep(self, rows: np.ndarray, end: int) -> None:
         if self._samples is None:
             self._samples = np.zeros((len(self._losses), *rows.shape[1:]), rows.dtype)
-        self._samples = self._samples.astype(np.result_type(self._samples, rows), copy=False)
+        elif self._samples.dtype != rows.dtype:
+            self._samples = self._samples.astype(np.result_type(self._samples, rows))
         self._samples[end - len(rows) : end] = rows
 
     def _finish_hold(self, count: int) -> None:
@@ -92,5 +94,5 @@ class HoldingAgent(Agent):
             if self._hold == 0:
                 self._hold, self._told = count, self._told - count
             raise
-        self._blown_up = not np.abs(self._theta).max() < self._region.limit
+        self._blown_up = not math.hypot(*self._theta.tolist()) < self._region.limit
         self._require_sound()

@@ -34,12 +34,16 @@ class Oracle:
 
     def answer(self, what: str, theta: np.ndarray, samples: np.ndarray) -> np.ndarray:
         key = what, samples.dtype, samples.shape[1:]
-        samples = np.require(samples, requirements="CW")
         if key not in self._bound:
-            self._bound[key] = self.bind(what, theta.copy(), samples[:1], np.zeros(len(theta)))
+            self._bound[key] = self.bind(
+                what, theta.copy(), samples[:1].copy(), np.zeros(len(theta))
+            )
         compiled, body, question = self._bound[key]
         question.theta[:] = theta
-        question.samples = samples
+        if len(question.samples) == len(samples):
+            question.samples[:] = samples
+        else:
+            question.samples = samples.copy()
         if not (compiled.call(question.address, 0.0) if compiled else body(question)):
             raise ValueError(f"the loss or its gradient is not finite at theta={theta}")
         return question.answer.copy()

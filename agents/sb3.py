@@ -17,7 +17,7 @@ import numpy as np
 from agents.settings import lag_factor, number
 
 # On one core, for the estimate of a study's length.
-SECONDS_PER_SAMPLE = {"PPO": 7e-4, "A2C": 7e-4, "SAC": 9e-3, "TD3": 6e-3}
+SECONDS_PER_SAMPLE = {"PPO": 6e-4, "A2C": 6e-4, "SAC": 5e-3, "TD3": 3.5e-3}
 SEARCH_SPACE = {"peak_learning_rate": (1e-4, 1e-2), "exploration": (0.02, 0.6)}
 
 
@@ -33,40 +33,45 @@ def family(algorithm: str | type) -> str | None:
     return next((name for name in names if name in SECONDS_PER_SAMPLE), None)
 
 
-def build(
+def build(algorithm: str | type, env: gym.Env, *, seed: int, **settings: Any) -> Any:
+    """A model whose first recommendation is the action 0. `settings` are those of `arguments`."""
+    cls = algorithm_class(algorithm)
+    model = cls(env=env, seed=seed, **arguments(algorithm, env, **settings))
+    _start_at_zero(model, family(algorithm))
+    return model
+
+
+def arguments(
     algorithm: str | type,
     env: gym.Env,
     *,
     samples: int,
-    seed: int,
     mixing_rate: float | None = None,
     peak_learning_rate: float = 1e-3,
     exploration: float = math.exp(-1.5),
     **overrides: Any,
-) -> Any:
-    """A model whose first recommendation is the action 0. `overrides` go to SB3 as they are.
+) -> dict[str, Any]:
+    """What SB3's constructor gets. `overrides` go to it as they are.
 
     Args:
         samples: The budget, over which the learning rate falls from its peak to 0.
         exploration: The initial standard deviation of the actions.
     """
-    peak = number("peak_learning_rate", peak_learning_rate)
-    cls, name = algorithm_class(algorithm), family(algorithm)
+    from stable_baselines3.common.utils import LinearSchedule
+
     ours = {
         "policy": "MlpPolicy",
         "device": "cpu",
         # A horizon of ten lags. With a short one, the best policy is a different one.
         "gamma": max(0.99, 1 - (1 - lag_factor(mixing_rate)) / 10),
-        "learning_rate": lambda remaining: peak * remaining,
-    } | _settings(name, env, samples, number("exploration", exploration))
-    accepted = inspect.signature(cls).parameters
+        "learning_rate": LinearSchedule(number("peak_learning_rate", peak_learning_rate), 0, 1),
+    } | _settings(family(algorithm), env, samples, number("exploration", exploration))
+    accepted = inspect.signature(algorithm_class(algorithm)).parameters
     if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in accepted.values()):
         ours = {key: value for key, value in ours.items() if key in accepted}
     if "policy_kwargs" in ours and "policy_kwargs" in overrides:
         overrides["policy_kwargs"] = ours["policy_kwargs"] | overrides["policy_kwargs"]
-    model = cls(env=env, seed=seed, **ours | overrides)
-    _start_at_zero(model, name)
-    return model
+    return ours | overrides
 
 
 def _settings(name: str | None, env: gym.Env, samples: int, exploration: float) -> dict[str, Any]:
@@ -74,7 +79,8 @@ def _settings(name: str | None, env: gym.Env, samples: int, exploration: float) 
 
     gaussian = {"log_std_init": math.log(exploration)}
     off_policy = {
-        "batch_size": 128,
+        "batch_size": 256,
+        "train_freq": 2,
         "tau": 0.05,
         "policy_kwargs": {"net_arch": [64, 64], "optimizer_kwargs": {"fused": True}},
     }

@@ -77,9 +77,7 @@ class TwoPointSameSample(_TwoPoint):
     needs = "loss"
 
     def _learn(self, losses: np.ndarray, samples: np.ndarray) -> None:
-        self._step(
-            self._oracle.loss(self._probe, samples) - self._oracle.loss(self._theta, samples)
-        )
+        self._step(float(losses[0]) - self._oracle.loss(self._theta, samples))
 
 
 class TwoPointTwoSamples(_TwoPoint):

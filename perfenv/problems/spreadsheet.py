@@ -58,7 +58,6 @@ def read_csv(path: str | os.PathLike[str], known_column: str) -> pd.DataFrame:
                 skipinitialspace=True,
                 # Where semicolons are the custom, 20.000 may well be twenty thousand.
                 dtype=None if delimiter == "," else str,
-                float_precision="round_trip",
                 low_memory=False,
             )
         except (pd.errors.ParserError, pd.errors.ParserWarning) as error:

@@ -145,7 +145,7 @@ def _manifest(plan: Plan, envs: list[dict[str, Any]], tuned: dict[int, Any]) -> 
             "variant": arena.variant,
             "agent": entrant.label,
             "kind": entrant.kind,
-            "settings": entrant.description,
+            "settings": entrant.resolved(arena, plan.samples),
             "tuning": tuned.get(index),
             "runs": [run.key for run in plan.runs(arena, entrant)],
         }

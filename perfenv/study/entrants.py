@@ -64,6 +64,10 @@ class Entrant:
     def description(self) -> Any:
         return describe({"agent": self.maker, "settings": self.defaults() | self.settings})
 
+    def resolved(self, arena: Arena, samples: int) -> Any:
+        """The description, with the settings that depend on the env and the budget."""
+        return self.description
+
     def _check_names(self, allowed: list[str]) -> None:
         for name in [*self.settings, *(self.search or ())]:
             if name not in allowed:
@@ -157,13 +161,20 @@ class LearnerEntrant(Entrant):
     def own_search_space(self) -> dict[str, Any]:
         return sb3.SEARCH_SPACE
 
-    def _build(self, env: Any, samples: int, seed: int) -> Any:
-        settings = copy.deepcopy(self.settings)
-        wrapped = PolicyWrapper(env, blind=settings.pop("blind", False))
+    def resolved(self, arena: Arena, samples: int) -> Any:
+        env = arena.make()
+        return self.description | {
+            "sb3": describe(sb3.arguments(self.maker, env, **self._options(env, samples)))
+        }
+
+    def _options(self, env: Any, samples: int) -> dict[str, Any]:
         rate = getattr(getattr(env.unwrapped, "problem", None), "mixing_rate", None)
-        return sb3.build(
-            self.maker, wrapped, samples=samples, seed=seed, mixing_rate=rate, **settings
-        )
+        settings = {name: value for name, value in self.settings.items() if name != "blind"}
+        return {"samples": samples, "mixing_rate": rate, **copy.deepcopy(settings)}
+
+    def _build(self, env: Any, samples: int, seed: int) -> Any:
+        wrapped = PolicyWrapper(env, blind=self.settings.get("blind", False))
+        return sb3.build(self.maker, wrapped, seed=seed, **self._options(env, samples))
 
 
 class TrainedEntrant(Entrant):

@@ -1,0 +1,115 @@
+"""The same results however a study is run, interrupted or shared."""
+
+import os
+import signal
+import subprocess
+import sys
+import time
+
+import pytest
+from distributed import LocalCluster
+from helpers import python
+
+SOURCE = '''
+import os, time
+from dataclasses import dataclass
+import agents, perfenv
+
+@dataclass(frozen=True)
+class Mine(perfenv.problems.Quartic):
+    noise_std: float = 2.0
+    compiled = False
+
+class Marked(agents.SPSA):
+    """Waits, while the test's gate is shut, after the first few runs."""
+    def ask(self):
+        gate = os.environ.get("GATE")
+        while gate and os.path.exists(gate) and len(os.listdir(os.environ["RUNS"])) >= 3:
+            with open(gate + ".pid", "w") as file:
+                file.write(str(os.getpid()))
+            time.sleep(0.05)
+        return super().ask()
+'''
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("execution")
+    (folder / "mine.py").write_text(SOURCE)
+    return folder
+
+
+def command(out, *options, agents="dfo,mine:Marked"):
+    return [
+        "-m",
+        "perfenv",
+        "compare",
+        "mine.py:Mine",
+        "--agents",
+        agents,
+        "--samples",
+        "300",
+        "--seeds",
+        "4",
+        "--out",
+        str(out),
+        *options,
+    ]
+
+
+def results(folder, out, *options, **settings):
+    finished = python(*command(out, *options, **settings), cwd=folder)
+    assert finished.returncode == 0, finished.stderr
+    return (out / "results.csv").read_text()
+
+
+def test_one_job_two_jobs_and_a_cluster_agree(folder, tmp_path):
+    agents = "dfo,mine:Marked,ppo"
+    alone = results(folder, tmp_path / "one", "--jobs", "1", agents=agents)
+    assert alone.count(",ok,") == alone.count("\n") - 1
+    assert results(folder, tmp_path / "two", "--jobs", "2", agents=agents) == alone
+    # Its workers start outside `folder`, so they cannot import mine.py.
+    with LocalCluster(
+        n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address="127.0.0.1:0"
+    ) as cluster:
+        assert (
+            results(
+                folder, tmp_path / "dask", "--scheduler", cluster.scheduler_address, agents=agents
+            )
+            == alone
+        )
+
+
+def test_killing_a_worker_or_the_command_loses_nothing(folder, tmp_path):
+    out, gate = tmp_path / "study", tmp_path / "gate"
+    gate.touch()
+    environment = os.environ | {"GATE": str(gate), "RUNS": str(out / "runs")}
+
+    def waiting_worker(other_than=None):
+        for _ in range(2000):
+            pid = gate.with_suffix(".pid").read_text() if gate.with_suffix(".pid").exists() else ""
+            if pid and pid != other_than:
+                return pid
+            time.sleep(0.1)
+        raise TimeoutError
+
+    arguments = [sys.executable, *command(out, "--jobs", "2")]
+    with subprocess.Popen(
+        arguments, cwd=folder, env=environment, stderr=subprocess.DEVNULL
+    ) as process:
+        try:
+            os.kill(int(victim := waiting_worker()), signal.SIGKILL)
+            second = python(*command(out), cwd=folder)
+            assert second.returncode == 2
+            assert "another command is using" in second.stderr
+            gate.with_suffix(".pid").unlink()
+            waiting_worker(other_than=victim)
+            assert process.poll() is None
+        finally:
+            process.kill()
+    stored = {path: path.stat().st_mtime_ns for path in (out / "runs").glob("*.json")}
+    assert 2 <= len(stored) < 8
+    assert results(folder, out, "--jobs", "1") == results(
+        folder, tmp_path / "uninterrupted", "--jobs", "1"
+    )
+    assert all(path.stat().st_mtime_ns == written for path, written in stored.items())
