@@ -20,7 +20,7 @@ class OnlineAgent(Agent):
     first entry.
     """
 
-    _update: ClassVar[Callable[[Struct, float], None]]
+    _update: ClassVar[Any]
     _unstored = (*Agent._unstored, "_kernel")
 
     def ask(self) -> np.ndarray:
@@ -60,7 +60,7 @@ class OnlineAgent(Agent):
         if self._sample_shape not in (None, sample.shape):
             return None
         oracle, _, question = self._oracle.bind(self.needs, state.theta, sample[None], state.answer)
-        return oracle and (state.probe, (self._kernel, state), (oracle, question))
+        return (state.probe, (self._kernel, state), (oracle, question)) if oracle else None
 
     def _begin(self, **members: Any) -> Struct:
         region = self._region

@@ -53,6 +53,7 @@ class Oracle:
     ) -> tuple[Kernel | None, Body, Struct]:
         """A routine that reads `theta` and `samples` and fills `answer`, with its kernel if any."""
         function: Any
+        factory: Callable[..., Body]
         if what == "loss":
             factory, name, function = _mean_loss, "loss", self._loss
         elif self._gradient is None:

@@ -42,7 +42,7 @@ class _PerformativeDescent(LocationAgent):
         self._eta = step_scale("eta", eta, gain, self._region.scale)
         self._steps = 0
         self._probes = np.empty((0, d))
-        self._means = np.empty(0)
+        self._means: np.ndarray = np.empty(0)
         self._begin_round()
 
     @abstractmethod

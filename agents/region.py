@@ -80,7 +80,8 @@ class Region(Stored):
         rounded = start.astype(self.dtype)
         if not (np.isfinite(start) & (self.low <= rounded) & (rounded <= self.high)).all():
             raise ValueError(
-                f"theta0 must be finite and within the bounds {self.low} to {self.high}, got {start}"
+                f"theta0 must be finite and within the bounds {self.low} to {self.high}, "
+                f"got {start}"
             )
         return self.project(start)
 

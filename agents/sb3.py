@@ -137,8 +137,8 @@ def train(model: Any, samples: int, after_step: Callable[[], object]) -> None:
 def numpy_forward(policy: Any) -> Callable[[Any], tuple[Any, ...]] | None:
     """`policy.forward` in NumPy, on the same weights and the same noise. None unless it is stock.
 
-    PPO and A2C call `forward` only to act, on one sample, where torch's overhead is a third of their
-    whole running time. Their updates are untouched.
+    PPO and A2C call `forward` only to act, on one sample, where torch's overhead is a third of
+    their running time. Their updates are untouched.
     """
     import torch
     from stable_baselines3.common.policies import ActorCriticPolicy

@@ -75,10 +75,15 @@ def run(
         mean_loss[index] = driver.total_loss / marks[index]
         deployments[index] = driver.deployments
         if callback is not None or index == len(marks) - 1:
-            columns = (
-                column[: index + 1].copy() for column in (marks, thetas, mean_loss, deployments)
+            done = slice(index + 1)
+            result = Result(
+                thetas[index].copy(),
+                marks[done].copy(),
+                thetas[done],
+                mean_loss[done],
+                deployments[done],
+                driver.engine,
             )
-            result = Result(thetas[index].copy(), *columns, engine=driver.engine)  # type: ignore[misc]
             if callback is not None:
                 callback(result)
     return result

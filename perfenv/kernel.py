@@ -99,7 +99,9 @@ def _rebuild_struct(members: dict[str, Any]) -> Struct:
     # Unpickled arrays may be read-only views of the pickle's own buffer.
     return Struct(
         **{
-            name: np.require(value, requirements="CWA") if isinstance(value, np.ndarray) else value
+            name: np.require(value, requirements=["C", "W", "A"])
+            if isinstance(value, np.ndarray)
+            else value
             for name, value in members.items()
         }
     )
@@ -164,7 +166,7 @@ def problem_kernel(
     Returns None for a problem that stays in Python: one that makes no promise to compile, or
     that only inherits the promise and has methods which break it.
     """
-    owner = type(problem)
+    owner: Any = type(problem)
     if not getattr(problem, "compiled", False):
         return None
     try:

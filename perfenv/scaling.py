@@ -80,9 +80,8 @@ class Scaling:
         fields |= {
             name: np.array(fields[name], stored["dtype"]) for name in ("low", "theta0", "high")
         }
-        return cls(
-            **fields | {name: np.array(fields[name]) for name in ("sample_offset", "sample_scale")}
-        )
+        fields |= {name: np.array(fields[name]) for name in ("sample_offset", "sample_scale")}
+        return cls(**fields)
 
 
 def _pilot(

@@ -88,7 +88,7 @@ def estimate_policy_loss(
     totals = np.zeros(len(envs))
     for t in range(settle + steps):
         thetas = policy(np.array(samples))
-        samples, losses = zip(*map(step_through_endings, envs, thetas), strict=True)  # type: ignore[assignment]
+        samples, losses = zip(*map(step_through_endings, envs, thetas), strict=True)
         if t >= settle:
             totals += losses
     return _mean_of_independent(totals / steps)

@@ -31,8 +31,8 @@ def test_correct_problems_pass():
     assert perfenv.check("Pricing-v0").ok
 
 
-def moved(step):
-    return {"transition": lambda self, state, theta, rng: step(state, theta, rng)}
+def moved(transition):
+    return {"transition": transition}
 
 
 def test_every_wrong_declaration_is_caught():
@@ -53,39 +53,43 @@ def test_every_wrong_declaration_is_caught():
     [
         (Declared, {"optimum": (12.2,)}, "optimum: "),
         (Declared, {"optimum": (40.0,)}, "within `bounds`"),
-        (FastSubscriptions, moved(lambda state, theta, rng: state), "does not mix"),
+        (FastSubscriptions, moved(lambda self, state, theta, rng: state), "does not mix"),
         (
             FastSubscriptions,
-            moved(lambda state, theta, rng: state + theta + rng.normal()),
+            moved(lambda self, state, theta, rng: state + theta + rng.normal()),
             "does not mix",
         ),
-        (FastSubscriptions, moved(lambda state, theta, rng: state + rng.normal()), "does not mix"),
         (
             FastSubscriptions,
-            moved(lambda state, theta, rng: theta + rng.normal()),
+            moved(lambda self, state, theta, rng: state + rng.normal()),
+            "does not mix",
+        ),
+        (
+            FastSubscriptions,
+            moved(lambda self, state, theta, rng: theta + rng.normal()),
             "mixing_rate is 0.05",
         ),
         (
             Subscriptions,
-            moved(lambda state, theta, rng: theta + np.random.normal()),
-            "global generator",
-        ),  # noqa: NPY002
-        (
-            Subscriptions,
-            moved(lambda state, theta, rng: theta + random.random()),
+            moved(lambda self, state, theta, rng: theta + np.random.normal()),  # noqa: NPY002
             "global generator",
         ),
         (
             Subscriptions,
-            moved(lambda state, theta, rng: theta + np.random.default_rng().normal()),
+            moved(lambda self, state, theta, rng: theta + random.random()),
+            "global generator",
+        ),
+        (
+            Subscriptions,
+            moved(lambda self, state, theta, rng: theta + np.random.default_rng().normal()),
             "same seed",
         ),
         (
             FastSubscriptions,
-            moved(lambda state, theta, rng: theta + np.random.normal()),
+            moved(lambda self, state, theta, rng: theta + np.random.normal()),  # noqa: NPY002
             "same seed",
-        ),  # noqa: NPY002
-        (Subscriptions, moved(lambda state, theta, rng: state[3]), "IndexError"),
+        ),
+        (Subscriptions, moved(lambda self, state, theta, rng: state[3]), "IndexError"),
         (
             Pricing,
             {"loss": lambda self, theta, sample: np.sqrt(55 - theta[0] + theta[3])},

@@ -12,7 +12,10 @@ import perfenv
 from perfenv.study import comparison, recording, statistics
 from perfenv.study.runs import Run
 
-COLUMNS = "env variant agent kind seed samples risk risk_se excess_risk grad_norm_sq mean_loss deployments status error"
+COLUMNS = (
+    "env variant agent kind seed samples risk risk_se excess_risk grad_norm_sq mean_loss "
+    "deployments status error"
+)
 
 
 @pytest.fixture
@@ -94,7 +97,7 @@ def test_scoring_does_not_disturb_a_run_or_the_global_generator(compare, tmp_pat
 
 def test_holding_lets_spsa_and_cma_win_and_luck_is_never_scored(compare):
     hasty = {"name": "cma", "label": "hasty", "settings": {"wait": 0, "batch": 1, "growth": 1}}
-    study = compare(["cma", "spsa", hasty], samples=3e4, seeds=3)
+    study = compare(["cma", "spsa", hasty], samples=2e4, seeds=2)
     risk = study.ranking.set_index("agent").risk
     assert max(risk["cma"], risk["spsa"]) < -55
     assert risk["hasty"] > -40

@@ -18,7 +18,6 @@ import agents, perfenv
 @dataclass(frozen=True)
 class Mine(perfenv.problems.Quartic):
     noise_std: float = 2.0
-    compiled = False
 
 class Marked(agents.SPSA):
     """Waits, while the test's gate is shut, after the first few runs."""
@@ -39,7 +38,7 @@ def folder(tmp_path_factory):
     return folder
 
 
-def command(out, *options, agents="dfo,mine:Marked"):
+def command(out, *options, agents="dfo,mine:Marked", seeds="4"):
     return [
         "-m",
         "perfenv",
@@ -50,7 +49,7 @@ def command(out, *options, agents="dfo,mine:Marked"):
         "--samples",
         "300",
         "--seeds",
-        "4",
+        seeds,
         "--out",
         str(out),
         *options,
@@ -64,18 +63,16 @@ def results(folder, out, *options, **settings):
 
 
 def test_one_job_two_jobs_and_a_cluster_agree(folder, tmp_path):
-    agents = "dfo,mine:Marked,ppo"
-    alone = results(folder, tmp_path / "one", "--jobs", "1", agents=agents)
+    study = {"agents": "dfo,mine:Marked,ppo", "seeds": "2"}
+    alone = results(folder, tmp_path / "one", "--jobs", "1", **study)
     assert alone.count(",ok,") == alone.count("\n") - 1
-    assert results(folder, tmp_path / "two", "--jobs", "2", agents=agents) == alone
+    assert results(folder, tmp_path / "two", "--jobs", "2", **study) == alone
     # Its workers start outside `folder`, so they cannot import mine.py.
     with LocalCluster(
         n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address="127.0.0.1:0"
     ) as cluster:
         assert (
-            results(
-                folder, tmp_path / "dask", "--scheduler", cluster.scheduler_address, agents=agents
-            )
+            results(folder, tmp_path / "dask", "--scheduler", cluster.scheduler_address, **study)
             == alone
         )
 

@@ -60,7 +60,8 @@ def test_the_disk_cache_hits_and_notices_a_change_in_another_file(tmp_path):
     code = (
         "import gymnasium as gym, perfenv\n"
         "env = gym.make('perfenv/Quartic-v0', theta0=0); env.reset(seed=0)\n"
-        "print(env.step([0])[0][0], sum(len(d.stats.cache_misses) for d in perfenv.kernel._KEEP_ALIVE))"
+        "misses = sum(len(d.stats.cache_misses) for d in perfenv.kernel._KEEP_ALIVE)\n"
+        "print(env.step([0])[0][0], misses)"
     )
 
     def step():

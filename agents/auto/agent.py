@@ -61,7 +61,7 @@ class AutoDFO(HoldingAgent):
         self._remainder = tuple(Remainder(1.0, 0.1))
         self._min_block = self._last_stage = 1
         self._frame = np.empty((0, d))
-        # One row to a past hold: its probe, its offset from its own θ in radii, its mean, its variance.
+        # One row to a hold: its probe, its offset from θ in radii, its mean and its variance.
         self._history = np.empty((0, 2 * d + 2))
         self._begin_stage(pairs=2)
 
@@ -164,7 +164,7 @@ class AutoDFO(HoldingAgent):
     def _newton_step(
         self, gradient: np.ndarray, hessian: np.ndarray, slope_noise: float, unit: np.ndarray
     ) -> np.ndarray:
-        """Within the box, in radii. Curvature that is small, negative or lost in noise is raised."""
+        """Within the box, in radii. Curvature that is small or lost in noise is raised."""
         from scipy.optimize import lsq_linear
 
         curvatures, axes = np.linalg.eigh(hessian)

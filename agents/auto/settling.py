@@ -1,4 +1,4 @@
-"""From the losses of held probes to their settled means, or to the verdict that holds are too short."""
+"""From the losses of held probes to their settled means, unless the holds were too short."""
 
 from typing import NamedTuple
 

@@ -2,8 +2,8 @@
 
 It is a Gaussian process in z = (x − θ)/radius. With t = ⟨z, z'⟩, the remainder's covariance is
 misfit·(t³ + ½‖z‖²‖z'‖²t)·exp(roughness·t): a random Taylor series from the cubic term on, with
-extra weight on the one kind of cubic term that does not average out over directions. Far points get a large
-variance from it, so they count for as long as a quadratic fits them and no longer.
+extra weight on the one kind of cubic term that does not average out over directions. Far points
+get a large variance from it, so they count for as long as a quadratic fits them and no longer.
 """
 
 from typing import NamedTuple

@@ -98,7 +98,7 @@ class Claims:
         if (point := known_point(self._problem, "stable_point")) is None:
             return
         if not self._allowed(point):
-            yield f"{_show(point)} is not a θ within `bounds`. Give the θ at which retraining stops."
+            yield f"{_show(point)} is not a θ within `bounds`. Give the one that SGD reaches."
             return
         low, high = box(self._problem)
         mean, error = self._mean_loss_gradient(point, max(6400, 32 * self._settle))

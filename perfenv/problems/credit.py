@@ -31,7 +31,7 @@ class Credit(Problem):
     Chain:  By `dynamics`, each with a mean lag of (1 − γ)/γ steps.
             "geometric": all move a share γ of the way each step.
             "groups": k = 2/γ − 1 groups answer models 0 to k − 1 steps old (Brown et al. 2022).
-            "subset": each step, one random cohort of about γ of the people adapts (Li and Wai 2022).
+            "subset": each step, a random cohort of about γ of all people adapts (Li and Wai 2022).
     Loss:   ln(1 + e^⟨θ,x⟩) − y⟨θ,x⟩ + ½·`ridge`·‖θ without the intercept‖².
     Risk:   The mean loss over the table, once all have adapted.
 

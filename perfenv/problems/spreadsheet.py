@@ -97,8 +97,9 @@ def numbers(column: pd.Series) -> np.ndarray:
     values = values.astype(float)
     if (odd := ~np.isfinite(values)).any():
         raise ValueError(
-            f"has text where a finite number should be, {str(column[odd].iloc[0])!r} at {where(odd)}: "
-            "write plain numbers, with no units or thousands separators, or leave it out of features"
+            f"has text where a finite number should be, {str(column[odd].iloc[0])!r} at "
+            f"{where(odd)}: write plain numbers, with no units or thousands separators, or leave "
+            "it out of features"
         )
     return values.to_numpy()
 
@@ -111,7 +112,7 @@ def _with_decimal_points(text: pd.Series) -> pd.Series:
     # If every value has the mark, both readings give the same standardised column.
     if text[marked].str.fullmatch(r"[+-]?[1-9]\d{0,2}[.,]\d{3}").all() and not marked.all():
         raise ValueError(
-            f"is ambiguous: in {text[marked].iloc[0]!r} at {where(marked)}, {marks[0]!r} could mark "
-            "decimals or thousands. Save it without thousands separators, or with more decimals"
+            f"is ambiguous: in {text[marked].iloc[0]!r} at {where(marked)}, {marks[0]!r} could "
+            "mark decimals or thousands. Save it with no thousands separators, or more decimals"
         )
     return text.str.replace(",", ".")

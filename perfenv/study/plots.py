@@ -69,7 +69,7 @@ def learning_figure(env: dict[str, Any], rows: pd.DataFrame, styles: Styles) -> 
             legend[agent + (f" ({failed} failed)" if failed else "")] = line
         references = {name: risk - (best or 0) for name, risk in env["references"].items()}
         legend |= draw_references(axes, references)
-        label_axes(axes, "samples", "")
+        label_axes(axes, "samples", "", rows.samples)
         if best is not None:
             fit_excess_scale(axes, [c["mean"] for c in curves.values()], list(references.values()))
     estimated = "estimated " if env["estimated"] else ""
@@ -96,9 +96,7 @@ def sweep_figure(points: list[tuple[dict[str, Any], pd.DataFrame]], styles: Styl
         own = table[table.agent == agent]
         exact = has_optimum and not points[0][0]["estimated"] and (own.kind == "model").all()
         legend[agent] = draw_curve(axes, own, styles[agent] | {"markevery": 1}, positive=exact)
-    label_axes(axes, field, f"final {column.replace('_', ' ')}")
-    if table.index.min() <= 0 or table.index.max() < 20 * table.index.min():
-        axes.set_xscale("linear")
+    label_axes(axes, field, f"final {column.replace('_', ' ')}", table.index)
     if has_optimum:
         fit_excess_scale(axes, [table["mean"]], [0])
     finish(figure, points[0][0]["env"], legend)
@@ -106,7 +104,7 @@ def sweep_figure(points: list[tuple[dict[str, Any], pd.DataFrame]], styles: Styl
 
 
 def draw_curve(axes: Axes, figures: pd.DataFrame, style: dict[str, Any], positive: bool) -> Any:
-    """A mean and its band. Where it is surely `positive`, the band's foot is taken on a log scale."""
+    """A mean and its band. If it must be `positive`, the band's foot is on a log scale."""
     mean, margin = figures["mean"], figures["margin"]
     lower = mean * np.exp(-margin / mean.where(mean > 0)) if positive else mean - margin
     axes.fill_between(
@@ -124,8 +122,12 @@ def draw_references(axes: Axes, levels: dict[str, float]) -> dict[str, Any]:
     }
 
 
-def label_axes(axes: Axes, x: str, y: str) -> None:
-    axes.set_xscale("log")
+def label_axes(axes: Axes, x: str, y: str, positions: Any) -> None:
+    """The x axis spans `positions`, even where every run has failed."""
+    first, last = min(positions), max(positions)
+    axes.update_datalim([(first, 0), (last, 0)], updatey=False)
+    axes.set_xscale("log" if 0 < 20 * first <= last else "linear")
+    axes.autoscale(axis="x")
     axes.set_xlabel(x, parse_math=False)
     axes.set_ylabel(y)
     axes.margins(x=0.01)

@@ -92,7 +92,10 @@ def _forgetting(rows: pd.DataFrame) -> Iterator[Claim]:
             if difference < -margin
             else "within noise"
         )
-        measured = f"mean ‖∇L‖² {half.mean():.3g} against {quarter.mean():.3g}, samples {first:,} to {final:,}"
+        measured = (
+            f"mean ‖∇L‖² {half.mean():.3g} against {quarter.mean():.3g}, "
+            f"samples {first:,} to {final:,}"
+        )
         yield Claim("Quartic", f"λ = 0.5 {words}, against 0.25", measured, verdict)
 
 
@@ -122,7 +125,7 @@ def _figure(study: Study, panels: pd.DataFrame) -> Figure:
             legend[agent] = plots.draw_curve(
                 axes, figures, styles[agent], positive=axes is all_axes[0]
             )
-        plots.label_axes(axes, "samples", panel.quantity.iloc[0])
+        plots.label_axes(axes, "samples", panel.quantity.iloc[0], panel.samples)
         axes.set_title(_short_name(env["env"]), fontsize=10)
 
     quartic, pricing, regression = all_axes

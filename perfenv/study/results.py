@@ -13,7 +13,10 @@ from perfenv.study.statistics import ranking
 from perfenv.study.store import Store
 
 _MISSING = {"status": "missing", "error": "not run yet: repeat the command that began the study"}
-_ORDER = "env variant agent kind seed samples risk risk_se excess_risk grad_norm_sq mean_loss deployments status error"
+_ORDER = (
+    "env variant agent kind seed samples risk risk_se excess_risk grad_norm_sq mean_loss "
+    "deployments status error"
+)
 
 
 class Study:

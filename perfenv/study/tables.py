@@ -83,7 +83,7 @@ def latex(cells: pd.DataFrame) -> str:
 
     columns = "".join("l" if name in TEXT_COLUMNS else "r" for name in cells)
     head, body = line(cells.columns), "".join(map(line, cells.to_numpy()))
-    return f"\\begin{{tabular}}{{{columns}}}\n\\hline\n{head}\\hline\n{body}\\hline\n\\end{{tabular}}\n"
+    return "\\hline\n".join([f"\\begin{{tabular}}{{{columns}}}\n", head, body, "\\end{tabular}\n"])
 
 
 def _latex_letter(character: str) -> str:

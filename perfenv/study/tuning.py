@@ -55,7 +55,7 @@ class _Search:
             seed=plan.seed % 2**32, n_startup_trials=max(3, plan.tune // 3)
         )
         self._study = optuna.create_study(sampler=sampler)
-        self._space = {
+        self._space: dict[str, Any] = {
             name: (IntDistribution if isinstance(low + high, int) else FloatDistribution)(
                 low, high, log=True
             )
