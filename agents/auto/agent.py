@@ -19,7 +19,7 @@ _REACH = 3.5
 # A sweep through all directions spends this share of the samples so far.
 _SWEEP_SHARE = 1 / 8
 # Beyond this, in units of a hold's noise, the fit says too little about the slope to be trusted.
-_MAX_MISFIT = 50
+_MAX_MISFIT = 25
 _MAX_BLOCK, _MAX_BATCH = 2**18, 2**16
 _MAX_SIZE = 200
 
