@@ -29,7 +29,7 @@ def draw_frame(problem: Any, trail: list[tuple[np.ndarray, np.ndarray]]) -> np.n
     if hasattr(problem, "risk"):
         draw_risk(landscape, problem, thetas[-1])
         landscape.set_title("risk", fontsize=10)
-        landscape.legend(frameon=False, fontsize=8)
+        landscape.legend(frameon=False, fontsize=8, loc="upper right")
     else:
         _draw_history(landscape, "loss", np.array([[problem.loss(*frame)] for frame in trail]))
     canvas = FigureCanvasAgg(figure)
@@ -52,13 +52,13 @@ def draw_risk(axes: Axes, problem: Any, deployed: np.ndarray | None = None) -> N
             (name, point) for name, point in others if not np.allclose(point, origin, atol=1e-4)
         ]
         second, end = apart[-1] if apart else ("far corner", np.where(origin < high, high, low))
-        direction, label = end - origin, f"from the {first} (0) to the {second} (1)"
+        direction, label = end - origin, f"0: {first}, 1: {second}"
 
     def position(theta: np.ndarray) -> float:
         return (theta - origin) @ direction / (direction @ direction)
 
     shown = [position(theta) for theta in places.values()]
-    margin = 0.6 * np.ptp(shown) or np.linalg.norm(high - low) / np.linalg.norm(direction)
+    margin = 0.35 * np.ptp(shown) or np.linalg.norm(high - low) / np.linalg.norm(direction)
     line = origin + np.linspace(min(shown) - margin, max(shown) + margin, 120)[:, None] * direction
     line = line[((low <= line) & (line <= high)).all(axis=1)]
     axes.plot(
