@@ -12,8 +12,8 @@ from agents.region import UnsuitableError
 # Lengths are in half-widths of the box, so that no coordinate's unit matters.
 _FIRST_RADIUS, _MIN_RADIUS = 0.55, 1e-5
 _RADIUS_STEP = 1.35
-# Wide probes cost loss, so widening must cut the gradient's variance to this share.
-_WORTH_WIDENING = 0.85
+# Wide probes cost loss. At this share of the widest radius, a variance counts double.
+_DEAR_RADIUS = 0.8
 # Holds farther from θ than this many radii are left out of the fit.
 _REACH = 3.5
 # A sweep through all directions spends this share of the samples so far.
@@ -142,6 +142,7 @@ class AutoDFO(HoldingAgent):
     def _best_widening(self, remainder: Remainder, scale: float) -> tuple[float, float]:
         """The factor on the radius that would pin the gradient down best, and its error now."""
         d = self._region.size
+        widest = max(1, math.sqrt(d) / 2)
         offsets = self._history[-10 * self._sweep :, d : 2 * d]
         lengths, growth = np.linalg.norm(offsets, axis=1), max(self._noise_growth, 0)
 
@@ -149,17 +150,19 @@ class AutoDFO(HoldingAgent):
             noise = (factor * lengths) ** (2 * growth)
             return Surface(factor * offsets, noise, 3 * scale).slope_variance(remainder)
 
-        now, widest = variance(1), max(1, math.sqrt(d) / 2)
-        narrower = min(variance(_RADIUS_STEP**-1), variance(_RADIUS_STEP**-4))
-        if self._radius > _MIN_RADIUS and (narrower < 0.95 * now or remainder.misfit > _MAX_MISFIT):
-            return 1 / _RADIUS_STEP, math.sqrt(now)
-        if (
-            self._radius < widest
-            and remainder.misfit * _RADIUS_STEP**6 < _MAX_MISFIT
-            and variance(_RADIUS_STEP) < _WORTH_WIDENING * now
-        ):
-            return min(_RADIUS_STEP, widest / self._radius), math.sqrt(now)
-        return 1.0, math.sqrt(now)
+        def cost(factor: float) -> float:
+            width = factor * self._radius / (_DEAR_RADIUS * widest)
+            return variance(factor) * (1 + width**2) / (1 + (width / factor) ** 2)
+
+        now, step = variance(1), _RADIUS_STEP
+        # The cost can have a second dip, where the cubic term is small rather than cancelled.
+        if remainder.misfit > _MAX_MISFIT or min(cost(1 / step), cost(step**-4)) < 0.95 * now:
+            factor = max(1 / step, _MIN_RADIUS / self._radius)
+        elif remainder.at_radius(step).misfit < _MAX_MISFIT and cost(step) < 0.95 * now:
+            factor = min(step, widest / self._radius)
+        else:
+            factor = 1.0
+        return factor, math.sqrt(now)
 
     def _newton_step(
         self, gradient: np.ndarray, hessian: np.ndarray, slope_noise: float, unit: np.ndarray

@@ -55,7 +55,7 @@ def agent_styles(frame: pd.DataFrame) -> Styles:
 def learning_figure(env: dict[str, Any], rows: pd.DataFrame, styles: Styles) -> Figure:
     """The risk of each recommendation, beside the loss paid on the way."""
     figure = Figure(figsize=(10, 3.9), layout="constrained")
-    left, right = figure.subplots(1, 2, sharex=True)
+    left, right = figure.subplots(1, 2, sharex=True, gridspec_kw={"wspace": 0.05})
     best = env["references"].get("optimum")
     rows = rows[rows.samples >= min(100, rows.samples.max() / 100)]
     rows = rows.assign(risk=rows.risk - (best or 0), mean_loss=rows.mean_loss - (best or 0))
