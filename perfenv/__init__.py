@@ -1,6 +1,6 @@
 """Performative prediction on Markov chains, as Gymnasium environments."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from perfenv import problems
 from perfenv.checks import check
@@ -12,6 +12,9 @@ from perfenv.problem import Problem
 from perfenv.registry import register
 from perfenv.wrappers import Episodes, PolicyWrapper
 
+if TYPE_CHECKING:
+    from perfenv.study.comparison import compare
+
 __all__ = [
     "CompileError",
     "Episodes",
@@ -21,6 +24,7 @@ __all__ = [
     "Problem",
     "Result",
     "check",
+    "compare",
     "problems",
     "register",
     "run",

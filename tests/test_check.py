@@ -87,7 +87,7 @@ def test_every_wrong_declaration_is_caught():
         (
             FastSubscriptions,
             moved(lambda self, state, theta, rng: theta + np.random.normal()),  # noqa: NPY002
-            "same seed",
+            "global generator",
         ),
         (Subscriptions, moved(lambda self, state, theta, rng: state[3]), "IndexError"),
         (

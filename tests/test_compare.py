@@ -305,3 +305,12 @@ def test_other_peoples_files_and_newer_studies_are_left_alone(compare, tmp_path)
     with pytest.raises(ValueError, match="upgrade perfenv"):
         compare(["dfo"], out=tmp_path)
     assert (tmp_path / "results.csv").read_text() == "mine"
+
+
+def test_a_new_plan_removes_the_old_figures_and_nothing_else(compare):
+    figures = compare(["dfo"]).folder / "figures"
+    figures.mkdir()
+    for name in ("1-pricing-v0.png", "mine.png"):
+        (figures / name).touch()
+    compare(["spsa"])
+    assert [path.name for path in figures.iterdir()] == ["mine.png"]

@@ -79,7 +79,7 @@ def _numeric_sweeps(by_env: list[Any]) -> dict[str, list[Any]]:
 
 def _file_stem(number: int, heading: str) -> str:
     words = re.findall("[a-z0-9]+", heading.lower().removeprefix("perfenv/"))
-    return "-".join([str(number), *words])[:80]
+    return f"{number}-{'-'.join(words) or 'env'}"[:80]
 
 
 def _publish(figure: Figure, folder: Path, stem: str) -> str:

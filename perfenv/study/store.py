@@ -7,7 +7,6 @@ and are still there if those settings come back.
 import contextlib
 import json
 import os
-import shutil
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -15,7 +14,13 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 FORMAT = 1
-_DERIVED = ("results.csv", "report.html", "figures", "tables")
+_DRAWN = (
+    "results.csv",
+    "report.html",
+    "figures/[0-9]*-*.p[nd][gf]",
+    "tables/[0-9]*-*.md",
+    "tables/[0-9]*-*.tex",
+)
 
 
 class Store:
@@ -28,7 +33,7 @@ class Store:
         """Take the folder for this command. The system frees it however the command ends."""
         if self._manifest.exists():
             self.manifest()
-        elif self.folder.is_file() or any((self.folder / name).exists() for name in _DERIVED):
+        elif self.folder.is_file() or self._drawn():
             raise ValueError(
                 f"{self.folder} holds files that are not a study's: choose another out"
             )
@@ -64,10 +69,8 @@ class Store:
 
     def begin(self, manifest: dict[str, Any]) -> None:
         """Make this the folder's study, and remove what was drawn from an earlier one."""
-        for name in ("results.csv", "report.html"):
-            (self.folder / name).unlink(missing_ok=True)
-        for name in ("figures", "tables"):
-            shutil.rmtree(self.folder / name, ignore_errors=True)
+        for path in self._drawn():
+            path.unlink()
         write_atomically(self._manifest, json.dumps({"format": FORMAT, **manifest}, indent=1))
 
     def record(self, key: str) -> dict[str, Any] | None:
@@ -79,6 +82,9 @@ class Store:
 
     def add(self, key: str, record: dict[str, Any]) -> None:
         write_atomically(self._path(key), json.dumps(record))
+
+    def _drawn(self) -> list[Path]:
+        return [path for pattern in _DRAWN for path in self.folder.glob(pattern)]
 
     def _path(self, key: str) -> Path:
         return self.folder / "runs" / f"{key}.json"
