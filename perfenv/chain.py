@@ -75,6 +75,8 @@ class Chain:
         if np.shape(sample) != self.sample.shape:
             raise ValueError(_RESHAPED)
         self.sample[...] = sample
+        if self.sample.dtype.kind != "f" and (self.sample != sample).any():
+            raise ValueError(_TRUNCATED)
         return float(self.problem.loss(self.theta.copy(), self.sample.copy()))
 
     def _bind(self) -> None:
@@ -126,6 +128,7 @@ class Chain:
 
 
 _RESHAPED = "transition and observe must return arrays of the same shape at every step"
+_TRUNCATED = "a fraction in a state or sample of whole numbers: make initial_state return floats"
 
 
 def _admit(gate: Struct) -> float:
@@ -143,7 +146,10 @@ def _overwrite(target: np.ndarray, source: np.ndarray) -> None:
         raise ValueError(_RESHAPED)
     if source.ctypes.data != target.ctypes.data or source.strides != target.strides:
         for i in range(target.size):
-            target.flat[i] = source.flat[i]
+            value = source.flat[i]
+            target.flat[i] = value
+            if abs(1.0 * target.flat[i] - value) > 1e-6 * abs(1.0 * value) + 1e-30:  # not rounding
+                raise ValueError(_TRUNCATED)
 
 
 def _open_step(transition: Callable, loss: Callable) -> Callable[[Struct], float]:
@@ -174,7 +180,8 @@ def _try_one_step(problem: Problem, rng: np.random.Generator) -> tuple[Any, np.n
     """A state and a sample from plain Python, where mistakes still give readable errors."""
     name, theta = type(problem).__name__, start(problem)
     state = copy.deepcopy(problem.initial_state(rng))
-    shape = np.shape(_observe(problem, state))
+    before = np.array(_observe(problem, state))
+    shape, dtype = before.shape, getattr(state, "dtype", None)
     state = problem.transition(state, theta.copy(), rng)
     if state is None:
         raise ValueError(f"{name}.transition returned None: end it with `return state`")
@@ -188,11 +195,16 @@ def _try_one_step(problem: Problem, rng: np.random.Generator) -> tuple[Any, np.n
         raise ValueError(f"{name}: {_RESHAPED}, got {shape} and then {sample.shape}")
     if np.ndim(loss := problem.loss(theta, sample)) != 0 or loss is None:
         raise ValueError(f"{name}.loss must return one number, got {loss!r}")
-    return state, sample
+    # One step may give whole numbers by chance, as max(0, x) does.
+    if isinstance(state, np.ndarray) and dtype is not None:
+        state = state.astype(np.result_type(state, dtype))
+    return state, sample.astype(np.result_type(sample, before))
 
 
 def _observation_space(problem: Problem, sample: np.ndarray) -> spaces.Space:
     declared = getattr(problem, "observation_space", None)
+    if declared is None and sample.dtype == bool:
+        return spaces.Box(0, 1, sample.shape, bool)
     if declared is None:
         dtype = np.float64 if sample.dtype.kind == "f" else np.int64
         return spaces.Box(-math.inf, math.inf, sample.shape, dtype)

@@ -107,7 +107,8 @@ class _StepDriver:
         self._latest = np.zeros(env.action_space.shape or ())
 
     def recommendation(self) -> np.ndarray:
-        return getattr(self.agent, "theta", self._latest)
+        theta = getattr(self.agent, "theta", None)
+        return self._latest if theta is None else theta
 
     def advance(self, steps: int) -> None:
         agent, env = self.agent, self.env

@@ -169,12 +169,17 @@ def problem_kernel(
     owner: Any = type(problem)
     if not getattr(problem, "compiled", False):
         return None
+    methods: list[Any] = []
     try:
-        return Kernel(_problem_body(owner, factory, names), struct, owner)
+        methods += (_method(owner, name, _frozen(getattr(owner, name))) for name in names)
+        return Kernel(_problem_body(factory, tuple(methods)), struct, owner)
     except Exception as error:  # Numba's errors share no base class
         if "compiled" not in vars(owner):
             return None
-        culprit = next((name for name in names if not _method(owner, name).overloads), names[-1])
+        untyped = (
+            name for name, method in zip(names, methods, strict=False) if not method.overloads
+        )
+        culprit = next(untyped, names[-1])
         raise CompileError(
             f"{owner.__name__}.{culprit} does not compile: {_reason(error)}. Compiled methods can "
             "use NumPy, `rng` and the numeric fields of `self`. Rewrite it so, or set "
@@ -188,15 +193,29 @@ def _reason(error: Exception) -> str:
     return re.sub(r"of type Struct\w+", "among the numeric fields", reason)[:160].rstrip(".:")
 
 
+def _frozen(function: Any) -> tuple[Any, ...]:
+    """What Numba bakes into a function, so that changing it in a notebook compiles afresh."""
+    values = [function.__globals__.get(name) for name in function.__code__.co_names]
+    values += [cell.cell_contents for cell in function.__closure__ or ()]
+    data = [
+        np.asarray(value).tobytes()
+        for value in values
+        if isinstance(value, int | float | np.generic | np.ndarray)
+    ]
+    data += [repr(value).encode() for value in values if isinstance(value, tuple)]
+    helpers = [value.py_func.__code__ for value in values if hasattr(value, "py_func")]
+    return function.__code__, _digest(b"".join(data)), *helpers
+
+
 @functools.cache
-def _method(owner: type, name: str) -> Any:
+def _method(owner: type, name: str, frozen: tuple[Any, ...]) -> Any:
     # A stray index in a user's method must raise, not corrupt memory. Our own are tested.
     return numba.njit(boundscheck=not _is_ours(owner), **_OPTIONS)(getattr(owner, name))
 
 
 @functools.cache
-def _problem_body(owner: type, factory: Callable[..., Any], names: tuple[str, ...]) -> Any:
-    return factory(*(_method(owner, name) for name in names))
+def _problem_body(factory: Callable[..., Any], methods: tuple[Any, ...]) -> Any:
+    return factory(*methods)
 
 
 @functools.cache

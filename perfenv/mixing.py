@@ -23,7 +23,9 @@ _SETTLED_SHARE = 0.05
 def measure_mixing_rate(problem: Problem, seed: int = 0) -> float | None:
     """The rate of the slowest coordinate of the sample, or None if the chain does not mix."""
     env, rng = PerformativeEnv(problem), np.random.default_rng(seed)
-    before, after = start(problem), _other_theta(problem)
+    before, after = start(problem), theta_that_moves(problem)
+    if after is None:
+        return _rate_from_noise(env, seed, 2 * HORIZONS[-1])
     budget = 2**15 if env.chain.kernel is None else 2**16
     responded = False
     for horizon in HORIZONS:
@@ -39,10 +41,10 @@ def measure_mixing_rate(problem: Problem, seed: int = 0) -> float | None:
             shares = _remaining_shares(stays**2, settled**2, switches**2)
         responded |= shares is not None
         if shares is not None and (lag := _lag(shares)) is not None:
-            return 1 / (1 + max(lag, 0))
-        if horizon >= 512 and np.array_equal(stays, settled):
-            break
-    return None if responded else _rate_from_noise(env, seed)
+            # A coordinate that ignores θ may still wander off for good.
+            rate, steps = 1 / (1 + max(lag, 0)), max(2 * HORIZONS[-1], int(500 * lag))
+            return rate if _rate_from_noise(env, seed, steps, may_rest=True) else None
+    return None if responded else _rate_from_noise(env, seed, 2 * HORIZONS[-1])
 
 
 def settling_steps(problem: Any) -> int:
@@ -55,10 +57,16 @@ def settling_steps(problem: Any) -> int:
     return math.ceil(10 / rate)
 
 
-def _other_theta(problem: Problem) -> np.ndarray:
-    """Halfway to the farther bound."""
-    theta0, (low, high) = start(problem), finite_box(problem)
-    return (theta0 + np.where(high - theta0 >= theta0 - low, high, low)) / 2
+def theta_that_moves(problem: Problem) -> np.ndarray | None:
+    """A θ under which the samples differ from those under θ₀, if a few tries find one."""
+    env, theta0, (low, high) = PerformativeEnv(problem), start(problem), finite_box(problem)
+    far = np.where(high - theta0 >= theta0 - low, high, low)
+    inside = np.random.default_rng(0).uniform(low, high, (8, len(low)))
+    unmoved = _path(env, theta0, theta0, 1000, 0, 1)
+    for theta in ((theta0 + far) / 2, high, low, *inside):
+        if not np.array_equal(_path(env, theta, theta, 1000, 0, 1), unmoved):
+            return theta
+    return None
 
 
 def _path(
@@ -102,11 +110,19 @@ def _lag(shares: np.ndarray) -> float | None:
     return float(lags[:, surely_slowest].mean())
 
 
-def _rate_from_noise(env: PerformativeEnv, seed: int) -> float | None:
-    """For a chain that θ does not move: the rate at which it forgets its own past."""
+def _rate_from_noise(
+    env: PerformativeEnv, seed: int, steps: int, may_rest: bool = False
+) -> float | None:
+    """The rate at which the chain forgets its own past under θ₀, or None if it does not."""
     env.reset(seed=seed)
-    steps = 2 * HORIZONS[-1]
-    series = hold(env, start(env.problem), steps)[1].reshape(steps, -1)[:, :_MAX_FEATURES]
-    time = max(correlation_time(column.astype(float)) for column in series.T)
-    frozen = (series == series[0]).all()
-    return None if frozen or time > steps / 64 else min(1, 2 / (1 + time))
+    series = hold(env, start(env.problem), steps)[1].reshape(steps, -1)[
+        steps // 4 :, :_MAX_FEATURES
+    ]
+    moving = [
+        column
+        for column in series.T.astype(float)
+        if np.ptp(column) > 1e-9 * abs(column).max() + 1e-30
+    ]
+    time = max(map(correlation_time, moving), default=1.0)
+    frozen = not moving and not may_rest
+    return None if frozen or time > len(series) / 50 else min(1, 2 / (1 + time))

@@ -89,7 +89,11 @@ def test_every_wrong_declaration_is_caught():
             moved(lambda self, state, theta, rng: theta + np.random.normal()),  # noqa: NPY002
             "global generator",
         ),
-        (Subscriptions, moved(lambda self, state, theta, rng: state[3]), "IndexError"),
+        (
+            Subscriptions,
+            moved(lambda self, state, theta, rng: state[3]),
+            "IndexError in <lambda>, line",
+        ),
         (
             Pricing,
             {"loss": lambda self, theta, sample: np.sqrt(55 - theta[0] + theta[3])},
@@ -122,3 +126,23 @@ def test_the_mixing_rate_is_within_a_factor_of_two(name, fields, rate):
 
 def test_a_population_that_ignores_theta_mixes_at_once():
     assert measure_mixing_rate(Credit(sensitivity=0)) > 0.5
+
+
+def test_a_response_only_near_a_bound_is_found():
+    threshold = moved(
+        lambda self, state, theta, rng: state + 0.05 * (max(theta[0] - 28, 0) - state)
+    )
+    assert measure_mixing_rate(type("Late", (FastSubscriptions,), threshold)()) == pytest.approx(
+        0.05, rel=0.3
+    )
+
+
+def test_one_wandering_coordinate_is_enough_not_to_mix():
+    class Wandering(FastSubscriptions):
+        def initial_state(self, rng):
+            return np.zeros(2)
+
+        def transition(self, state, theta, rng):
+            return np.array([(state[0] + theta[0]) / 2, state[1] + rng.normal()])
+
+    assert measure_mixing_rate(Wandering()) is None

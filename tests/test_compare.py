@@ -1,4 +1,8 @@
+import collections
+import functools
 import json
+import sys
+import threading
 from typing import ClassVar
 
 import gymnasium as gym
@@ -10,6 +14,7 @@ from scipy import stats
 
 import perfenv
 from perfenv.study import comparison, recording, statistics
+from perfenv.study.fingerprint import describe
 from perfenv.study.runs import Run
 
 COLUMNS = (
@@ -264,6 +269,7 @@ def test_tuning_is_equal_separate_and_counted(compare, performed):
         ({"agents": [{"name": "dfo", "settings": {"forgeting": 0}}]}, "Did you mean 'forgetting'"),
         ({"agents": [{"name": "dfo", "sweep": {"forgetting": [0, 1]}}]}, "forgetting must be"),
         ({"agents": [{"name": "ppo", "settings": {"n_step": 8}}]}, "Did you mean 'n_steps'"),
+        ({"agents": [lambda space: None]}, "it must take"),
         ({"agents": [3]}, "ask and tell"),
         ({"env": "Prizing-v0"}, "Did you mean 'perfenv/Pricing-v0'"),
         ({"env": "nowhere.py:Mine"}, "does not exist"),
@@ -290,8 +296,6 @@ def test_mistakes_are_refused_before_any_work(compare, tmp_path, options, messag
     ],
 )
 def test_a_missing_extra_is_refused_with_the_remedy(compare, monkeypatch, module, options, extra):
-    import sys
-
     monkeypatch.setitem(sys.modules, module, None)
     with pytest.raises(ValueError, match=rf"pip install '.\[{extra}\]'"):
         compare(**{"agents": ["dfo"]} | options)
@@ -314,3 +318,53 @@ def test_a_new_plan_removes_the_old_figures_and_nothing_else(compare):
         (figures / name).touch()
     compare(["spsa"])
     assert [path.name for path in figures.iterdir()] == ["mine.png"]
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "@functools.cache\ndef helper(): return {}\ndef used(): return helper()",
+        "class Table:\n    def __getitem__(self, key): return {}\ndef used(): return Table()[0]",
+        "QUEUE = collections.deque([{}])\ndef used(): return QUEUE[0]",
+    ],
+)
+def test_the_fingerprint_sees_through_helpers(source):
+    def fingerprint(value):
+        names = {"__name__": __name__, "functools": functools, "collections": collections}
+        exec(source.format(value), names)
+        return describe(names["used"])
+
+    assert fingerprint(1) == fingerprint(1) != fingerprint(2)
+
+
+def test_values_derived_outside_the_fields_count_as_settings(compare, tmp_path):
+    class Reading(perfenv.problems.Quartic):
+        def __post_init__(self):
+            self.derive(cost=float((tmp_path / "cost").read_text()))
+
+        def risk(self, theta):
+            return self.cost
+
+    for cost in (1, 100):
+        (tmp_path / "cost").write_text(str(cost))
+        assert (compare([Still], env=Reading).frame.risk == cost).all()
+
+
+def test_a_run_that_the_system_failed_is_tried_again(compare, tmp_path):
+    class Logging(Still):
+        def tell(self, reward, sample):
+            (tmp_path / "logs" / "log").touch()
+
+    assert len(compare([Logging], samples=3).failures) == 2
+    (tmp_path / "logs").mkdir()
+    study = compare([Logging], samples=3)
+    assert study.failures.empty
+    assert (np.array(list(study.thetas.theta)) == [[12, -12, 12, -12, 12]] * 2).all()
+
+
+def test_an_agent_that_cannot_travel_leaves_the_folder_as_it_was(compare):
+    manifest = compare(["dfo"]).folder / "study.json"
+    before, agent = manifest.read_text(), Still(None, threading.Lock())
+    with pytest.raises(ValueError, match="cannot be sent to a worker"):
+        compare([agent], jobs=2)
+    assert manifest.read_text() == before

@@ -200,3 +200,53 @@ def test_the_error_bar_holds_under_autocorrelation(problem, settle):
     )
     covered = abs(estimates[:, 0] - subscriptions_risk(price)) < 2.04 * estimates[:, 1]
     assert 0.89 <= covered.mean() <= 0.99
+
+
+def test_a_sample_that_is_whole_by_chance_is_not_truncated():
+    class Waiting(Subscriptions):
+        def transition(self, state, theta, rng):
+            return np.array([max(0, 9.5 - theta[0] * 2)])
+
+    env = PerformativeEnv(Waiting())
+    env.reset(seed=0)
+    assert env.step([1.0])[0] == [7.5]
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+def test_a_fraction_among_whole_numbers_is_an_error(compiled):
+    methods = {"compiled": compiled, "observation_space": gym.spaces.Box(0, 1000, (1,), int)}
+    env = PerformativeEnv(type("Counts", (Subscriptions,), methods)())
+    with pytest.raises(ValueError, match="a fraction"):
+        perfenv.run(agent_for("dfo", env), env, 10, seed=0)
+
+
+def test_true_and_false_stay_so():
+    class Flags(Subscriptions):
+        def initial_state(self, rng):
+            return np.zeros(2, bool)
+
+        def transition(self, state, theta, rng):
+            return state
+
+        def loss(self, theta, sample):
+            return (~sample).sum()
+
+    env = PerformativeEnv(Flags())
+    env.reset(seed=0)
+    assert env.step([1.0])[1] == -2
+
+
+COST = 1.0
+
+
+class Costly(FastSubscriptions):
+    def loss(self, theta, sample):
+        return COST
+
+
+def test_a_changed_global_is_compiled_afresh(monkeypatch):
+    for cost in (1.0, 100.0):
+        monkeypatch.setitem(globals(), "COST", cost)
+        env = PerformativeEnv(Costly())
+        env.reset(seed=0)
+        assert env.step([1.0])[1] == -cost

@@ -4,6 +4,8 @@ import contextlib
 import itertools
 import pickle
 import random
+import sys
+import traceback
 from collections.abc import Iterator
 from typing import Any
 
@@ -12,6 +14,7 @@ import numpy as np
 from perfenv.env import PerformativeEnv
 from perfenv.problem import Problem, finite_box, start
 from perfenv.simulation import hold
+from perfenv.sources import is_users
 
 _MAX_CORNERS = 256
 _STEPS_AT_A_POINT = 300
@@ -29,6 +32,17 @@ def global_generators_restored() -> Iterator[None]:
     finally:
         random.setstate(python)
         np.random.set_state(numpy)  # noqa: NPY002
+
+
+def explain(error: Exception) -> str:
+    """The error, with the last line of the user's own code that it passed through."""
+    frames = [
+        (frame, line)
+        for frame, line in traceback.walk_tb(error.__traceback__)
+        if is_users(sys.modules.get(frame.f_globals.get("__name__", "")))
+    ]
+    where = "".join(f" in {frame.f_code.co_name}, line {line}" for frame, line in frames[-1:])
+    return f"{type(error).__name__}{where}: {error}"
 
 
 def first_step(problem: Problem, seed: int) -> list[str]:
@@ -75,7 +89,7 @@ def finite_values(problem: Any, seed: int) -> Iterator[str]:
                 if hasattr(problem, name)
             }
         except Exception as error:
-            yield f"{type(error).__name__} {place}: {error}. Fix it, or narrow `bounds`."
+            yield f"{place}, {explain(error)}. Fix it, or narrow `bounds`."
             return
         for name, value in values.items():
             if not np.isfinite(value).all():

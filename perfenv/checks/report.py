@@ -13,7 +13,7 @@ from perfenv.arguments import seed_number
 from perfenv.checks import behaviour, truth
 from perfenv.env import PerformativeEnv
 from perfenv.lookup import resolve
-from perfenv.mixing import HORIZONS, measure_mixing_rate
+from perfenv.mixing import HORIZONS, measure_mixing_rate, theta_that_moves
 from perfenv.problem import Problem
 
 # The measurement is good to a factor of 2, so a declared rate is wrong only well beyond that.
@@ -46,7 +46,7 @@ class Report:
         try:
             found = list(findings())
         except Exception as error:
-            found = [f"fix this {type(error).__name__}: {error}"]
+            found = [f"fix this {behaviour.explain(error)}"]
         self.problems += [f"{name}: {finding}" for finding in found]
         self.passed += [] if found else [name]
         return not found
@@ -93,7 +93,11 @@ def _mixing(problem: Problem, seed: int, report: Report) -> Iterable[str]:
             "its past. Make `transition` pull the state towards a law that depends on θ alone, as "
             "in state + rate * (fresh - state)."
         )
-    elif declared is not None and not 1 / _RATE_TOLERANCE <= declared / measured <= _RATE_TOLERANCE:
+    elif (
+        declared
+        and not 1 / _RATE_TOLERANCE <= declared / measured <= _RATE_TOLERANCE
+        and theta_that_moves(problem) is not None
+    ):
         yield (
             f"mixing_rate is {declared:g}, but the chain responds to θ at {measured:.2g}. Agents "
             "time their waits by it: change the field, or how `transition` uses it."

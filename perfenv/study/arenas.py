@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import inspect
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -47,17 +48,17 @@ def make_arena(
     source: Any, label: str | None, fields: dict[str, Any], point: dict[str, Any], base: Path
 ) -> Arena:
     name, built = resolve(source, fields | point, base)
-    if isinstance(built, Problem):
-        problem, make = built, functools.partial(PerformativeEnv, built)
-        names = [field.name for field in dataclasses.fields(built)]  # type: ignore[arg-type]
-        identity = {
-            "problem": type(built),
-            "fields": {key: getattr(built, key, None) for key in names},
-        }
-    else:
-        problem, make = None, built
-        identity = {"env": [built.func, built.args, built.keywords]}
+    problem = built if isinstance(built, Problem) else None
+    make = built if problem is None else functools.partial(PerformativeEnv, problem)
     env = make()
+    if problem is None:
+        identity = {"env": [type(env.unwrapped), built.func, built.args, built.keywords]}
+    else:
+        cached = inspect.getmembers(
+            type(problem), lambda member: isinstance(member, functools.cached_property)
+        )
+        values = {key: value for key, value in vars(problem).items() if key not in dict(cached)}
+        identity = {"problem": type(problem), "fields": values}  # type: ignore[dict-item]
     sources.send_with_runs(*type(problem or env.unwrapped).__mro__)
     if not isinstance(env.action_space, gym.spaces.Box):
         raise ValueError(f"{name} must have a Box of actions, got {env.action_space}")

@@ -93,7 +93,8 @@ def run_study(
     store = Store(tempfile.mkdtemp(prefix="perfenv-") if out is None else out)
     with contextlib.closing(Executor(jobs, scheduler)) as executor, store.locked():
         runs = [run for pairing in plan.pairings for run in plan.runs(*pairing)]
-        missing = {run.key: run for run in runs if store.record(run.key) is None}
+        executor.require_sendable(runs[:: plan.seeds])
+        missing = {run.key: run for run in runs if not store.has(run.key)}
         trials = [run for i in tunable(plan) for run in plan.runs(*plan.pairings[i], tuning=True)]
         expected = [*missing.values(), *trials * plan.tune]
         with progress_bar(

@@ -93,6 +93,11 @@ class ModelEntrant(Entrant):
             )
         if isinstance(self.maker, type) and issubclass(self.maker, agents.Agent):
             self._build(arena.make(), seed=0)
+        elif not (self._is_ready_made() or hasattr(self.maker, "for_env")):
+            try:
+                inspect.signature(self.maker).bind(None, None, seed=0, **self.settings)
+            except TypeError as error:
+                raise ValueError(f"it must take (space, theta0, seed=...), but: {error}") from None
 
     def seconds_per_sample(self, arena: Arena) -> float:
         if not getattr(arena.problem, "compiled", False):

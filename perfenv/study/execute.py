@@ -44,9 +44,14 @@ class Executor:
         if self._client is not None:
             self._client.close()
 
+    def require_sendable(self, runs: list[Run]) -> None:
+        if self._client is not None or self.workers > 1:
+            for run in runs:
+                _pack(run)
+
     def complete(self, runs: list[Run], store: Store, on_finish: Callable[[Run], None]) -> None:
         longest_first = sorted(runs, key=lambda run: -run.expected_seconds)
-        missing = {run.key: run for run in longest_first if store.record(run.key) is None}
+        missing = {run.key: run for run in longest_first if not store.has(run.key)}
         for _ in range(_RESTARTS):
             try:
                 for key, record in self._perform(list(missing.values())):

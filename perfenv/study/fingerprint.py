@@ -17,7 +17,7 @@ from perfenv.sources import is_users
 
 _SHORT_ARRAY = 64
 # Caches and bookkeeping, which differ between processes and change no result.
-_INCIDENTAL = {"_abc_impl", "_np_random", "_np_random_seed", "_cached_spec"}
+_INCIDENTAL = {"_abc_impl", "_np_random", "_np_random_seed", "_cached_spec", "_random_state"}
 
 
 def digest(description: Any) -> str:
@@ -66,7 +66,7 @@ def _public(owner: Any) -> dict[str, Any]:
     return {
         name: member
         for name, member in vars(owner).items()
-        if not name.startswith("__") or name in ("__init__", "__post_init__", "__call__")
+        if not name.startswith("__") or isinstance(member, types.FunctionType)
     }
 
 
@@ -76,6 +76,9 @@ def _behaviour(value: Any) -> Any:
     used = {
         name: value.__globals__[name] for name in _names(value.__code__) & value.__globals__.keys()
     }
+    # A module that the function imports for itself is not among its globals.
+    imported = _names(value.__code__) - {"__main__"}
+    used |= {name: sys.modules[name] for name in imported if is_users(sys.modules.get(name))}
     cells = [cell.cell_contents for cell in value.__closure__ or ()]
     return [value.__code__, value.__defaults__, value.__kwdefaults__, used, cells]
 
@@ -86,7 +89,7 @@ def _names(code: types.CodeType) -> set[str]:
 
 
 def _parts(value: Any) -> Any:
-    for attribute in ("py_func", "fget", "__func__"):  # Numba's wrappers, properties, methods
+    for attribute in ("py_func", "__wrapped__", "fget", "__func__"):  # wrappers of functions
         if hasattr(type(value), attribute) or attribute in getattr(value, "__dict__", ()):
             return [getattr(value, attribute), getattr(value, "__self__", None)]
     if isinstance(value, functools.cached_property):
@@ -99,4 +102,6 @@ def _parts(value: Any) -> Any:
         reduced = value.__reduce_ex__(pickle.DEFAULT_PROTOCOL)
     except (TypeError, pickle.PicklingError):
         return type(value)
-    return reduced if isinstance(reduced, str) else [type(value), *reduced[1:3]]
+    if isinstance(reduced, str):
+        return reduced
+    return [type(value), *reduced[1:3], *(list(items or ()) for items in reduced[3:5])]

@@ -8,6 +8,8 @@ from pathlib import Path
 from typing import Any
 
 import jinja2
+import numpy as np
+import pandas as pd
 from matplotlib.figure import Figure
 
 from perfenv.study import plots, tables
@@ -31,6 +33,7 @@ def write_outputs(study: Study) -> None:
     for name in ("figures", "tables"):
         (folder / name).mkdir(exist_ok=True)
     styles, sections, by_env = plots.agent_styles(study.frame), [], study.by_env()
+    thetas = study.thetas
     for number, (env, rows) in enumerate(by_env, 1):
         heading = title(env["env"], env["variant"])
         stem, cells = _file_stem(number, heading), tables.ranking_cells(env, rows)
@@ -43,6 +46,9 @@ def write_outputs(study: Study) -> None:
                 "stem": stem,
                 "env": env,
                 "cells": cells,
+                "thetas": _mean_thetas(
+                    thetas[(thetas.env == place[0]) & (thetas.variant == place[1])]
+                ),
                 "image": _publish(plots.learning_figure(env, rows, styles), folder, stem),
                 "entries": [
                     e for e in study.manifest["entries"] if (e["env"], e["variant"]) == place
@@ -65,6 +71,14 @@ def write_outputs(study: Study) -> None:
         text_columns=tables.TEXT_COLUMNS,
     )
     write_atomically(folder / "report.html", page)
+
+
+def _mean_thetas(thetas: pd.DataFrame) -> dict[Any, str]:
+    groups = thetas.groupby("agent", sort=False).theta
+    return {
+        agent: ", ".join(f"{x:.4g}" for x in np.mean(list(own), axis=0).flat)
+        for agent, own in groups
+    }
 
 
 def _numeric_sweeps(by_env: list[Any]) -> dict[str, list[Any]]:

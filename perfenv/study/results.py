@@ -41,6 +41,17 @@ class Study:
         return pd.concat([ranking(rows) for _, rows in groups], ignore_index=True)
 
     @property
+    def thetas(self) -> pd.DataFrame:
+        """The final recommendation of each finished run of a model."""
+        rows = [
+            (entry["env"], entry["variant"], entry["agent"], seed, np.array(record["theta"]))
+            for entry in self.manifest["entries"]
+            for seed, record in enumerate(map(self._store.record, entry["runs"]))
+            if record and record["status"] == "ok" and record["theta"] is not None
+        ]
+        return pd.DataFrame(rows, columns=["env", "variant", "agent", "seed", "theta"])
+
+    @property
     def failures(self) -> pd.DataFrame:
         """One row for each run that did not finish."""
         columns = ["env", "variant", "agent", "seed", "status", "error"]

@@ -56,7 +56,7 @@ class Run:
         env_seed, agent_seed, scoring_seed = streams.generate_state(3).tolist()
         marks = checkpoints(self.samples).tolist()
         recorder = Recorder(self.arena, marks, scoring_seed, final_only=self.tuning)
-        status, cause = "ok", ""
+        status, cause, retry = "ok", "", False
         with _ONE_AT_A_TIME, _thread_pools().limit(limits=1):
             try:
                 self.entrant.learn(
@@ -72,5 +72,12 @@ class Run:
                     "diverged" if diverged else "failed",
                     f"{type(error).__name__}: {error}",
                 )
+                retry = isinstance(error, OSError)  # a full disk, say, may be cured by next time
         theta = None if recorder.theta is None else recorder.theta.tolist()
-        return {"status": status, "error": cause, "theta": theta, **recorder.columns}
+        return {
+            "status": status,
+            "error": cause,
+            "retry": retry,
+            "theta": theta,
+            **recorder.columns,
+        }

@@ -80,6 +80,10 @@ class Store:
         except (FileNotFoundError, ValueError):
             return None
 
+    def has(self, key: str) -> bool:
+        record = self.record(key)
+        return record is not None and not record.get("retry")
+
     def add(self, key: str, record: dict[str, Any]) -> None:
         write_atomically(self._path(key), json.dumps(record))
 
