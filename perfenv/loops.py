@@ -29,6 +29,7 @@ class Holder:
 
     def __init__(self, chain: Chain) -> None:
         assert chain.kernel is not None
+        self._keep_alive = chain  # the loop has only its address
         most = max(1, min(MAX_HOLD, _MAX_HOLD_BYTES // chain.sample.nbytes))
         self._pace = Pace(most)
         self._rewards = np.empty(most)
@@ -78,7 +79,7 @@ class Fuser:
         oracle: tuple[Kernel, Struct] | None,
     ) -> None:
         assert chain.kernel is not None
-        self._keep_alive = update, oracle
+        self._keep_alive = chain, update, oracle
         self._pace = Pace(2**24)
         self.loop = Struct(
             step=chain.kernel.entry,

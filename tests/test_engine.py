@@ -1,6 +1,8 @@
+import gc
 import signal
 import subprocess
 import sys
+import weakref
 
 import gymnasium as gym
 import numpy as np
@@ -10,6 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import perfenv
 from agents import SPSA, DFOLambda, GreedySGD
+from perfenv.loops import Holder
 from perfenv.problems import Pricing
 
 
@@ -159,3 +162,13 @@ def test_ctrl_c_stops_a_compiled_run():
         process.stdout.readline()
         process.send_signal(signal.SIGINT)
         assert b"KeyboardInterrupt" in process.communicate(timeout=120)[1]
+
+
+def test_a_compiled_loop_keeps_its_chain_alive():
+    env = perfenv.PerformativeEnv(perfenv.problems.Pricing())
+    env.reset(seed=0)
+    holder, chain = Holder(env.chain), weakref.ref(env.chain)
+    del env
+    gc.collect()
+    assert chain() is not None
+    assert len(holder.hold(10)[0]) == 10
