@@ -62,6 +62,17 @@ def held(problem, theta=None):
     return hold
 
 
+def stepped(problem):
+    env, theta = perfenv.PerformativeEnv(problem), np.array(problem.theta0)
+    env.reset(seed=0)
+
+    def step(samples):
+        for _ in range(samples):
+            env.step(theta)
+
+    return step
+
+
 def built_ins():
     for cls, draws in DRAWS.items():
         problem = cls()
@@ -109,10 +120,11 @@ def big_tables():
                 f"{rows:9,} rows load in "
                 f"{(time.perf_counter() - started) / rows * 1e6:.1f} µs a row"
             )
-            jobs[rows] = held(problem), 10**6
+            jobs["`step`", rows] = stepped(problem), 50_000
+            jobs["a compiled step", rows] = held(problem), 10**6
     cost = nanoseconds(jobs)
-    for rows, value in cost.items():
-        print(f"{rows:9,} rows: a compiled step costs {value / cost[10**4]:.2f}× that at 10,000")
+    for (way, rows), value in sorted(cost.items()):
+        print(f"{rows:9,} rows: {way} costs {value / cost[way, 10**4]:.2f}× that at 10,000")
 
 
 if __name__ == "__main__":
