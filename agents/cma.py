@@ -21,7 +21,8 @@ class CMA(HoldingAgent):
         sigma0: The initial standard deviation, in half-widths.
         population: The probes in a generation. By default twice the usual 4 + 3 ln d, for noise.
         wait: The samples dropped at each probe. By default, until 1% of a transient is left.
-        batch: The samples averaged at each probe at first. By default `wait`, and at least 10.
+        batch: The samples averaged at each probe at first. Few are needed while the search is
+            wide, and long holds would leave a small budget too few generations.
         growth: The factor on `batch` with each generation, so that noise does not stall the search.
 
     References: Hansen, "The CMA Evolution Strategy: A Tutorial", 2016. Nomura and Shibata, "cmaes:
@@ -40,8 +41,8 @@ class CMA(HoldingAgent):
         sigma0: float = 0.3,
         population: int | None = None,
         wait: int | None = None,
-        batch: int | None = None,
-        growth: float = 1.1,
+        batch: int = 10,
+        growth: float = 1.15,
         mixing_rate: float | None = None,
     ) -> None:
         super().__init__(space, theta0, seed=seed)
@@ -51,7 +52,7 @@ class CMA(HoldingAgent):
         )
         self._sigma0 = settings.number("sigma0", sigma0)
         self._wait = settings.waiting_steps(wait, mixing_rate)
-        self._batch = float(settings.averaging_steps(batch, self._wait))
+        self._batch = float(settings.count("batch", batch))
         self._max_batch = max(self._batch, 2**16)
         self._growth = settings.number("growth", growth, "[1, 10]")
         self._search: dict[str, Any] = {}
