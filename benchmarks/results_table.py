@@ -1,6 +1,6 @@
 """A study's final excess as one Markdown table, as docs/results.md shows it.
 
-python benchmarks/tabulate.py FOLDER
+python benchmarks/results_table.py FOLDER
 """
 
 import sys
