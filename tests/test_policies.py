@@ -16,6 +16,7 @@ from stable_baselines3.common.evaluation import evaluate_policy
 
 import perfenv
 from agents import sb3
+from agents.sb3.training import numpy_forward
 from perfenv import Episodes, Policy, PolicyWrapper
 from perfenv.simulation import estimate_policy_loss
 
@@ -110,7 +111,7 @@ def test_each_starts_at_theta0_looks_past_the_lag_and_keeps_its_budget(algorithm
 
 def test_the_numpy_rollout_is_sb3s_own_forward():
     model = sb3.build("PPO", PolicyWrapper(make("Pricing")), samples=200, seed=0)
-    shortcut = sb3.numpy_forward(model.policy)
+    shortcut = numpy_forward(model.policy)
     sb3.train(model, 200, lambda: None)  # it must follow the weights as they change
     observations, outputs = torch.linspace(-2, 2, 5).reshape(1, 5), []
     for forward in (model.policy.forward, shortcut):
@@ -118,7 +119,7 @@ def test_the_numpy_rollout_is_sb3s_own_forward():
         with torch.no_grad():
             outputs.append(forward(observations))
     torch.testing.assert_close(*outputs)
-    assert sb3.numpy_forward(PPO("MlpPolicy", model.get_env(), use_sde=True).policy) is None
+    assert numpy_forward(PPO("MlpPolicy", model.get_env(), use_sde=True).policy) is None
 
 
 @pytest.mark.parametrize("blind", [False, True])

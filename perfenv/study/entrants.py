@@ -102,13 +102,9 @@ class ModelEntrant(Entrant):
     def seconds_per_sample(self, arena: Arena) -> float:
         if not getattr(arena.problem, "compiled", False):
             return 1.5e-5
-        return (
-            2e-7
-            if hasattr(self.maker, "kernels")
-            else 1.5e-6
-            if hasattr(self.maker, "hold")
-            else 1e-5
-        )
+        if hasattr(self.maker, "kernels"):
+            return 2e-7
+        return 1.5e-6 if hasattr(self.maker, "hold") else 1e-5
 
     def defaults(self) -> dict[str, Any]:
         parameters = self._parameters().items()
