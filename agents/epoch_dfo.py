@@ -20,14 +20,14 @@ class EpochDFO(HoldingAgent):
     Args:
         delta: δ. By default `radius` times the smallest half-width.
         c0: c₀. By default gain·δ²/G, where G is the root mean square of the last losses so far.
-        c1: c₁. By default 10d.
+        c1: c₁. By default 200d, so that steps are not spent before θ has arrived.
         mixing_rate: 1 − ρ. 0.1 if unknown.
 
     Reference: Ray, Ratliff, Drusvyatskiy and Fazel, "Decision-Dependent Risk Minimization in
     Geometrically Decaying Dynamic Environments", 2022.
     """
 
-    search_space: ClassVar = {"gain": (0.1, 30.0), "radius": (0.05, 0.9)}
+    search_space: ClassVar = {"gain": (1.0, 300.0), "radius": (0.05, 0.9)}
     _remedy = "lower c0, or raise c1"
 
     def __init__(
@@ -40,7 +40,7 @@ class EpochDFO(HoldingAgent):
         c0: float | None = None,
         c1: float | None = None,
         mixing_rate: float | None = None,
-        gain: float = 8.0,
+        gain: float = 35.0,
         radius: float = 0.15,
     ) -> None:
         super().__init__(space, theta0, seed=seed)
@@ -48,7 +48,7 @@ class EpochDFO(HoldingAgent):
         delta = settings.optional("delta", delta, settings.number("radius", radius) * region.scale)
         self._delta = min(delta, region.half_width)
         self._c0 = step_scale("c0", c0, gain, self._delta**2)
-        self._c1 = settings.optional("c1", c1, 10.0 * region.size, "[0, inf)")
+        self._c1 = settings.optional("c1", c1, 200.0 * region.size, "[0, inf)")
         self._lag = settings.steps_per_e_fold(settings.lag_factor(mixing_rate))
         self._epoch = 0
         self._begin_epoch()

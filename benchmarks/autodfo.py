@@ -54,14 +54,10 @@ def measure(problem, *arguments):
 def paper():
     for name, (target, deadline) in TARGETS.items():
         problem = getattr(problems, name)()
-        tuned = shown(measure(problem, 10**6, "dfo", TUNED_DFO[name]))
-        print(
-            f"{name}: target {target}",
-            f"auto at {deadline:,}: {shown(measure(problem, deadline))[0]}",
-            "tuned dfo at 10^6:",
-            *tuned,
-            sep=" | ",
-        )
+        print(f"{name}: target {target}. Excess | loss paid above the optimum | deployments")
+        print(f"auto at {deadline:,}", *shown(measure(problem, deadline)), sep=" | ")
+        tuned = measure(problem, 10**6, "dfo", TUNED_DFO[name])
+        print("tuned dfo at 10^6", *shown(tuned), sep=" | ")
 
 
 def built_ins():
