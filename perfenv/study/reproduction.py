@@ -85,13 +85,9 @@ def _forgetting(rows: pd.DataFrame) -> Iterator[Claim]:
         means = window.pivot_table(index="agent", columns="seed", values="grad_norm_sq")
         half, quarter = means.loc["DFO(0.5)"], means.loc["DFO(0.25)"]
         difference, margin = interval(pd.DataFrame([sign * (half - quarter)])).iloc[0]
-        verdict = (
-            "holds"
-            if difference > margin
-            else "does not hold"
-            if difference < -margin
-            else "within noise"
-        )
+        verdict = "holds" if difference > 0 else "does not hold"
+        if abs(difference) <= margin:
+            verdict = "within noise"
         measured = (
             f"mean ‖∇L‖² {half.mean():.3g} against {quarter.mean():.3g}, "
             f"samples {first:,} to {final:,}"
@@ -136,9 +132,7 @@ def _figure(study: Study, panels: pd.DataFrame) -> Figure:
     ends = np.array([1e3, study.manifest["settings"]["samples"]])
     lowest = panels[panels.env == panels.env.iloc[0]]["mean"].min()
     guide = 0.5 * lowest * (ends / ends[1]) ** PAPER_RATE
-    legend["slope −0.312"] = quartic.plot(ends, guide, color="black", linewidth=0.9, linestyle=":")[
-        0
-    ]
+    (legend["slope −0.312"],) = quartic.plot(ends, guide, "k:", linewidth=0.9)
     quartic.set(yscale="log", ylim=(lowest / 4, 2e4))
     pricing.set_ylim(-150, 80)
     regression.set_ylim(55, 160)
