@@ -154,9 +154,8 @@ def _print_study(study: Any) -> None:
         _print_table(title(env["env"], env["variant"]), list(cells), cells.to_numpy())
     for row in study.failures.drop_duplicates(["env", "variant", "agent"]).itertuples():
         print(f"{row.agent} on {title(row.env, row.variant)}, seed {row.seed}: {row.error}")
-    if spent := sum(
-        entry["tuning"]["samples"] for entry in study.manifest["entries"] if entry["tuning"]
-    ):
+    tunings = [entry["tuning"] for entry in study.manifest["entries"] if entry["tuning"]]
+    if spent := sum(tuning["samples"] for tuning in tunings):
         print(f"Tuning spent {spent:,} more samples.")
     print(f"Report: {study.folder / 'report.html'}")
 

@@ -96,9 +96,8 @@ def _lag(shares: np.ndarray) -> float | None:
     tail = shares[:, -horizon // 4 :]
     lingers = abs(tail.mean(axis=0)) > _SETTLED_SHARE + 3 * _standard_error(tail)
     drifts = tail.mean(axis=1)
-    if (lingers.mean(axis=0) > 0.5).any() or (
-        drifts.mean(axis=0) > _SETTLED_SHARE + 3 * _standard_error(drifts)
-    ).any():
+    falls_short = drifts.mean(axis=0) > _SETTLED_SHARE + 3 * _standard_error(drifts)
+    if (lingers.mean(axis=0) > 0.5).any() or falls_short.any():
         return None
     # Sum over four lags, and no further, where there is only noise.
     sums = shares.cumsum(axis=1)
@@ -115,9 +114,8 @@ def _rate_from_noise(
 ) -> float | None:
     """The rate at which the chain forgets its own past under θ₀, or None if it does not."""
     env.reset(seed=seed)
-    series = hold(env, start(env.problem), steps)[1].reshape(steps, -1)[
-        steps // 4 :, :_MAX_FEATURES
-    ]
+    samples = hold(env, start(env.problem), steps)[1].reshape(steps, -1)
+    series = samples[steps // 4 :, :_MAX_FEATURES]
     moving = [
         column
         for column in series.T.astype(float)

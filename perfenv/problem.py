@@ -107,6 +107,7 @@ def finite_box(problem: Problem) -> tuple[np.ndarray, np.ndarray]:
     """The box, with each open side closed at a distance of max(1, |θ₀|) from θ₀."""
     theta0, (low, high) = start(problem), box(problem)
     reach = np.maximum(1, abs(theta0))
-    return np.where(np.isinf(low), theta0 - reach, low), np.where(
-        np.isinf(high), theta0 + reach, high
+    return (
+        np.where(np.isinf(low), theta0 - reach, low),
+        np.where(np.isinf(high), theta0 + reach, high),
     )

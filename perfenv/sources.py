@@ -63,10 +63,8 @@ def is_users(module: ModuleType | None) -> bool:
     if not getattr(module, "__file__", None):
         return module.__name__ == "__main__"
     path = Path(str(module.__file__))
-    installed = _LIBRARY_FOLDERS & set(path.parts) or path.is_relative_to(
-        sysconfig.get_path("stdlib")
-    )
-    return path.suffix == ".py" and not installed
+    standard = path.is_relative_to(sysconfig.get_path("stdlib"))
+    return path.suffix == ".py" and not standard and _LIBRARY_FOLDERS.isdisjoint(path.parts)
 
 
 def send_with_runs(*values: Any) -> None:

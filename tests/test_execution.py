@@ -39,21 +39,8 @@ def folder(tmp_path_factory):
 
 
 def command(out, *options, agents="dfo,mine:Marked", seeds="4"):
-    return [
-        "-m",
-        "perfenv",
-        "compare",
-        "mine.py:Mine",
-        "--agents",
-        agents,
-        "--samples",
-        "300",
-        "--seeds",
-        seeds,
-        "--out",
-        str(out),
-        *options,
-    ]
+    study = f"compare mine.py:Mine --agents {agents} --samples 300 --seeds {seeds}"
+    return ["-m", "perfenv", *study.split(), "--out", str(out), *options]
 
 
 def results(folder, out, *options, **settings):

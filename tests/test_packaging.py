@@ -39,19 +39,8 @@ def test_the_wheel_and_the_git_url_install_and_run(tmp_path):
 
     run("pip", "install", "--no-compile", wheel)
     newest = run("python", "-c", USE_EVERY_ID)
-    study = [
-        "compare",
-        "Quartic-v0",
-        "--agents",
-        "dfo",
-        "--samples",
-        "100",
-        "--jobs",
-        "1",
-        "--out",
-        "study",
-    ]
-    assert "report.html" in run("perfenv", *study)
+    study = "compare Quartic-v0 --agents dfo --samples 100 --jobs 1 --out study"
+    assert "report.html" in run("perfenv", *study.split())
 
     needs = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
     oldest = next(need for need in needs if need.startswith("gymnasium")).replace(">=", "==")

@@ -43,9 +43,8 @@ class Run:
     @property
     def expected_seconds(self) -> float:
         by_simulation = self.entrant.kind == "policy" or not hasattr(self.arena.problem, "risk")
-        return self.samples * self.entrant.seconds_per_sample(self.arena) + (
-            3 if by_simulation else 0.01
-        )
+        scoring = 3 if by_simulation else 0.01
+        return self.samples * self.entrant.seconds_per_sample(self.arena) + scoring
 
     def perform(self) -> dict[str, Any]:
         """The record of the run. An agent's failure is part of it; the machine's is raised."""
@@ -65,13 +64,7 @@ class Run:
             except (ImportError, MemoryError):
                 raise
             except Exception as error:
-                diverged = isinstance(error, ArithmeticError) and not isinstance(
-                    error, ZeroDivisionError
-                )
-                status, cause = (
-                    "diverged" if diverged else "failed",
-                    f"{type(error).__name__}: {error}",
-                )
+                status, cause = _status_of(error), f"{type(error).__name__}: {error}"
                 retry = isinstance(error, OSError)  # a full disk, say, may be cured by next time
         theta = None if recorder.theta is None else recorder.theta.tolist()
         return {
@@ -81,3 +74,8 @@ class Run:
             "theta": theta,
             **recorder.columns,
         }
+
+
+def _status_of(error: Exception) -> str:
+    blew_up = isinstance(error, ArithmeticError) and not isinstance(error, ZeroDivisionError)
+    return "diverged" if blew_up else "failed"
