@@ -63,7 +63,7 @@ def compare(
         str, typer.Argument(help="An id, my_file.py:Class, module:Class or study.toml.")
     ],
     out: Annotated[Path, typer.Option(help="The study's folder. Stored runs are not repeated.")],
-    agents: Annotated[str | None, typer.Option(help="Names, such as dfo,sgd-gd,ppo.")] = None,
+    agents: Annotated[str | None, typer.Option(help="Such as dfo,ppo,my_file.py:Class.")] = None,
     samples: Annotated[float | None, typer.Option(help="The budget of a run, such as 1e5.")] = None,
     seeds: Annotated[int | None, typer.Option(help="Runs for each agent.  [default: 10]")] = None,
     seed: Annotated[int | None, typer.Option(help="The root of all seeds.  [default: 0]")] = None,

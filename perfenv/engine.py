@@ -108,6 +108,8 @@ class _StepDriver:
 
     def recommendation(self) -> np.ndarray:
         theta = getattr(self.agent, "theta", None)
+        if callable(theta):
+            raise TypeError(f"{type(self.agent).__name__}.theta must be a value: add @property")
         return self._latest if theta is None else theta
 
     def advance(self, steps: int) -> None:

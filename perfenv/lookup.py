@@ -53,6 +53,8 @@ def _with_fields(problem: Any, fields: dict[str, Any]) -> Problem:
 
 
 def _full_id(id: str) -> str:
+    if id.lower().endswith(".toml"):
+        raise ValueError(f"{id} is a study file, not an env: run `perfenv compare {id} --out DIR`")
     module, _, name = id.rpartition(":")
     if module:
         importlib.import_module(module)

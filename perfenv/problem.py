@@ -24,7 +24,8 @@ class Problem(ABC):
     - `observation_space`: otherwise inferred from a sample.
     - `loss_gradient(theta, sample)`: otherwise agents take finite differences.
     - `risk(theta)`, `risk_gradient(theta)`, `optimum`, `stable_point`, `feedback_risk`: the truth,
-      used for scoring and never shown to an agent.
+      used for scoring and never shown to an agent. The last three are values or properties.
+      `feedback_risk` is the long-run loss of the best policy that sees the last sample.
     - `mixing_rate`: the share of the way to its new law that the chain covers in a step.
     - `compiled = True`: a promise that Numba can compile `transition`, `observe`, `loss` and
       `loss_gradient`, which then see only the numeric fields of `self`.
@@ -71,6 +72,9 @@ def validate(problem: Problem) -> None:
         raise TypeError(f"problem must be an instance of a perfenv.Problem, got {problem!r}")
     if not dataclasses.is_dataclass(problem):
         raise TypeError(f"put @dataclass(frozen=True) above class {type(problem).__name__}")
+    for name in ("theta0", "bounds", "mixing_rate", "optimum", "stable_point", "feedback_risk"):
+        if inspect.isfunction(getattr(type(problem), name, None)):
+            raise TypeError(f"{type(problem).__name__}.{name} must be a value: add @property")
     if (mixing_rate := getattr(problem, "mixing_rate", None)) is not None:
         arguments.rate("mixing_rate", mixing_rate)
     theta0, (low, high) = start(problem), box(problem)

@@ -5,6 +5,7 @@ import importlib
 import importlib.util
 import sys
 import sysconfig
+import traceback
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -58,11 +59,23 @@ def _run_file(path: Path) -> ModuleType:
 
 def is_users(module: ModuleType | None) -> bool:
     """Whether a module is the user's own, and not an installed library."""
-    if module is None or module.__name__.partition(".")[0] in ("perfenv", "agents"):
+    return module is not None and _is_users(module.__name__, getattr(module, "__file__", None))
+
+
+def users_line(error: Exception) -> str | None:
+    """The last line of the user's own code that `error` passed through."""
+    for frame, line in reversed(list(traceback.walk_tb(error.__traceback__))):
+        if _is_users(frame.f_globals.get("__name__", ""), frame.f_globals.get("__file__")):
+            return f"{Path(frame.f_code.co_filename).name}, line {line}"
+    return None
+
+
+def _is_users(module: str, file: str | None) -> bool:
+    if module.partition(".")[0] in ("perfenv", "agents"):
         return False
-    if not getattr(module, "__file__", None):
-        return module.__name__ == "__main__"
-    path = Path(str(module.__file__))
+    if not file:
+        return module == "__main__"
+    path = Path(file)
     standard = path.is_relative_to(sysconfig.get_path("stdlib"))
     return path.suffix == ".py" and not standard and _LIBRARY_FOLDERS.isdisjoint(path.parts)
 

@@ -1,5 +1,6 @@
 import collections
 import functools
+import inspect
 import json
 import sys
 import threading
@@ -122,7 +123,9 @@ def test_a_failed_seed_stays_in_the_table(compare):
     assert table.loc[["Fragile", "wild"], ["rank", "risk"]].isna().all(axis=None)
     causes = study.failures.groupby("agent").first()
     assert causes.status.to_dict() == {"Fragile": "failed", "wild": "diverged"}
-    assert causes.error["Fragile"] == "KeyError: 'odd seed'"
+    source, first = inspect.getsourcelines(Fragile)
+    line = first + len(source) - 1
+    assert causes.error["Fragile"] == f"KeyError: 'odd seed' (test_compare.py, line {line})"
     assert study.frame.groupby(["agent", "seed"]).size().nunique() == 1
 
 
@@ -273,6 +276,7 @@ def test_tuning_is_equal_separate_and_counted(compare, performed):
         ({"agents": [3]}, "ask and tell"),
         ({"env": "Prizing-v0"}, "Did you mean 'perfenv/Pricing-v0'"),
         ({"env": "nowhere.py:Mine"}, "does not exist"),
+        ({"env": "study.toml"}, "is a study file"),
         ({"env": "CartPole-v1"}, "Box of actions"),
         ({"env": "Promotion-v0", "agents": ["perfgd"]}, "whole numbers"),
         ({"env": "Pendulum-v1", "agents": ["rrm"]}, "needs loss"),

@@ -174,6 +174,21 @@ def test_slips_are_explained(methods, message):
         PerformativeEnv(type("Slip", (Subscriptions,), methods)())
 
 
+def test_a_method_in_place_of_a_value_is_named():
+    @dataclass(frozen=True)
+    class Forgetful(perfenv.problems.Quartic):
+        def optimum(self):
+            return np.array([4.0])
+
+    class Agent:
+        ask = tell = theta = lambda self: np.zeros(1)
+
+    with pytest.raises(TypeError, match=r"Forgetful\.optimum must be a value: add @property"):
+        PerformativeEnv(Forgetful())
+    with pytest.raises(TypeError, match=r"Agent\.theta must be a value: add @property"):
+        perfenv.run(Agent(), gym.make("perfenv/Quartic-v0"), 10)
+
+
 def test_finite_differences_stand_in_for_the_gradient():
     env = make("Regression")
     exact, numeric = (

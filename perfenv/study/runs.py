@@ -10,6 +10,7 @@ import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from perfenv.engine import checkpoints
+from perfenv.sources import users_line
 from perfenv.study.arenas import Arena
 from perfenv.study.entrants import Entrant
 from perfenv.study.fingerprint import digest
@@ -64,7 +65,7 @@ class Run:
             except (ImportError, MemoryError):
                 raise
             except Exception as error:
-                status, cause = _status_of(error), f"{type(error).__name__}: {error}"
+                status, cause = _status_of(error), _cause_of(error)
                 retry = isinstance(error, OSError)  # a full disk, say, may be cured by next time
         theta = None if recorder.theta is None else recorder.theta.tolist()
         return {
@@ -79,3 +80,8 @@ class Run:
 def _status_of(error: Exception) -> str:
     blew_up = isinstance(error, ArithmeticError) and not isinstance(error, ZeroDivisionError)
     return "diverged" if blew_up else "failed"
+
+
+def _cause_of(error: Exception) -> str:
+    cause, line = f"{type(error).__name__}: {error}", users_line(error)
+    return f"{cause} ({line})" if line else cause
