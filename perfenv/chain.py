@@ -31,12 +31,15 @@ class Chain:
 
     def restart(self, rng: np.random.Generator) -> None:
         self.draw_from(rng)
-        state = self.problem.initial_state(rng)
+        self.theta[:] = start(self.problem)
+        self.adopt(self.problem.initial_state(rng))
+
+    def adopt(self, state: Any) -> None:
+        """Go on from a copy of `state`."""
         if self.kernel is None:
-            self.state = copy.deepcopy(state)  # it may be one of the problem's own arrays
+            self.state = copy.deepcopy(state)
         else:
             self.state[...] = state
-        self.theta[:] = start(self.problem)
         self.sample[...] = _observe(self.problem, self.state)
 
     def draw_from(self, rng: np.random.Generator) -> None:

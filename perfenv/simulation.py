@@ -75,16 +75,24 @@ def estimate_risk(env: gym.Env, theta: Any, *, settle: int, samples: int, seed: 
 
 
 def estimate_policy_loss(
-    envs: Sequence[gym.Env],
+    envs: Sequence[Any],
     policy: Callable[[np.ndarray], np.ndarray],
     *,
     settle: int,
     steps: int,
     seed: int,
+    state: Any = None,
 ) -> Estimate:
-    """The long-run loss of a map from samples to θ. Each chain is one independent batch."""
+    """The long-run loss of a map from samples to θ. Each chain is one independent batch.
+
+    Under feedback the long run can depend on the start, so our envs may start from `state`.
+    """
     seeds = np.random.SeedSequence(seed).generate_state(len(envs)).tolist()
     samples = [env.reset(seed=own)[0] for env, own in zip(envs, seeds, strict=True)]
+    if state is not None:
+        for env in envs:
+            env.chain.adopt(state)
+        samples = [env.chain.sample.copy() for env in envs]
     totals = np.zeros(len(envs))
     for t in range(settle + steps):
         thetas = policy(np.array(samples))

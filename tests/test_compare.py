@@ -4,6 +4,7 @@ import inspect
 import json
 import sys
 import threading
+from dataclasses import dataclass
 from typing import ClassVar
 
 import gymnasium as gym
@@ -238,6 +239,29 @@ def test_users_own_sb3_class_and_trained_model(compare):
     table = compare([own, model], samples=12, seeds=1).ranking.set_index("agent")
     assert (table.failed == 0).all()
     assert table.risk["trained PPO"] == pytest.approx(420, rel=0.03)
+
+
+def test_a_policy_is_scored_on_the_population_that_it_serves(compare):
+    @dataclass(frozen=True)
+    class Grudge(perfenv.Problem):
+        """Any change of θ costs 1 for ever. Exploring makes one, and the untrained policy none."""
+
+        mixing_rate: float = 1.0
+        theta0: tuple = (0.0,)
+        bounds: tuple = (-1.0, 1.0)
+
+        def initial_state(self, rng):
+            return np.zeros(2)
+
+        def transition(self, state, theta, rng):
+            return np.array([state[0] or theta[0] != 0, rng.standard_normal()])
+
+        def loss(self, theta, sample):
+            return sample.sum()
+
+    (row,) = final(compare(["ppo"], env=Grudge, samples=3, seeds=1)).itertuples()
+    assert row.risk_se == pytest.approx((64 * 1500) ** -0.5, rel=0.3)  # the chains are independent
+    assert row.risk == pytest.approx(1, abs=4 * row.risk_se)
 
 
 def test_tuning_is_equal_separate_and_counted(compare, performed):

@@ -60,7 +60,7 @@ class Recorder:
         if meter.samples == self._marks[len(self.columns["risk"])]:
             network = getattr(policy, "model", policy)
             weights = getattr(network, "policy", network).parameters_to_vector().tobytes()
-            risk = self._score(weights, functools.partial(self._policy_loss, policy))
+            risk = self._score(weights, functools.partial(self._policy_loss, policy, meter))
             self._add(*risk, math.nan, meter.total_loss / meter.samples, meter.deployments)
 
     def _score(self, identity: bytes, score: Any) -> Estimate:
@@ -73,7 +73,7 @@ class Recorder:
             raise ArithmeticError("the risk of the recommendation is not finite")
         return self._scored[1]
 
-    def _policy_loss(self, policy: Any, last: bool) -> Estimate:
+    def _policy_loss(self, policy: Any, env: Any, last: bool) -> Estimate:
         return estimate_policy_loss(
             self._chains[: _POLICY_CHAINS[last]],
             lambda samples: policy.predict(samples, deterministic=True)[0],
@@ -81,6 +81,8 @@ class Recorder:
             settle=self._arena.settling * (3 if last else 1),
             steps=_POLICY_STEPS[last],
             seed=self._seed,
+            # The population that it serves. It may have forgotten the one that it began with.
+            state=None if self._arena.problem is None else env.unwrapped.chain.state,
         )
 
     @functools.cached_property
