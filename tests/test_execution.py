@@ -20,13 +20,19 @@ class Mine(perfenv.problems.Quartic):
     noise_std: float = 2.0
 
 class Marked(agents.SPSA):
-    """Waits, while the test's gate is shut, after the first few runs."""
+    """Where the test sets up a gate, a run takes one of its tickets, or waits for good."""
+    admitted = False
+
     def ask(self):
         gate = os.environ.get("GATE")
-        while gate and os.path.exists(gate) and len(os.listdir(os.environ["RUNS"])) >= 3:
-            with open(gate + ".pid", "w") as file:
-                file.write(str(os.getpid()))
-            time.sleep(0.05)
+        while gate and not self.admitted:
+            try:
+                os.remove(os.path.join(gate, os.listdir(gate)[0]))
+                self.admitted = True
+            except (IndexError, FileNotFoundError):
+                with open(gate + ".pid", "w") as file:
+                    file.write(str(os.getpid()))
+                time.sleep(0.05)
         return super().ask()
 '''
 
@@ -66,14 +72,17 @@ def test_one_job_two_jobs_and_a_cluster_agree(folder, tmp_path):
 
 def test_killing_a_worker_or_the_command_loses_nothing(folder, tmp_path):
     out, gate = tmp_path / "study", tmp_path / "gate"
-    gate.touch()
-    environment = os.environ | {"GATE": str(gate), "RUNS": str(out / "runs")}
+    gate.mkdir()
+    for ticket in ("first", "second"):
+        (gate / ticket).touch()
+    environment = os.environ | {"GATE": str(gate)}
 
     def waiting_worker(other_than=None):
         for _ in range(2000):
             pid = gate.with_suffix(".pid").read_text() if gate.with_suffix(".pid").exists() else ""
-            if pid and pid != other_than:
+            if pid and pid != other_than and len(list(out.glob("runs/*.json"))) >= 2:
                 return pid
+            assert process.poll() is None, "the study ended before a worker came to wait"
             time.sleep(0.1)
         raise TimeoutError
 
