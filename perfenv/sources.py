@@ -62,11 +62,11 @@ def is_users(module: ModuleType | None) -> bool:
     return module is not None and _is_users(module.__name__, getattr(module, "__file__", None))
 
 
-def users_line(error: Exception) -> str | None:
+def users_line(error: Exception) -> traceback.FrameSummary | None:
     """The last line of the user's own code that `error` passed through."""
     for frame, line in reversed(list(traceback.walk_tb(error.__traceback__))):
         if _is_users(frame.f_globals.get("__name__", ""), frame.f_globals.get("__file__")):
-            return f"{Path(frame.f_code.co_filename).name}, line {line}"
+            return traceback.FrameSummary(frame.f_code.co_filename, line, frame.f_code.co_name)
     return None
 
 

@@ -4,8 +4,6 @@ import contextlib
 import itertools
 import pickle
 import random
-import sys
-import traceback
 from collections.abc import Iterator
 from typing import Any
 
@@ -14,7 +12,7 @@ import numpy as np
 from perfenv.env import PerformativeEnv
 from perfenv.problem import Problem, finite_box, start
 from perfenv.simulation import hold
-from perfenv.sources import is_users
+from perfenv.sources import users_line
 
 _MAX_CORNERS = 256
 _STEPS_AT_A_POINT = 300
@@ -36,12 +34,8 @@ def global_generators_restored() -> Iterator[None]:
 
 def explain(error: Exception) -> str:
     """The error, with the last line of the user's own code that it passed through."""
-    frames = [
-        (frame, line)
-        for frame, line in traceback.walk_tb(error.__traceback__)
-        if is_users(sys.modules.get(frame.f_globals.get("__name__", "")))
-    ]
-    where = "".join(f" in {frame.f_code.co_name}, line {line}" for frame, line in frames[-1:])
+    line = users_line(error)
+    where = f" in {line.name}, line {line.lineno}" if line else ""
     return f"{type(error).__name__}{where}: {error}"
 
 

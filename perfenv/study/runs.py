@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import threading
 from importlib.metadata import version
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -83,5 +84,6 @@ def _status_of(error: Exception) -> str:
 
 
 def _cause_of(error: Exception) -> str:
-    cause, line = f"{type(error).__name__}: {error}", users_line(error)
-    return f"{cause} ({line})" if line else cause
+    line = users_line(error)
+    where = f" ({Path(line.filename).name}, line {line.lineno})" if line else ""
+    return f"{type(error).__name__}: {error}{where}"
