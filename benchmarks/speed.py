@@ -73,7 +73,9 @@ def start_up():
 
 
 def interrupt():
-    code = SETUP + "print(flush=True); perfenv.run(agent, env, 1e12)"
+    # A shell's background job, and so its children, start with SIGINT ignored.
+    listen = "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)\n"
+    code = listen + SETUP + "print(flush=True); perfenv.run(agent, env, 1e12)"
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
     with subprocess.Popen([sys.executable, "-c", code], **pipes) as process:
         process.stdout.readline()

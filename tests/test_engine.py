@@ -151,7 +151,9 @@ def test_a_vector_env_is_refused():
 
 def test_ctrl_c_stops_a_compiled_run():
     code = (
-        "import gymnasium as gym, perfenv, agents\n"
+        "import signal, gymnasium as gym, perfenv, agents\n"
+        # A shell's background job, and so its children, start with SIGINT ignored.
+        "signal.signal(signal.SIGINT, signal.default_int_handler)\n"
         "env = gym.make('perfenv/Pricing-v0')\n"
         "report = lambda result: result.samples[-1] == 10**6 and print(flush=True)\n"
         "perfenv.run(agents.DFOLambda.for_env(env, seed=0), env, 1e14, seed=0, callback=report)"
@@ -159,9 +161,12 @@ def test_ctrl_c_stops_a_compiled_run():
     with subprocess.Popen(
         [sys.executable, "-c", code], stdout=subprocess.PIPE, stderr=subprocess.PIPE
     ) as process:
-        process.stdout.readline()
-        process.send_signal(signal.SIGINT)
-        assert b"KeyboardInterrupt" in process.communicate(timeout=120)[1]
+        try:
+            process.stdout.readline()
+            process.send_signal(signal.SIGINT)
+            assert b"KeyboardInterrupt" in process.communicate(timeout=120)[1]
+        finally:
+            process.kill()
 
 
 def test_a_compiled_loop_keeps_its_chain_alive():
