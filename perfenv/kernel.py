@@ -15,6 +15,7 @@ import functools
 import hashlib
 import inspect
 import re
+import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, TypeVar
@@ -270,8 +271,9 @@ def _digest(data: bytes) -> str:
 
 
 @functools.cache
-def _folder_digest(folder: Path) -> str:
-    return _digest(b"".join(path.read_bytes() for path in sorted(folder.glob("*.py"))))
+def _package_digest(package: str) -> str:
+    folder = Path(inspect.getfile(sys.modules[package])).parent
+    return _digest(b"".join(path.read_bytes() for path in sorted(folder.rglob("*.py"))))
 
 
 class _SourceCache(caching.FunctionCache):
@@ -283,8 +285,8 @@ class _SourceCache(caching.FunctionCache):
 
     def __init__(self, entry: Callable[..., float], sources: list[Any]) -> None:
         super().__init__(entry)
-        folders = {Path(inspect.getfile(source)).parent for source in [entry, *sources]}
-        self._cache_file._source_stamp = sorted(map(_folder_digest, folders))
+        packages = {source.__module__.partition(".")[0] for source in [entry, *sources]}
+        self._cache_file._source_stamp = sorted(map(_package_digest, packages))
 
     def _index_key(self, signature: Any, codegen: Any) -> Any:
         return codegen.magic_tuple()

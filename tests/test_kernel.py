@@ -53,10 +53,15 @@ def test_a_member_keeps_its_type():
         Struct(values=np.zeros(3)).values = np.zeros(3, int)
 
 
-def test_the_disk_cache_hits_and_notices_a_change_in_another_file(tmp_path):
+def test_the_disk_cache_hits_and_notices_a_change_in_a_subfolder(tmp_path):
     shutil.copytree(
         ROOT / "perfenv", tmp_path / "perfenv", ignore=shutil.ignore_patterns("__pycache__")
     )
+    problems = tmp_path / "perfenv/problems"
+    (problems / "deeper").mkdir()
+    helper = shutil.copy(problems / "common.py", problems / "deeper/common.py")
+    with (problems / "quartic.py").open("a") as file:
+        file.write("from perfenv.problems.deeper.common import noise_gain\n")
     code = (
         "import gymnasium as gym, perfenv\n"
         "env = gym.make('perfenv/Quartic-v0', theta0=0); env.reset(seed=0)\n"
@@ -71,6 +76,5 @@ def test_the_disk_cache_hits_and_notices_a_change_in_another_file(tmp_path):
     (cold, cold_misses), (warm, warm_misses) = step(), step()
     assert (warm, warm_misses) == (cold, "0")
     assert cold_misses != "0"
-    helper = tmp_path / "perfenv/problems/common.py"
     helper.write_text(helper.read_text().replace("(2 - mixing_rate)", "(9 - mixing_rate)"))
     assert step()[0] != cold
