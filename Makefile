@@ -14,6 +14,7 @@ lint: .venv/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports
 
 examples: .venv/.dev
 	for example in examples/*.py; do $(BIN)/python $$example || exit 1; done

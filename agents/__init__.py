@@ -1,21 +1,25 @@
 """Agents that learn a model θ through `env.step`, on any Gymnasium env with a Box action."""
 
+import functools
+from typing import TYPE_CHECKING
+
 from agents import theory
 from agents.auto import AutoDFO
-from agents.base import Agent, DivergedError, load
 from agents.cma import CMA
 from agents.conditional_gradient import ConditionalGradient
+from agents.core.base import Agent, load
 from agents.dfo import DFOLambda
 from agents.epoch_dfo import EpochDFO
 from agents.greedy_sgd import GreedySGD
 from agents.lazy_sgd import LazySGD
 from agents.perfgd import PerfGD, StatefulPerfGD
-from agents.region import UnsuitableError
 from agents.rrm import RepeatedRiskMinimization
 from agents.rsgf import RSGF
 from agents.spsa import SPSA
 from agents.two_point import TwoPointSameSample, TwoPointTwoSamples
 from agents.two_stage import TwoStage
+from perfenv.core import aliases
+from perfenv.core.errors import DivergedError, UnsuitableError
 
 # The names that studies use, each with its class and the settings that the name implies.
 STUDY_NAMES: dict[str, tuple[type[Agent], dict[str, float]]] = {
@@ -59,3 +63,6 @@ __all__ = [
     "load",
     "theory",
 ]
+
+if not TYPE_CHECKING:
+    __getattr__ = functools.partial(aliases.submodule, __name__)

@@ -3,8 +3,8 @@ from typing import Any, ClassVar
 import gymnasium as gym
 import numpy as np
 
-from agents import settings
-from agents.holding import HoldingAgent
+from agents.core import settings
+from agents.core.holding import HoldingAgent
 
 # The attributes of `cmaes.CMA` that change as it learns. The package can save only by pickle, and
 # drops its generator when it does, so we keep these and rebuild the optimiser each generation.

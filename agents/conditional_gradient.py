@@ -4,11 +4,11 @@ from typing import Any, ClassVar
 import gymnasium as gym
 import numpy as np
 
-from agents import settings
-from agents.online import OnlineAgent
-from agents.region import clamp
-from agents.schedules import current_scale, squared_norm, step_scale
-from perfenv.kernel import Struct
+from agents.core import settings
+from agents.core.online import OnlineAgent
+from agents.core.region import clamp
+from agents.core.schedules import current_scale, squared_norm, step_scale
+from perfenv.compiled import Struct
 
 
 def _update(s: Struct, loss: float) -> None:

@@ -4,12 +4,11 @@ from typing import Any, ClassVar
 import gymnasium as gym
 import numpy as np
 
-from agents import settings
-from agents.online import OnlineAgent
-from agents.region import clamp
-from agents.schedules import TwoTimescale, calibrate, epoch_constants, squared_norm
-from perfenv import kernel
-from perfenv.kernel import Struct
+from agents.core import settings
+from agents.core.online import OnlineAgent
+from agents.core.region import clamp
+from agents.core.schedules import TwoTimescale, calibrate, epoch_constants, squared_norm
+from perfenv.compiled import Struct, helper
 
 
 def _update(s: Struct, loss: float) -> None:
@@ -26,7 +25,7 @@ def _update(s: Struct, loss: float) -> None:
     _begin_epoch(s)
 
 
-@kernel.helper
+@helper
 def _begin_epoch(s: Struct) -> None:
     """Lines 4 and 5, and line 13 by reservoir sampling."""
     s.delta, s.eta, tau = epoch_constants(s.schedule, s.k)
@@ -43,7 +42,7 @@ def _begin_epoch(s: Struct) -> None:
             s.random_iterate[i] = s.theta[i]
 
 
-@kernel.helper
+@helper
 def _move(s: Struct, step: float) -> None:
     """θ ← θ + step·u, kept δ inside the box; then line 7, whose clamp only removes rounding."""
     delta = s.delta
@@ -53,7 +52,7 @@ def _move(s: Struct, step: float) -> None:
         s.probe[i] = clamp(theta + delta * s.u[i], s.low[i], s.high[i])
 
 
-@kernel.helper
+@helper
 def _forgetting_power(s: Struct, n: int) -> float:
     return s.powers[n] if n < len(s.powers) else s.forgetting**n
 

@@ -4,10 +4,10 @@ from typing import Any, ClassVar
 import gymnasium as gym
 import numpy as np
 
-from agents import settings
-from agents.holding import HoldingAgent
-from agents.region import random_direction
-from agents.schedules import current_scale, step_scale
+from agents.core import settings
+from agents.core.holding import HoldingAgent
+from agents.core.region import random_direction
+from agents.core.schedules import current_scale, step_scale
 
 
 class EpochDFO(HoldingAgent):

@@ -7,10 +7,10 @@ from typing import Any, ClassVar
 import gymnasium as gym
 import numpy as np
 
-from agents import settings
-from agents.location import LocationAgent
-from agents.oracle import DIFFERENCE_STEP
-from agents.schedules import current_scale, step_scale
+from agents.core import settings
+from agents.core.location import LocationAgent
+from agents.core.oracle import DIFFERENCE_STEP
+from agents.core.schedules import current_scale, step_scale
 
 
 class _PerformativeDescent(LocationAgent):

@@ -4,8 +4,8 @@ from typing import Any, ClassVar
 import gymnasium as gym
 import numpy as np
 
-from agents import settings
-from agents.holding import HoldingAgent
+from agents.core import settings
+from agents.core.holding import HoldingAgent
 
 
 class RepeatedRiskMinimization(HoldingAgent):

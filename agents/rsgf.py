@@ -4,12 +4,11 @@ from typing import Any, ClassVar
 import gymnasium as gym
 import numpy as np
 
-from agents import settings
-from agents.online import OnlineAgent
-from agents.region import clamp
-from agents.schedules import current_scale, squared_norm, step_scale
-from perfenv import kernel
-from perfenv.kernel import Struct
+from agents.core import settings
+from agents.core.online import OnlineAgent
+from agents.core.region import clamp
+from agents.core.schedules import current_scale, squared_norm, step_scale
+from perfenv.compiled import Struct, helper
 
 # u is cut off here, 6 times in 100,000, so that a probe fits in a box.
 _MAX_DRAW = 4.0
@@ -20,7 +19,7 @@ def _update(s: Struct, loss: float) -> None:
     _move(s, -current_scale(s.eta, slope * slope * squared_norm(s.u)) * slope)
 
 
-@kernel.helper
+@helper
 def _move(s: Struct, step: float) -> None:
     """θ ← θ + step·u, and the next probe."""
     margin = _MAX_DRAW * s.delta

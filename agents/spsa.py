@@ -3,9 +3,9 @@ from typing import Any, ClassVar
 import gymnasium as gym
 import numpy as np
 
-from agents import settings
-from agents.holding import HoldingAgent
-from agents.schedules import current_scale, step_scale
+from agents.core import settings
+from agents.core.holding import HoldingAgent
+from agents.core.schedules import current_scale, step_scale
 
 # Spall's practical exponents, and an offset that keeps the first steps small.
 _ALPHA, _GAMMA, _OFFSET = 0.602, 0.101, 10

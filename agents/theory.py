@@ -17,7 +17,7 @@ import math
 
 import numpy as np
 
-from agents import settings
+from agents.core import settings
 
 __all__ = [
     "best_forgetting",

@@ -4,8 +4,8 @@ from typing import Any, ClassVar
 import gymnasium as gym
 import numpy as np
 
-from agents import settings
-from agents.location import LocationAgent
+from agents.core import settings
+from agents.core.location import LocationAgent
 
 # Once the answer is deployed nothing is learnt, so any long hold will do.
 _IDLE_HOLD = 10_000

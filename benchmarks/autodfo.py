@@ -14,10 +14,10 @@ import pandas as pd
 import agents
 import perfenv
 from perfenv import problems
-from perfenv.registry import registered
-from perfenv.simulation import hold
+from perfenv.envs.registry import registered
+from perfenv.envs.stepping import hold
+from perfenv.study.report.tables import with_margin
 from perfenv.study.statistics import interval
-from perfenv.study.tables import with_margin
 
 SEEDS = 20
 # The excess of DFO(λ) at 10^6 samples with the best constants of a grid, and our deadline for it.

@@ -12,11 +12,12 @@ from reference import nanoseconds, only_draws
 
 import perfenv
 from agents import DFOLambda
-from perfenv import problems, sources
-from perfenv.loops import Holder
+from perfenv import problems
+from perfenv.compiled.loops import Holder
+from perfenv.core import loading
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
-Subscriptions = sources.load("subscriptions.py:Subscriptions", EXAMPLES)
+Subscriptions = loading.load("subscriptions.py:Subscriptions", EXAMPLES)
 
 
 DRAWS = {

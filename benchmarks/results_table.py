@@ -5,8 +5,8 @@ python benchmarks/results_table.py FOLDER
 
 import sys
 
+from perfenv.study.report.tables import markdown, with_margin
 from perfenv.study.results import Study
-from perfenv.study.tables import markdown, with_margin
 
 table = Study(sys.argv[1]).ranking
 table["column"] = table.variant.where(table.variant != "", table.env.str.extract("/(.*)-v")[0])

@@ -4,8 +4,8 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from perfenv.registry import registered
-from perfenv.rendering import draw_risk
+from perfenv.envs.registry import registered
+from perfenv.envs.rendering import draw_risk
 
 figure = Figure(figsize=(12, 5.6), layout="constrained")
 for axes, (id, cls) in zip(figure.subplots(2, 4).flat, registered().items(), strict=True):

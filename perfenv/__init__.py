@@ -1,39 +1,64 @@
-"""Performative prediction on Markov chains, as Gymnasium environments."""
+"""Performative prediction on Markov chains, as Gymnasium environments.
 
-from typing import TYPE_CHECKING, Any
+Importing this registers the ids. Every other name loads when it is first used.
+"""
 
-from perfenv import problems
-from perfenv.checks import check
-from perfenv.engine import Result, run
-from perfenv.env import PerformativeEnv
-from perfenv.kernel import CompileError
-from perfenv.policy import Policy
-from perfenv.problem import Problem
-from perfenv.registry import register
-from perfenv.wrappers import Episodes, PolicyWrapper
+import importlib
+from typing import TYPE_CHECKING
+
+from perfenv.core import aliases
+from perfenv.core.entry_points import register_name
 
 if TYPE_CHECKING:
-    from perfenv.study.comparison import compare
+    from perfenv import problems as problems
+    from perfenv.core.errors import CompileError as CompileError
+    from perfenv.core.problem import Problem as Problem
+    from perfenv.engine import Result as Result
+    from perfenv.engine import run as run
+    from perfenv.envs.env import PerformativeEnv as PerformativeEnv
+    from perfenv.envs.policy import Policy as Policy
+    from perfenv.envs.registry import register as register
+    from perfenv.envs.wrappers import Episodes as Episodes
+    from perfenv.envs.wrappers import PolicyWrapper as PolicyWrapper
+    from perfenv.measure.checks import check as check
+    from perfenv.study.comparison import compare as compare
 
-__all__ = [
-    "CompileError",
-    "Episodes",
-    "PerformativeEnv",
-    "Policy",
-    "PolicyWrapper",
-    "Problem",
-    "Result",
-    "check",
-    "compare",
-    "problems",
-    "register",
-    "run",
-]
+_BUILT_INS = (
+    "Quartic-v0",
+    "Pricing-v0",
+    "Regression-v0",
+    "GaussianMean-v0",
+    "Parking-v0",
+    "Credit-v0",
+    "RideShare-v0",
+    "Promotion-v0",
+)
+_HOMES = {
+    "CompileError": "core.errors",
+    "Episodes": "envs.wrappers",
+    "PerformativeEnv": "envs.env",
+    "Policy": "envs.policy",
+    "PolicyWrapper": "envs.wrappers",
+    "Problem": "core.problem",
+    "Result": "engine",
+    "check": "measure.checks",
+    "compare": "study.comparison",
+    "register": "envs.registry",
+    "run": "engine",
+}
 
+aliases.install()
+for _id in _BUILT_INS:
+    register_name(f"perfenv/{_id}", f"perfenv.problems/{_id.partition('-')[0]}")
 
-def __getattr__(name: str) -> Any:
-    if name == "compare":  # loaded late, because it brings in the agents, pandas and Matplotlib
-        from perfenv.study.comparison import compare
+if not TYPE_CHECKING:  # so that a type checker still knows a misspelt name
+    __all__ = [*_HOMES, "problems"]
 
-        return compare
-    raise AttributeError(f"module 'perfenv' has no attribute {name!r}")
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            return aliases.submodule(__name__, name)
+        globals()[name] = getattr(importlib.import_module(f"perfenv.{_HOMES[name]}"), name)
+        return globals()[name]
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})

@@ -9,10 +9,9 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from perfenv.arguments import seed_number, unknown, whole_number
-from perfenv.chain import Chain
-from perfenv.env import PerformativeEnv
-from perfenv.loops import Fuser, Holder
+from perfenv.compiled.loops import Fuser, Holder
+from perfenv.core.arguments import seed_number, unknown, whole_number
+from perfenv.envs.stepping import bare_chain
 
 ENGINES = ("auto", "step", "compiled")
 _CHECKPOINTS_PER_DECADE = 10
@@ -195,15 +194,6 @@ def _choose_driver(agent: Any, env: gym.Env, engine: str) -> _StepDriver:
     if engine == "compiled":
         raise ValueError(f"engine='compiled' is not possible: {obstacle}. Use 'auto' or 'step'.")
     return _StepDriver(agent, env)
-
-
-def bare_chain(env: gym.Env) -> Chain | None:
-    """The env's chain, if stepping it is all that `env.step` does."""
-    transparent = (gym.wrappers.OrderEnforcing, gym.wrappers.PassiveEnvChecker)
-    layer: Any = env
-    while type(layer) in transparent and "step" not in vars(layer):
-        layer = layer.env
-    return layer.chain if type(layer) is PerformativeEnv and "step" not in vars(layer) else None
 
 
 def _keeps_in_step(agent: Any, fast: str, slow: list[str]) -> bool:

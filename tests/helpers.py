@@ -9,7 +9,7 @@ import pytest
 
 import agents
 import perfenv
-from perfenv.registry import registered
+from perfenv.envs.registry import registered
 
 ROOT = Path(__file__).parents[1]
 BUILT_INS = [

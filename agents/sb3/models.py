@@ -7,7 +7,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from agents.settings import lag_factor, number
+from agents.core.settings import lag_factor, number
 
 # On one core, for the estimate of a study's length.
 SECONDS_PER_SAMPLE = {"PPO": 6e-4, "A2C": 6e-4, "SAC": 5e-3, "TD3": 3.5e-3}

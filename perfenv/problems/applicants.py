@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from perfenv.arguments import unknown
+from perfenv.core.arguments import unknown
+from perfenv.data.spreadsheet import MAX_ROWS, column_key, numbers, read_csv, where
 from perfenv.problems.common import sigmoid
-from perfenv.problems.spreadsheet import MAX_ROWS, column_key, numbers, read_csv, where
 
 MAX_FEATURES = 200
 _OUTCOMES = dict.fromkeys(("1", "1.0", "1,0", "yes", "y", "true", "t"), 1.0)

@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from perfenv import arguments, kernel
-from perfenv.problem import Problem, box, validate
+from perfenv.compiled import helper
+from perfenv.core import arguments
+from perfenv.core.problem import Problem, box, validate
 
 
 def tidy(problem: Problem, size: int, default_start: Any = None) -> None:
@@ -41,12 +42,12 @@ def clip(problem: Problem, theta: Any) -> np.ndarray:
     return np.clip(theta, *box(problem))
 
 
-@kernel.helper
+@helper
 def noise_gain(mixing_rate: float) -> float:
     """In Z' = (1 − γ)Z + γW, the factor on W's noise that gives Z the noise that W had."""
     return math.sqrt((2 - mixing_rate) / mixing_rate)
 
 
-@kernel.helper
+@helper
 def sigmoid(x: Any) -> Any:
     return 1 / (1 + np.exp(np.minimum(-x, 700.0)))

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from perfenv import kernel
-from perfenv.arguments import unknown, whole_number
-from perfenv.problem import Problem
+from perfenv.compiled import helper
+from perfenv.core.arguments import unknown, whole_number
+from perfenv.core.problem import Problem
 from perfenv.problems.common import as_theta, require_non_negative, sigmoid, tidy
 from perfenv.problems.solve import lowest_risk, retraining_limit
 
@@ -161,7 +161,7 @@ class Credit(Problem):
         return means[:-1] - reactions * reaction + self.ridge * np.append(theta[:-1], 0)
 
 
-@kernel.helper
+@helper
 def _adapt(
     credit: Credit, state: np.ndarray, theta: np.ndarray, person: int, rng: np.random.Generator
 ) -> int:
@@ -183,7 +183,7 @@ def _adapt(
     return own
 
 
-@kernel.helper
+@helper
 def _score(theta: np.ndarray, sample: np.ndarray) -> float:
     score = 0.0
     for i in range(len(theta)):

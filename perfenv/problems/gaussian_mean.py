@@ -3,8 +3,8 @@ from typing import Any
 
 import numpy as np
 
-from perfenv.arguments import real_number
-from perfenv.problem import Problem
+from perfenv.core.arguments import real_number
+from perfenv.core.problem import Problem
 from perfenv.problems.common import as_theta, clip, noise_gain, require_non_negative, tidy
 
 

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from perfenv import kernel
-from perfenv.arguments import real_number
-from perfenv.problem import Problem
+from perfenv.compiled import helper
+from perfenv.core.arguments import real_number
+from perfenv.core.problem import Problem
 from perfenv.problems.common import as_theta, clip, require_non_negative, tidy
 from perfenv.problems.solve import lowest_risk
 
@@ -89,7 +89,7 @@ class Parking(Problem):
         return empty, full, miss * mass + std * first, square
 
 
-@kernel.helper
+@helper
 def _draw_occupancy(street: Parking, theta: float, rng: np.random.Generator) -> float:
     mean = street.base_occupancy - street.sensitivity * theta
     return min(max(mean + street.noise_std * rng.standard_normal(), 0.0), 1.0)

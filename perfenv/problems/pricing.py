@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from perfenv.problem import Problem
+from perfenv.core.problem import Problem
 from perfenv.problems.common import as_theta, clip, floats, noise_gain, require_non_negative, tidy
 
 

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from perfenv import kernel
-from perfenv.arguments import rate
-from perfenv.problem import Problem
+from perfenv.compiled import helper
+from perfenv.core.arguments import rate
+from perfenv.core.problem import Problem
 from perfenv.problems.common import as_theta, floats, require_non_negative, sigmoid, tidy
 from perfenv.problems.solve import lowest_risk, retraining_limit
 
@@ -121,7 +121,7 @@ class Promotion(Problem):
         return np.array([function(theta, [level]) for level in range(len(theta))])
 
 
-@kernel.helper
+@helper
 def _level(theta: np.ndarray, sample: np.ndarray) -> int:
     if not 0 <= sample[0] < len(theta):
         raise IndexError("the sample must be a level from 0 to d - 1")

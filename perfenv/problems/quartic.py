@@ -3,7 +3,7 @@ from typing import Any
 
 import numpy as np
 
-from perfenv.problem import Problem, box
+from perfenv.core.problem import Problem, box
 from perfenv.problems.common import as_theta, clip, noise_gain, require_non_negative, tidy
 
 

@@ -3,9 +3,9 @@ from typing import Any
 
 import numpy as np
 
-from perfenv import kernel
-from perfenv.arguments import real_number
-from perfenv.problem import Problem, box
+from perfenv.compiled import helper
+from perfenv.core.arguments import real_number
+from perfenv.core.problem import Problem, box
 from perfenv.problems.common import as_theta, clip, floats, noise_gain, require_non_negative, tidy
 
 
@@ -87,7 +87,7 @@ class Regression(Problem):
         return clip(self, self.coefficients)
 
 
-@kernel.helper
+@helper
 def _residual(theta: np.ndarray, sample: np.ndarray) -> float:
     prediction = 0.0
     for i in range(len(theta)):

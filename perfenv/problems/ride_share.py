@@ -4,8 +4,8 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from perfenv.arguments import real_number
-from perfenv.problem import Problem, box
+from perfenv.core.arguments import real_number
+from perfenv.core.problem import Problem, box
 from perfenv.problems.common import as_theta, clip, floats, require_non_negative, sigmoid, tidy
 
 

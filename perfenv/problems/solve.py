@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from perfenv.problem import box, start
+from perfenv.core.problem import box, start
 
 
 def lowest_risk(problem: Any, starts: list[Any]) -> np.ndarray:

@@ -9,11 +9,11 @@ from typing import Any
 
 import gymnasium as gym
 
-from perfenv import sources
-from perfenv.env import PerformativeEnv
-from perfenv.lookup import resolve
-from perfenv.mixing import settling_steps
-from perfenv.problem import Problem
+from perfenv.core import loading
+from perfenv.core.problem import Problem
+from perfenv.envs.env import PerformativeEnv
+from perfenv.envs.lookup import resolve
+from perfenv.measure.mixing import settling_steps
 from perfenv.study.fingerprint import describe
 
 # An env that is not a Problem cannot be asked, or made to show, how fast it mixes.
@@ -59,7 +59,7 @@ def make_arena(
         )
         values = {key: value for key, value in vars(problem).items() if key not in dict(cached)}
         identity = {"problem": type(problem), "fields": values}  # type: ignore[dict-item]
-    sources.send_with_runs(*type(problem or env.unwrapped).__mro__)
+    loading.send_with_runs(*type(problem or env.unwrapped).__mro__)
     if not isinstance(env.action_space, gym.spaces.Box):
         raise ValueError(f"{name} must have a Box of actions, got {env.action_space}")
     variant = ", ".join(f"{key}={value}" for key, value in point.items())

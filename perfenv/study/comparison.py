@@ -10,8 +10,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from perfenv.core.problem import known_point
 from perfenv.engine import checkpoints
-from perfenv.problem import known_point
 from perfenv.study.arenas import Arena
 from perfenv.study.execute import Executor
 from perfenv.study.fingerprint import describe

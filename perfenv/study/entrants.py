@@ -12,16 +12,18 @@ import numpy as np
 
 import agents
 from agents import sb3
-from agents.base import start_of
-from perfenv import engine, sources
-from perfenv.arguments import unknown
-from perfenv.policy import Policy, scaling_of
-from perfenv.scaling import Scaling
-from perfenv.simulation import step_through_endings
+from agents.core.base import start_of
+from perfenv import engine
+from perfenv.core import loading
+from perfenv.core.arguments import unknown
+from perfenv.core.extras import require_extra
+from perfenv.envs.policy import Policy, scaling_of
+from perfenv.envs.scaling import Scaling
+from perfenv.envs.stepping import step_through_endings
+from perfenv.envs.wrappers import PolicyWrapper
 from perfenv.study.arenas import Arena
 from perfenv.study.fingerprint import describe
 from perfenv.study.recording import Meter, Recorder
-from perfenv.wrappers import PolicyWrapper
 
 POLICY_NAMES = {
     f"{algorithm.lower()}{suffix}": (algorithm, {"blind": True} if suffix else {})
@@ -233,18 +235,18 @@ def make_entrant(
     source: Any, label: str | None, settings: dict[str, Any], search: Any, base: Path
 ) -> Entrant:
     if isinstance(source, str) and ":" in source:
-        source = sources.load(source, base)
+        source = loading.load(source, base)
     if isinstance(source, str):
         known: dict[str, Any] = {**agents.STUDY_NAMES, **POLICY_NAMES}
         if source not in known:
             raise unknown("agent", source, known)
         if source in POLICY_NAMES:
-            sources.require_extra("stable_baselines3", "sb3", source)
+            require_extra("stable_baselines3", "sb3", source)
         maker, implied = known[source]
         kind = LearnerEntrant if source in POLICY_NAMES else ModelEntrant
         return kind(label or source, maker, implied | settings, search)
 
-    sources.send_with_runs(source, type(source))
+    loading.send_with_runs(source, type(source))
     name = label or getattr(source, "__name__", type(source).__name__)
     if isinstance(source, Policy):
         return TrainedEntrant(

@@ -11,8 +11,8 @@ from typing import Any
 import cloudpickle
 import joblib
 
-from perfenv import sources
-from perfenv.arguments import whole_number
+from perfenv.core.arguments import whole_number
+from perfenv.core.extras import require_extra
 from perfenv.study.runs import Run
 from perfenv.study.store import Store
 
@@ -29,7 +29,7 @@ class Executor:
         )
         self._client: Any = None
         if scheduler is not None:
-            sources.require_extra("distributed", "cluster", "a scheduler")
+            require_extra("distributed", "cluster", "a scheduler")
             from distributed import Client
 
             try:

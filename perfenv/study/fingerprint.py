@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from perfenv.sources import is_users
+from perfenv.core.user_code import is_users
 
 _SHORT_ARRAY = 64
 # Caches and bookkeeping, which differ between processes and change no result.

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from agents import UnsuitableError
-from perfenv import sources
-from perfenv.arguments import real_number, seed_number, unknown, whole_number
+from perfenv.core.arguments import real_number, seed_number, unknown, whole_number
+from perfenv.core.extras import require_extra
 from perfenv.study.arenas import Arena, make_arena
 from perfenv.study.entrants import Entrant, make_entrant
 from perfenv.study.runs import Run
@@ -52,7 +52,7 @@ def make_plan(settings: Mapping[str, Any], base: Path) -> Plan:
             f"skip_unsuitable must be true or false, got {settings['skip_unsuitable']!r}"
         )
     if plan.tune:
-        sources.require_extra("optuna", "tune", "tuning")
+        require_extra("optuna", "tune", "tuning")
 
     wanted = []
     for entry in _entries(settings["envs"], "envs", "id"):

@@ -7,7 +7,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from perfenv.simulation import Estimate, estimate_policy_loss, estimate_risk
+from perfenv.measure.simulation import Estimate, estimate_policy_loss, estimate_risk
 from perfenv.study.arenas import Arena
 
 COLUMNS = ("risk", "risk_se", "grad_norm_sq", "mean_loss", "deployments")

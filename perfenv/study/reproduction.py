@@ -9,11 +9,11 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from perfenv.study import plots, tables
+from perfenv.core.files import write_atomically
 from perfenv.study.comparison import read_study_file, run_study
+from perfenv.study.report import plots, tables
 from perfenv.study.results import Study
 from perfenv.study.statistics import curve, interval
-from perfenv.study.store import write_atomically
 
 SETTINGS = Path(__file__).with_name("paper.toml")
 QUICK_SAMPLES = 10**6

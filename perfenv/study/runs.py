@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
+from perfenv.core.user_code import users_line
 from perfenv.engine import checkpoints
-from perfenv.sources import users_line
 from perfenv.study.arenas import Arena
 from perfenv.study.entrants import Entrant
 from perfenv.study.fingerprint import digest

@@ -13,6 +13,8 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
+from perfenv.core.files import write_atomically
+
 FORMAT = 1
 _DRAWN = (
     "results.csv",
@@ -92,12 +94,3 @@ class Store:
 
     def _path(self, key: str) -> Path:
         return self.folder / "runs" / f"{key}.json"
-
-
-def write_atomically(path: Path, text: str) -> None:
-    draft = path.with_name(f".{path.name}.draft")
-    with draft.open("w", encoding="utf-8", newline="") as file:
-        file.write(text)
-        file.flush()
-        os.fsync(file.fileno())
-    draft.replace(path)

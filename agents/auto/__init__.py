@@ -1,3 +1,0 @@
-from agents.auto.agent import AutoDFO
-
-__all__ = ["AutoDFO"]

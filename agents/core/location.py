@@ -1,0 +1,33 @@
+"""Agents that model the population as a location family: θ shifts every sample alike."""
+
+from collections.abc import Callable
+from typing import Any, Self
+
+import gymnasium as gym
+import numpy as np
+
+from agents.core.holding import HoldingAgent
+from perfenv.core.errors import UnsuitableError
+
+
+class LocationAgent(HoldingAgent):
+    needs = "loss"
+
+    @classmethod
+    def for_env(cls, env: gym.Env, **options: Any) -> Self:
+        agent = super().for_env(env, **options)
+        space = env.observation_space
+        if space.dtype is not None and space.dtype.kind != "f":
+            problem: Any = getattr(env.unwrapped, "problem", None)
+            loss: Callable = options.get("loss") or problem.loss
+            try:
+                loss(agent.theta, np.full(space.shape or (), 0.5))
+            except (IndexError, KeyError, TypeError):
+                raise UnsuitableError(
+                    f"{cls.__name__} shifts samples by fractions, and this loss takes only whole "
+                    "numbers. Choose an agent that needs only rewards, such as AutoDFO."
+                ) from None
+        return agent
+
+    def _shifted_loss(self, theta: np.ndarray, samples: np.ndarray, shift: np.ndarray) -> float:
+        return self._oracle.loss(theta, samples + shift.reshape(samples.shape[1:]))

@@ -1,5 +1,0 @@
-"""`perfenv.check`: is this problem written correctly?"""
-
-from perfenv.checks.report import Report, check
-
-__all__ = ["Report", "check"]

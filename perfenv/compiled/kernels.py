@@ -1,0 +1,102 @@
+"""Functions of one `Struct` (and at most one float), compiled once.
+
+Python calls a kernel a sample at a time, and compiled loops call the same machine code by its
+address. The two engines therefore agree bit for bit, and n problems with m agents need n + m
+compilations, not n × m.
+"""
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
+
+import numba
+from numba.core import cgutils, types
+from numba.core.compiler_lock import global_compiler_lock
+from numba.extending import (
+    intrinsic,
+    register_jitable,
+)
+
+from perfenv.compiled.cache import SourceCache, digest
+from perfenv.compiled.structs import Struct, StructType
+from perfenv.core.user_code import is_ours
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+INLINED = {"error_model": "numpy", "forceinline": True, "no_cfunc_wrapper": True}
+_SIGNATURE = types.float64(types.intp, types.float64)
+
+
+def helper(function: Function) -> Function:
+    """Let kernels call `function`, which stays a plain function for Python."""
+    return register_jitable(**INLINED)(function)
+
+
+class Kernel:
+    """`body(struct)` or `body(struct, x)`, compiled. It returns a float.
+
+    Python calls `kernel.call(struct.address, x)`, and other kernels `invoke(kernel.entry, ...)`.
+    """
+
+    def __init__(self, body: Callable[..., float], struct: Struct, owner: type | None = None):
+        self.call, self.entry = _compile(body, struct._type, owner)
+
+
+@intrinsic
+def invoke(typing: Any, entry: Any, address: Any, x: Any) -> Any:
+    """From compiled code, call the kernel at `entry`, and pass on whatever it raises."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        convention, result, parameters = context.call_conv, _SIGNATURE.return_type, _SIGNATURE.args
+        pointer_type = convention.get_function_type(result, parameters).as_pointer()
+        callee = builder.inttoptr(arguments[0], pointer_type)
+        status, value = convention.call_function(builder, callee, result, parameters, arguments[1:])
+        with cgutils.if_unlikely(builder, status.is_error):
+            convention.return_status_propagate(builder, status)
+        return value
+
+    return types.float64(types.intp, types.intp, types.float64), emit
+
+
+@functools.cache
+def _compile(body: Any, kind: "StructType", owner: type | None) -> tuple[Any, int]:
+    inner = numba.njit(**INLINED)(body)
+
+    @intrinsic
+    def view(typing: Any, address: Any) -> Any:
+        return kind(types.intp), lambda context, builder, signature, arguments: arguments[0]
+
+    def with_argument(address: int, x: float) -> float:
+        return inner(view(address), x)
+
+    def without_argument(address: int, x: float) -> float:
+        return inner(view(address))
+
+    entry = with_argument if body.__code__.co_argcount == 2 else without_argument
+    name = (body.__module__, body.__qualname__, owner and owner.__qualname__, kind.name)
+    entry.__qualname__ = f"{body.__name__}_{digest(repr(name).encode())}"
+    dispatcher = numba.njit(error_model="numpy", no_cfunc_wrapper=True)(entry)
+    sources = [body] if owner is None else [body, owner]
+    if all(is_ours(source.__module__) for source in sources):
+        with contextlib.suppress(RuntimeError):  # no folder is writable: compile every time
+            dispatcher._cache = SourceCache(entry, sources)
+    with _short_loops():
+        call = dispatcher.compile(_SIGNATURE)
+    result = dispatcher.overloads[_SIGNATURE.args]
+    _KEEP_ALIVE.append(dispatcher)
+    return call, result.library.get_pointer_to_function(result.fndesc.llvm_func_name)
+
+
+_KEEP_ALIVE: list[Any] = []
+
+
+@contextlib.contextmanager
+def _short_loops() -> Iterator[None]:
+    """θ has a handful of entries, so a vectorised loop's set-up costs more than it saves."""
+    with global_compiler_lock:
+        before, numba.config.LOOP_VECTORIZE = numba.config.LOOP_VECTORIZE, False
+        try:
+            yield
+        finally:
+            numba.config.LOOP_VECTORIZE = before

@@ -1,0 +1,197 @@
+"""Records that Python and compiled code share.
+
+A `Struct` lends compiled code its arrays and generators without owning them, so no reference is
+counted in a loop. This leans on Numba's internals, which is why pyproject.toml bounds its version.
+"""
+
+import ctypes
+import functools
+from typing import Any
+
+import numba
+import numpy as np
+from llvmlite import ir
+from numba.core import cgutils, imputils, types
+from numba.core.typing.templates import AttributeTemplate
+from numba.extending import (
+    infer_getattr,
+    lower_getattr_generic,
+    lower_setattr_generic,
+    models,
+    register_model,
+)
+
+from perfenv.compiled.cache import digest
+
+_WORD = ir.IntType(64)
+_GENERATOR = types.NumPyRandomGeneratorType("NumPyRandomGeneratorType")
+_GENERATOR_WORDS = ("state", "next_uint64", "next_uint32", "next_double")
+
+
+class Struct:
+    """Named numbers, C-contiguous arrays, generators and structs that kernels use in place."""
+
+    address: int
+
+    def __init__(self, **members: Any) -> None:
+        kind = _struct_type(tuple((name, _type_of(value)) for name, value in members.items()))
+        words = np.zeros(kind.size, np.int64)
+        vars(self).update(_type=kind, _words=words, _reals=words.view(float))
+        vars(self).update(address=words.ctypes.data)
+        for name, value in members.items():
+            setattr(self, name, value)
+
+    def __getattr__(self, name: str) -> Any:
+        # Only numbers get here: the other members are kept alive as ordinary attributes.
+        if name.startswith("_") or name not in self._type.slots:
+            raise AttributeError(name)
+        kind, slot = self._type.slots[name]
+        if kind is types.float64:
+            return self._reals.item(slot)
+        return bool(self._words[slot]) if kind is types.boolean else self._words.item(slot)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        kind, slot = self._type.slots[name]
+        if kind is types.float64:
+            self._reals[slot] = value
+        elif kind is types.int64 or kind is types.boolean:
+            self._words[slot] = value
+        elif _type_of(value) is kind:
+            words = _words_of(value)
+            self._words[slot : slot + len(words)] = words
+            vars(self)[name] = value
+        else:
+            raise TypeError(f"{name} must stay {kind}, got {_type_of(value)}")
+
+    def members(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in self._type.slots}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _rebuild_struct, (self.members(),)
+
+
+def _rebuild_struct(members: dict[str, Any]) -> Struct:
+    # Unpickled arrays may be read-only views of the pickle's own buffer.
+    return Struct(
+        **{
+            name: np.require(value, requirements=["C", "W", "A"])
+            if isinstance(value, np.ndarray)
+            else value
+            for name, value in members.items()
+        }
+    )
+
+
+class StructType(types.Type):
+    """A struct as Numba sees it: the address of a row of 64-bit words."""
+
+    def __init__(self, members: tuple[tuple[str, Any], ...]) -> None:
+        self.slots: dict[str, tuple[Any, int]] = {}
+        self.size = 0
+        for name, kind in members:
+            self.slots[name] = kind, self.size
+            self.size += (
+                len(_GENERATOR_WORDS) if kind is _GENERATOR else 1 + getattr(kind, "ndim", 0)
+            )
+        super().__init__(f"Struct{digest(repr(members).encode())}")
+
+
+_struct_type = functools.cache(StructType)
+
+
+@functools.cache
+def _array_type(dtype: np.dtype, ndim: int, writeable: bool) -> Any:
+    return types.Array(numba.from_dtype(dtype), ndim, "C", readonly=not writeable)
+
+
+def _type_of(value: Any) -> Any:
+    if isinstance(value, np.ndarray) and value.flags.c_contiguous:
+        return _array_type(value.dtype, value.ndim, value.flags.writeable)
+    if isinstance(value, bool | np.bool_):
+        return types.boolean
+    if isinstance(value, int | np.integer):
+        return types.int64
+    if isinstance(value, float | np.floating):
+        return types.float64
+    if isinstance(value, np.random.Generator):
+        return _GENERATOR
+    if isinstance(value, Struct):
+        return value._type
+    raise TypeError(f"a Struct cannot hold {value!r}")
+
+
+def _words_of(value: Any) -> tuple[Any, ...]:
+    if isinstance(value, np.ndarray):
+        return value.ctypes.data, *value.shape
+    if isinstance(value, Struct):
+        return (value.address,)
+    interface = value.bit_generator.ctypes
+    return tuple(
+        ctypes.cast(getattr(interface, name), ctypes.c_void_p).value for name in _GENERATOR_WORDS
+    )
+
+
+@register_model(StructType)
+class _StructModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, kind: StructType) -> None:
+        super().__init__(manager, kind, _WORD)
+
+
+@infer_getattr
+class _StructAttributes(AttributeTemplate):
+    key = StructType
+
+    def generic_resolve(self, struct: StructType, name: str) -> Any:
+        return struct.slots[name][0] if name in struct.slots else None
+
+
+def _pointer(builder: Any, address: Any, slot: int, to: Any = _WORD) -> Any:
+    words = builder.inttoptr(address, _WORD.as_pointer())
+    return builder.bitcast(builder.gep(words, [_WORD(slot)], inbounds=True), to.as_pointer())
+
+
+@lower_getattr_generic(StructType)
+def _read_member(context: Any, builder: Any, struct: Any, address: Any, name: str) -> Any:
+    kind, slot = struct.slots[name]
+
+    def fixed_word(offset: int) -> Any:
+        word = builder.load(_pointer(builder, address, slot + offset))
+        word.set_metadata("invariant.load", builder.module.add_metadata([]))
+        return word
+
+    if isinstance(kind, types.Array):
+        array = context.make_array(kind)(context, builder)
+        shape = [fixed_word(1 + axis) for axis in range(kind.ndim)]
+        itemsize = _WORD(context.get_abi_sizeof(context.get_data_type(kind.dtype)))
+        strides = [itemsize]
+        for extent in shape[:0:-1]:
+            strides.insert(0, builder.mul(strides[0], extent))
+        data = builder.inttoptr(fixed_word(0), array.data.type)
+        context.populate_array(
+            array, data=data, shape=shape, strides=strides, itemsize=itemsize, meminfo=None
+        )
+        value = array._getvalue()
+    elif kind is _GENERATOR:
+        generator = cgutils.create_struct_proxy(kind)(context, builder)
+        bits_type = types.NumPyRandomBitGeneratorType("bit_generator")
+        bits = cgutils.create_struct_proxy(bits_type)(context, builder)
+        for offset, word in enumerate(_GENERATOR_WORDS):
+            setattr(bits, word if word == "state" else f"fnptr_{word}", fixed_word(offset))
+        generator.bit_generator = bits._getvalue()
+        value = generator._getvalue()
+    elif isinstance(kind, StructType):
+        value = fixed_word(0)
+    elif kind is types.boolean:
+        value = builder.trunc(builder.load(_pointer(builder, address, slot)), ir.IntType(1))
+    else:
+        value = builder.load(_pointer(builder, address, slot, context.get_value_type(kind)))
+    return imputils.impl_ret_untracked(context, builder, kind, value)
+
+
+@lower_setattr_generic(StructType)
+def _write_member(context: Any, builder: Any, signature: Any, arguments: Any, name: str) -> None:
+    kind, slot = signature.args[0].slots[name]
+    if kind not in (types.int64, types.float64):
+        raise TypeError(f"compiled code cannot assign to '{name}'")
+    value = context.cast(builder, arguments[1], signature.args[1], kind)
+    builder.store(value, _pointer(builder, arguments[0], slot, value.type))

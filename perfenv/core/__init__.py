@@ -1,0 +1,1 @@
+"""The problem, the contracts, and what every other part relies on."""

@@ -1,0 +1,13 @@
+"""The errors that perfenv adds to Python's."""
+
+
+class CompileError(TypeError):
+    """A problem says `compiled = True`, but one of its methods does not compile."""
+
+
+class UnsuitableError(ValueError):
+    """This agent cannot learn on this env, whatever its settings."""
+
+
+class DivergedError(ArithmeticError):
+    """θ has blown up. The message says after how many samples, and which setting to change."""

@@ -1,0 +1,62 @@
+"""Users' code: finding it by name, and sending it to workers that do not have the file."""
+
+import hashlib
+import importlib
+import importlib.util
+import sys
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import cloudpickle
+
+from perfenv.core.arguments import unknown
+from perfenv.core.user_code import is_users
+
+
+def load(reference: str, base: Path) -> Any:
+    """What `my_file.py:Name` or `module:Name` names. Both are looked for in the folder `base`."""
+    source, _, name = reference.rpartition(":")
+    is_file = source.endswith(".py")
+    path = (base / source).resolve()
+    if is_file and not path.is_file():
+        raise ValueError(f"{reference!r} names a file that does not exist: {path}")
+    folder = str(path.parent if is_file else base.resolve())
+    before = set(sys.modules)
+    sys.path.insert(0, folder)
+    try:
+        module = _run_file(path) if is_file else importlib.import_module(source)
+    except Exception as error:
+        raise ValueError(f"cannot import {source}: {type(error).__name__}: {error}") from error
+    finally:
+        sys.path.remove(folder)
+    for imported in [module, *(sys.modules[new] for new in set(sys.modules) - before)]:
+        if is_users(imported) and Path(str(imported.__file__)).is_relative_to(folder):
+            cloudpickle.register_pickle_by_value(imported)
+    if not hasattr(module, name):
+        classes = [key for key, value in vars(module).items() if isinstance(value, type)]
+        raise unknown(f"class in {source}", name, classes)
+    return getattr(module, name)
+
+
+def _run_file(path: Path) -> ModuleType:
+    source = path.read_bytes()
+    # Named by content, so that an edited file is read again and a moved one is the same.
+    name = f"{path.stem}_{hashlib.sha256(source).hexdigest()[:12]}".replace(".", "_")
+    if name not in sys.modules:
+        module = sys.modules[name] = ModuleType(name)
+        module.__file__ = str(path)
+        try:
+            exec(compile(source, path, "exec"), vars(module))
+        except BaseException:
+            del sys.modules[name]
+            raise
+    return sys.modules[name]
+
+
+def send_with_runs(*values: Any) -> None:
+    """Have the users' modules that define `values` travel with each run."""
+    for value in values:
+        module = sys.modules.get(getattr(value, "__module__", ""))
+        if module and is_users(module) and module.__name__ != "__main__":
+            cloudpickle.register_pickle_by_value(module)

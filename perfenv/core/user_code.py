@@ -1,0 +1,35 @@
+"""Telling the user's own code from ours and from installed libraries."""
+
+import sysconfig
+import traceback
+from pathlib import Path
+from types import ModuleType
+
+_LIBRARY_FOLDERS = {"site-packages", "dist-packages"}
+
+
+def is_ours(module: str) -> bool:
+    return module.partition(".")[0] in ("perfenv", "agents")
+
+
+def is_users(module: ModuleType | None) -> bool:
+    """Whether a module is the user's own, and not an installed library."""
+    return module is not None and _is_users(module.__name__, getattr(module, "__file__", None))
+
+
+def users_line(error: BaseException) -> traceback.FrameSummary | None:
+    """The last line of the user's own code that `error` passed through."""
+    for frame, line in reversed(list(traceback.walk_tb(error.__traceback__))):
+        if _is_users(frame.f_globals.get("__name__", ""), frame.f_globals.get("__file__")):
+            return traceback.FrameSummary(frame.f_code.co_filename, line, frame.f_code.co_name)
+    return None
+
+
+def _is_users(module: str, file: str | None) -> bool:
+    if is_ours(module):
+        return False
+    if not file:
+        return module == "__main__"
+    path = Path(file)
+    standard = path.is_relative_to(sysconfig.get_path("stdlib"))
+    return path.suffix == ".py" and not standard and _LIBRARY_FOLDERS.isdisjoint(path.parts)

@@ -1,0 +1,1 @@
+"""A running problem as a Gymnasium env: single, vectorised, wrapped and registered."""

@@ -1,0 +1,1 @@
+"""Measuring a chain by simulation: its risk, its mixing rate, and `check`."""

@@ -1,0 +1,87 @@
+"""Saved agents and study folders, those of earlier releases included."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import agent_for, loop, make
+from numpy.testing import assert_allclose
+
+import agents
+import perfenv
+from agents.core import storage
+from perfenv.study.comparison import rebuild_report
+
+# Written by the release that introduced each format. Never write these again.
+FORMAT_1 = Path(__file__).parents[1] / "stored" / "format-1"
+EXPECTED = json.loads((FORMAT_1 / "expected.json").read_text())
+
+
+@pytest.mark.parametrize("name", EXPECTED)
+def test_agents_of_format_1_go_on_as_they_did(name):
+    env = make("Regression", coefficients=(5, -5))
+    agent = agents.load(FORMAT_1 / f"{name}.npz", env)
+    assert_allclose(perfenv.run(agent, env, 1000).theta, EXPECTED[name], rtol=1e-6)
+
+
+def test_a_study_of_format_1_opens_whole(tmp_path):
+    folder = shutil.copytree(FORMAT_1 / "study", tmp_path / "study")
+    rebuild_report(folder)
+    pd.testing.assert_frame_equal(
+        *(pd.read_csv(own / "results.csv") for own in (folder, FORMAT_1 / "study"))
+    )
+
+
+@pytest.fixture
+def saved(tmp_path):
+    env = make("Pricing")
+    agent = agent_for("sgd-gd", env)
+    loop(agent, env, 5)
+    agent.save(tmp_path / "agent")
+    return agent, env, tmp_path / "agent"
+
+
+@pytest.mark.parametrize("share", [0, 0.01, 0.5, 0.99])
+def test_a_cut_off_file_is_refused(saved, share):
+    _, env, path = saved
+    path.write_bytes(path.read_bytes()[: int(share * path.stat().st_size)])
+    with pytest.raises(ValueError, match="cut off"):
+        agents.load(path, env)
+
+
+def test_a_newer_file_is_refused(saved, monkeypatch):
+    agent, env, path = saved
+    with monkeypatch.context() as patch:
+        patch.setattr(storage, "FORMAT", 99)
+        agent.save(path)
+    with pytest.raises(ValueError, match=r"format version 99.*upgrade perfenv"):
+        agents.load(path, env)
+
+
+def test_a_file_holds_no_pickle_so_the_loss_must_be_given_back(saved):
+    agent, env, path = saved
+    with np.load(path, allow_pickle=False) as archive:
+        assert all(not archive[name].dtype.hasobject for name in archive)
+    with pytest.raises(ValueError, match="pass env="):
+        agents.load(path)
+    with pytest.raises(ValueError, match="env must have actions of shape"):
+        agents.load(path, make("Quartic"))
+    assert (agents.load(path, loss=env.unwrapped.problem.loss).theta == agent.theta).all()
+
+
+def test_a_failed_save_keeps_the_old_file(saved, monkeypatch):
+    agent, env, path = saved
+    loop(agent, env, 5)
+
+    def full_disk(file, **arrays):
+        file.write(b"half")
+        raise OSError("no space left")
+
+    monkeypatch.setattr(np, "savez", full_disk)
+    with pytest.raises(OSError, match="no space"):
+        agent.save(path)
+    assert agents.load(path, env).samples == 5
+    assert list(path.parent.iterdir()) == [path]

@@ -1,0 +1,80 @@
+"""The parts that lean on Numba's internals."""
+
+import os
+import pickle
+import shutil
+
+import numpy as np
+import pytest
+from helpers import ROOT, python
+
+from perfenv.compiled import Kernel, Struct, invoke
+
+
+def test_members_are_shared_with_compiled_code():
+    def body(s, x):
+        s.count += 1
+        s.inner.total += x * s.grid[1, 2] if s.enabled else 0.0
+        s.grid[0, 0] = s.rng.standard_normal()
+        return s.rng.poisson(30.0) + s.rng.random()
+
+    grid, rng, twin = (
+        np.arange(6.0).reshape(2, 3),
+        np.random.default_rng(3),
+        np.random.default_rng(3),
+    )
+    struct = Struct(count=0, enabled=True, grid=grid, rng=rng, inner=Struct(total=1.0))
+    returned = Kernel(body, struct).call(struct.address, 2.0)
+    assert (struct.count, struct.inner.total, grid[0, 0]) == (1, 11.0, twin.standard_normal())
+    assert returned == twin.poisson(30.0) + twin.random()
+    assert rng.random() == twin.random()
+    assert pickle.loads(pickle.dumps(struct)).inner.total == 11.0
+
+
+def test_errors_pass_through_a_call_by_address():
+    def callee(s, x):
+        if x < 0:
+            raise ValueError("negative")
+        return x + s.offset
+
+    def caller(s, x):
+        return 2 * invoke(s.entry, s.target, x)
+
+    inner = Struct(offset=1.0)
+    outer = Struct(entry=Kernel(callee, inner).entry, target=inner.address)
+    call = Kernel(caller, outer).call
+    assert call(outer.address, 2.0) == 6
+    with pytest.raises(ValueError, match="negative"):
+        call(outer.address, -1.0)
+
+
+def test_a_member_keeps_its_type():
+    with pytest.raises(TypeError, match="values must stay"):
+        Struct(values=np.zeros(3)).values = np.zeros(3, int)
+
+
+def test_the_disk_cache_hits_and_notices_a_change_in_a_subfolder(tmp_path):
+    shutil.copytree(
+        ROOT / "perfenv", tmp_path / "perfenv", ignore=shutil.ignore_patterns("__pycache__")
+    )
+    problems = tmp_path / "perfenv/problems"
+    (problems / "deeper").mkdir()
+    helper = shutil.copy(problems / "common.py", problems / "deeper/common.py")
+    with (problems / "quartic.py").open("a") as file:
+        file.write("from perfenv.problems.deeper.common import noise_gain\n")
+    code = (
+        "import gymnasium as gym, perfenv\n"
+        "env = gym.make('perfenv/Quartic-v0', theta0=0); env.reset(seed=0)\n"
+        "misses = sum(len(d.stats.cache_misses) for d in perfenv.compiled.kernels._KEEP_ALIVE)\n"
+        "print(env.step([0])[0][0], misses)"
+    )
+
+    def step():
+        environment = {key: value for key, value in os.environ.items() if key != "NUMBA_CACHE_DIR"}
+        return python("-c", code, cwd=tmp_path, env=environment).stdout.split()
+
+    (cold, cold_misses), (warm, warm_misses) = step(), step()
+    assert (warm, warm_misses) == (cold, "0")
+    assert cold_misses != "0"
+    helper.write_text(helper.read_text().replace("(2 - mixing_rate)", "(9 - mixing_rate)"))
+    assert step()[0] != cold

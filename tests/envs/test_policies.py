@@ -1,0 +1,145 @@
+"""Stable-Baselines3 on our envs: the traps of doing it by hand."""
+
+import pickle
+
+import gymnasium as gym
+import numpy as np
+import pytest
+import torch
+from gymnasium.utils.env_checker import check_env
+from helpers import BUILT_INS, Recording, agent_for, make
+from numpy.testing import assert_allclose, assert_array_equal
+from stable_baselines3 import PPO
+from stable_baselines3.common import env_checker
+from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.evaluation import evaluate_policy
+
+import perfenv
+from agents import sb3
+from agents.sb3.training import numpy_forward
+from perfenv import Episodes, Policy, PolicyWrapper
+from perfenv.measure.simulation import estimate_policy_loss
+
+MU = np.array([5.0, -5, -5, 5, -5])
+pytestmark = pytest.mark.filterwarnings("ignore:.*(infinity|unwrapped version|Monitor|render_mode)")
+
+
+@pytest.mark.parametrize("name", BUILT_INS)
+@pytest.mark.parametrize("blind", [False, True])
+def test_both_checkers_pass(name, blind):
+    env = PolicyWrapper(gym.make(f"perfenv/{name}-v0"), blind=blind)
+    check_env(env, skip_render_check=True)
+    env_checker.check_env(env)
+    assert env.action_space == gym.spaces.Box(-1, 1, env.unwrapped.action_space.shape, np.float32)
+    assert (env.step(env.action_space.high)[0] == 0).all() or not blind
+
+
+def test_actions_map_piecewise_linearly_and_rewards_by_one_fixed_line():
+    inner = Recording(make("Quartic"))
+    env = PolicyWrapper(inner)
+    env.reset(seed=0)
+    rewards = [env.step(np.float32([action]))[1] for action in (-1, -0.5, 0, 0.5, 1) * 100]
+    assert_allclose(np.ravel(inner.actions[:5]), [-10, -2, 6, 8, 10])
+    assert_allclose(
+        rewards, (np.array(inner.rewards) - env.scaling.reward_offset) / env.scaling.reward_scale
+    )
+    assert 0.1 < np.std(rewards) < 10
+    with pytest.raises(ValueError, match=r"lie in \[-1, 1\]"):
+        env.step(np.float32([4]))
+
+
+def test_episodes_never_restart_the_population():
+    env, unbroken = Episodes(make("Pricing"), 20), make("Pricing")
+    env.reset(seed=0)
+    for step in range(1, 101):
+        sample, reward, terminated, truncated, _ = env.step(MU)
+        assert (reward, terminated, truncated) == (unbroken.step(MU)[1], False, step % 20 == 0)
+        if truncated:
+            assert_array_equal(env.reset()[0], sample)
+
+
+def test_learning_twice_does_not_restart_it_either():
+    inner = Recording(make("Pricing"))
+    model = PPO(
+        "MlpPolicy", PolicyWrapper(inner, 10), n_steps=32, batch_size=32, n_epochs=1, seed=0
+    )
+    before = inner.resets
+    model.learn(32).learn(32)
+    assert inner.resets == before + 1
+
+
+def test_the_wrapper_pickles_mid_episode():
+    env = PolicyWrapper(make("Pricing"))
+    env.reset(seed=0)
+    twin, action = pickle.loads(pickle.dumps(env)), np.full(5, 0.3, np.float32)
+    assert [env.step(action)[1] for _ in range(9)] == [twin.step(action)[1] for _ in range(9)]
+
+
+def test_an_open_box_is_refused():
+    with pytest.raises(ValueError, match="bounds="):
+        PolicyWrapper(make("Pricing", bounds=(-np.inf, np.inf)))
+
+
+def test_make_vec_env_works():
+    envs = make_vec_env("perfenv/Pricing-v0", 2, seed=0, wrapper_class=PolicyWrapper)
+    envs.reset()
+    assert envs.step(np.zeros((2, 5), np.float32))[0].shape == (2, 5)
+
+
+def test_evaluate_policy_returns_for_our_agents():
+    raw, scaled = Episodes(make("Pricing"), 200), PolicyWrapper(make("Pricing"), 200)
+    for env in (raw, scaled):
+        env.reset(seed=0)
+    assert evaluate_policy(agent_for("spsa", raw), raw, 3)[0] / 200 == pytest.approx(-420, rel=0.05)
+    expected = (-420 - scaled.scaling.reward_offset) / scaled.scaling.reward_scale
+    assert evaluate_policy(agent_for("dfo", scaled), scaled, 3)[0] / 200 == pytest.approx(
+        expected, rel=0.05
+    )
+
+
+@pytest.mark.parametrize("algorithm", ["PPO", "A2C", "SAC", "TD3"])
+def test_each_starts_at_theta0_looks_past_the_lag_and_keeps_its_budget(algorithm):
+    inner = Recording(make("Pricing", mixing_rate=0.02))
+    with sb3.isolated():
+        model = sb3.build(algorithm, PolicyWrapper(inner), samples=131, seed=0, mixing_rate=0.02)
+        assert_array_equal(Policy(model).predict(np.arange(5.0))[0], [12, -12, 12, -12, 12])
+        sb3.train(model, 131, lambda: None)
+    assert len(inner.actions) == 131
+    assert 1 / (1 - model.gamma) == pytest.approx(10 / 0.02)
+    assert (Policy(model).predict(np.arange(5.0))[0] != [12, -12, 12, -12, 12]).any()
+
+
+def test_the_numpy_rollout_is_sb3s_own_forward():
+    model = sb3.build("PPO", PolicyWrapper(make("Pricing")), samples=200, seed=0)
+    shortcut = numpy_forward(model.policy)
+    sb3.train(model, 200, lambda: None)  # it must follow the weights as they change
+    observations, outputs = torch.linspace(-2, 2, 5).reshape(1, 5), []
+    for forward in (model.policy.forward, shortcut):
+        torch.manual_seed(0)
+        with torch.no_grad():
+            outputs.append(forward(observations))
+    torch.testing.assert_close(*outputs)
+    assert numpy_forward(PPO("MlpPolicy", model.get_env(), use_sde=True).policy) is None
+
+
+@pytest.mark.parametrize("blind", [False, True])
+def test_a_saved_policy_keeps_its_scaling(tmp_path, blind):
+    model = sb3.build("PPO", PolicyWrapper(make("Pricing"), blind=blind), samples=200, seed=0)
+    sb3.train(model, 200, lambda: None)
+    Policy(model).save(tmp_path / "policy.zip")
+    samples = np.random.default_rng(0).normal(0, 5, (4, 5))
+    assert_array_equal(
+        Policy.load(PPO, tmp_path / "policy.zip").predict(samples)[0],
+        Policy(model).predict(samples)[0],
+    )
+
+
+def test_a_feedback_policy_is_scored_by_its_long_run_loss():
+    p = (np.sqrt(0.19) - 1) / 2
+    gain = 0.9 * (0.5 + p) / (0.05 * (1 + p))
+    chains = [make("Pricing") for _ in range(16)]
+    loss, error = estimate_policy_loss(
+        chains, lambda z: np.clip(MU + gain * (z - MU / 2), -30, 30), settle=100, steps=2000, seed=0
+    )
+    assert loss == pytest.approx(perfenv.problems.Pricing().feedback_risk, abs=4 * error)
+    assert loss < -62.5 - 10 * error

@@ -1,0 +1,56 @@
+import pickle
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from helpers import BUILT_INS, make
+from numpy.testing import assert_array_equal
+
+from perfenv.envs.vector import PerformativeVectorEnv
+
+
+def vector(name="Pricing", seed=0, count=3):
+    envs = gym.make_vec(f"perfenv/{name}-v0", count)
+    envs.reset(seed=seed)
+    return envs
+
+
+@pytest.mark.parametrize("name", BUILT_INS)
+def test_each_row_is_a_single_env(name):
+    envs, singles = vector(name, seed=[4, 5, 6]), [make(name, seed) for seed in (4, 5, 6)]
+    assert isinstance(envs, PerformativeVectorEnv)
+    envs.action_space.seed(0)
+    for _ in range(20):
+        actions = envs.action_space.sample()
+        samples, rewards, terminated, truncated, info = envs.step(actions)
+        expected = [env.step(action) for env, action in zip(singles, actions, strict=True)]
+        assert samples in envs.observation_space
+        assert_array_equal(samples, [outcome[0] for outcome in expected])
+        assert_array_equal(rewards, [outcome[1] for outcome in expected])
+        assert_array_equal(info["loss"], -rewards)
+        assert not (terminated | truncated).any()
+
+
+def test_neighbouring_seeds_share_no_chain():
+    firsts = np.concatenate(
+        [vector(seed=seed, count=4).step(np.ones((4, 5)))[1] for seed in (0, 1, 2)]
+    )
+    assert len(set(firsts)) == 12
+
+
+def test_samples_belong_to_the_caller_and_copies_go_on_alike():
+    envs, actions = vector(), np.ones((3, 5))
+    kept = envs.step(actions)[0]
+    before, twin = kept.copy(), pickle.loads(pickle.dumps(envs))
+    for _ in range(3):
+        envs.step(actions)[0][:] = 0
+        twin.step(actions)
+    assert_array_equal(kept, before)
+    assert_array_equal(envs.step(actions)[0], twin.step(actions)[0])
+
+
+def test_one_bad_row_moves_no_chain():
+    envs, actions = vector(), np.ones((3, 5))
+    with pytest.raises(ValueError, match="action must be finite"):
+        envs.step(np.vstack([actions[:2], np.full(5, np.nan)]))
+    assert_array_equal(envs.step(actions)[0], vector().step(actions)[0])
