@@ -1,0 +1,222 @@
+"""A polytope for compiled code, which cannot call SciPy: testing a θ, and projecting one."""
+
+import math
+
+import numpy as np
+from numba.extending import overload
+
+from perfenv.compiled.kernels import INLINED, Kernel, helper, invoke
+from perfenv.compiled.structs import Struct
+from perfenv.core.constraints import PASSES, PRECISION, ROUNDING, Polytope
+
+# A wall whose unit normal is this near the span of those already touched adds no direction.
+_PARALLEL = 1e-9
+# One is usual. The limit only stops rounding from causing a cycle.
+_MAX_STEPS_PER_WALL = 10
+
+
+def rows_of(polytope: Polytope) -> Struct:
+    """The constraints, for `keeps`."""
+    names = "matrix", "lower", "upper", "slack"
+    arrays = polytope.matrix, polytope.lower, polytope.upper, polytope.slack
+    return Struct(**{name: array.copy() for name, array in zip(names, arrays, strict=True)})
+
+
+@helper
+def keeps(rows: Struct, theta: np.ndarray) -> bool:
+    """`Polytope.keeps`."""
+    for row in range(len(rows.lower)):
+        total = size = 0.0
+        for j in range(len(theta)):
+            total += rows.matrix[row, j] * theta[j]
+            size += abs(rows.matrix[row, j] * theta[j])
+        slack = rows.slack[row] + ROUNDING * size
+        if not rows.lower[row] - slack <= total <= rows.upper[row] + slack:
+            return False
+    return True
+
+
+class Fence(Struct):
+    """A polytope for `confine`, with distances in `units`. It is scratch space, and never saved.
+
+    The projection is a kernel of its own, called by address, so it is compiled once for all agents.
+    """
+
+    def __init__(self, polytope: Polytope, units: np.ndarray | float = 1.0) -> None:
+        free = polytope.low < polytope.high
+        members: dict[str, object] = {"constrained": not polytope.is_box, "free": 1.0 * free}
+        if len(polytope.matrix):
+            search = _search(polytope, np.where(free, units, 0.0))
+            entry = Kernel(_project, search).entry
+            members |= {"search": search, "address_of_search": search.address, "entry": entry}
+        super().__init__(low=polytope.low.copy(), high=polytope.high.copy(), **members)
+        vars(self).update(_made_from=(polytope, units))
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return Fence, self._made_from  # a copy needs addresses of its own
+
+
+def _search(polytope: Polytope, units: np.ndarray) -> Struct:
+    lengths = np.linalg.norm(polytope.matrix * units, axis=1)
+    rows, size = lengths > 0, units.size
+    return Struct(
+        point=np.zeros(size),
+        low=polytope.low.copy(),
+        high=polytope.high.copy(),
+        units=units,
+        # Scaled so that `matrix * units` has unit rows, and a breach is a distance.
+        matrix=polytope.matrix[rows] / lengths[rows, None],
+        lower=polytope.lower[rows] / lengths[rows],
+        upper=polytope.upper[rows] / lengths[rows],
+        slack=polytope.slack[rows] / lengths[rows] * (PRECISION / ROUNDING),
+        # The walls touched, what each pushes with, and their normals as triangle·frame.
+        walls=np.zeros(size + 1, np.int64),
+        forces=np.zeros(size + 1),
+        frame=np.zeros((size + 1, size)),
+        triangle=np.zeros((size + 1, size + 1)),
+        shares=np.zeros(size + 1),
+    )
+
+
+def confine(fence: Fence, theta: np.ndarray, margin: float) -> None:
+    """Move `theta` to the nearest point allowed. Only a box with no pin is shrunk by `margin`."""
+    if "search" in fence.members():
+        fence.search.point[:] = theta
+        Kernel(_project, fence.search).call(fence.address_of_search, 0.0)
+        theta[:] = fence.search.point
+    else:
+        _into_box(fence, theta, 0.0 if fence.constrained else margin)
+
+
+@overload(confine, jit_options=INLINED)
+def _compiled_confine(fence, theta, margin):  # type: ignore[no-untyped-def]
+    def onto_polytope(fence, theta, margin):  # type: ignore[no-untyped-def]
+        for j in range(len(theta)):
+            fence.search.point[j] = theta[j]
+        invoke(fence.entry, fence.address_of_search, 0.0)
+        for j in range(len(theta)):
+            theta[j] = fence.search.point[j]
+
+    def into_box(fence, theta, margin):  # type: ignore[no-untyped-def]
+        _into_box(fence, theta, 0.0 if fence.constrained else margin)
+
+    return onto_polytope if "search" in fence.slots else into_box
+
+
+@helper
+def _into_box(fence: Struct, theta: np.ndarray, margin: float) -> None:
+    for j in range(len(theta)):
+        theta[j] = min(max(theta[j], fence.low[j] + margin), fence.high[j] - margin)
+
+
+def _project(search: Struct) -> float:
+    theta = search.point
+    for j in range(len(theta)):
+        if search.units[j] == 0:
+            theta[j] = search.low[j]
+    for _ in range(PASSES):
+        touched = 0
+        for _ in range(_MAX_STEPS_PER_WALL * (len(theta) + len(search.lower))):
+            wall, breach = _worst_wall(search, theta, touched)
+            if breach == 0:
+                break
+            touched = _touch(search, theta, touched, wall, breach)
+            if touched < 0:
+                break
+        _into_box(search, theta, 0.0)
+        if touched == 0 or _worst_wall(search, theta, 0)[1] == 0:
+            break
+    return 0.0
+
+
+@helper
+def _worst_wall(search: Struct, theta: np.ndarray, touched: int) -> tuple[int, float]:
+    """The wall that `theta` is farthest beyond, and how far, but for those already touched.
+
+    Coordinates and then rows are numbered together. k has the walls 2k (below) and 2k + 1 (above).
+    """
+    worst, farthest, d = 0, 0.0, len(theta)
+    for k in range(d + len(search.lower)):
+        if k < d:
+            if search.low[k] <= theta[k] <= search.high[k]:
+                continue
+            below = (search.low[k] - theta[k]) / search.units[k]
+            above = (theta[k] - search.high[k]) / search.units[k]
+            blur = 0.0
+        else:
+            total = size = 0.0
+            for j in range(d):
+                total += search.matrix[k - d, j] * theta[j]
+                size += abs(search.matrix[k - d, j] * theta[j])
+            below, above = search.lower[k - d] - total, total - search.upper[k - d]
+            blur = search.slack[k - d] + PRECISION * size
+        if max(below, above) > max(blur, farthest):
+            fresh = True
+            for i in range(touched):
+                fresh = fresh and search.walls[i] // 2 != k
+            if fresh:
+                worst, farthest = 2 * k + (above > below), max(below, above)
+    return worst, farthest
+
+
+@helper
+def _touch(search: Struct, theta: np.ndarray, touched: int, wall: int, breach: float) -> int:
+    """Slide along the walls touched until `wall` is too, letting go of any that would pull.
+
+    Returns how many are then touched, or −1 if `wall` cannot be reached, which only rounding
+    causes. This is a step of Goldfarb and Idnani's dual method for quadratic programs (1983).
+    """
+    force = 0.0
+    while True:
+        height = _extend_frame(search, touched, wall)
+        full_step = breach / height**2 if height else math.inf
+        step, released = full_step, -1
+        for i in range(touched - 1, -1, -1):  # the part of the normal along each of the others
+            share = search.triangle[touched, i]
+            for later in range(i + 1, touched):
+                share -= search.triangle[later, i] * search.shares[later]
+            search.shares[i] = share = share / search.triangle[i, i]
+            if share > _PARALLEL and search.forces[i] < step * share:
+                step, released = search.forces[i] / share, i
+        if not step < math.inf:
+            return -1
+        for j in range(len(theta)):
+            theta[j] -= step * height * search.frame[touched, j] * search.units[j]
+        for i in range(touched):
+            search.forces[i] -= step * search.shares[i]
+        force, breach = force + step, breach - step * height**2
+        if released < 0:
+            search.walls[touched], search.forces[touched] = wall, force
+            return touched + 1
+        touched -= 1
+        for i in range(released, touched):
+            search.walls[i], search.forces[i] = search.walls[i + 1], search.forces[i + 1]
+            _extend_frame(search, i, search.walls[i])
+
+
+@helper
+def _extend_frame(search: Struct, place: int, wall: int) -> float:
+    """Gram-Schmidt on the wall's outward normal. Returns the length that is left of it."""
+    d, k, sign = len(search.units), wall // 2, 2.0 * (wall % 2) - 1
+    frame, triangle = search.frame, search.triangle
+    for j in range(d):
+        frame[place, j] = sign * (
+            1.0 * (j == k) if k < d else search.matrix[k - d, j] * search.units[j]
+        )
+    for i in range(place):
+        along = 0.0
+        for j in range(d):
+            along += frame[i, j] * frame[place, j]
+        for j in range(d):
+            frame[place, j] -= along * frame[i, j]
+        triangle[place, i] = along
+    squares = 0.0
+    for j in range(d):
+        squares += frame[place, j] ** 2
+    height = math.sqrt(squares)
+    if height < _PARALLEL or place == d:
+        return 0.0
+    for j in range(d):
+        frame[place, j] /= height
+    triangle[place, place] = height
+    return height
