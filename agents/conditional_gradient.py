@@ -1,19 +1,39 @@
-from collections.abc import Callable
-from typing import Any, ClassVar
+from dataclasses import dataclass, field
+from typing import ClassVar
 
 import gymnasium as gym
 import numpy as np
+from numpy.typing import ArrayLike
 
 from agents.core import settings
-from agents.core.online import OnlineAgent
+from agents.core.directions import squared_norm
+from agents.core.online import OnlineAgent, Shared
 from agents.core.region import clamp
-from agents.core.schedules import current_scale, squared_norm, step_scale
-from perfenv.compiled import Struct
+from agents.core.schedules import Sizes, StepRule, step_constant, step_rule
+from agents.core.state import Vector
+from perfenv.core.contracts import Loss, LossGradient
 
 
-def _update(s: Struct, loss: float) -> None:
+@dataclass(frozen=True)
+class Settings:
+    inverse_b: StepRule
+    offset: float
+
+
+@dataclass
+class State:
+    h: Vector
+    """The averaged gradient."""
+    sizes: Sizes = field(default_factory=Sizes)
+
+
+class _Members(Settings, State, Shared):
+    """What the kernel sees."""
+
+
+def _update(s: _Members, loss: float) -> None:
     eta = (s.offset + s.samples) ** -0.6
-    reach = current_scale(s.inverse_b, squared_norm(s.answer))
+    reach = step_constant(s.inverse_b, s.sizes, squared_norm(s.answer))
     for i in range(len(s.theta)):
         s.h[i] += eta * (s.answer[i] - s.h[i])
         y = clamp(s.theta[i] - reach * s.h[i], s.low[i], s.high[i])
@@ -44,23 +64,25 @@ class ConditionalGradient(OnlineAgent):
     search_space: ClassVar = {"gain": (0.003, 3.0), "offset": (10, 100_000)}
     _update = staticmethod(_update)
     _remedy = "raise b"
+    _settings: Settings
+    _state: State
 
     def __init__(
         self,
         space: gym.spaces.Box,
-        theta0: Any = None,
+        theta0: ArrayLike | None = None,
         *,
         seed: int | None = None,
-        loss: Callable | None = None,
-        loss_gradient: Callable | None = None,
+        loss: Loss | None = None,
+        loss_gradient: LossGradient | None = None,
         offset: float = 1000,
         b: float | None = None,
         gain: float = 0.1,
     ) -> None:
         super().__init__(space, theta0, seed=seed, loss=loss, loss_gradient=loss_gradient)
         inverse_b = None if b is None else 1 / settings.number("b", b)
-        self._begin(
-            inverse_b=step_scale("b", inverse_b, gain, self._region.scale),
+        fixed = Settings(
+            inverse_b=step_rule("b", inverse_b, gain, self._region.scale),
             offset=settings.number("offset", offset, "[0, inf)"),
-            h=np.zeros(self._region.size),
         )
+        self._begin(fixed, State(h=np.zeros(self._region.size)))

@@ -1,50 +1,79 @@
-import math
-from typing import Any, ClassVar
+from dataclasses import dataclass
+from typing import ClassVar
 
 import gymnasium as gym
 import numpy as np
+from numpy.typing import ArrayLike
 
 from agents.core import settings
-from agents.core.online import OnlineAgent
+from agents.core.directions import draw_direction
+from agents.core.online import OnlineAgent, Shared
 from agents.core.region import clamp
-from agents.core.schedules import TwoTimescale, calibrate, epoch_constants, squared_norm
-from perfenv.compiled import Struct, helper
+from agents.core.schedules import (
+    Calibration,
+    Schedule,
+    add_probe,
+    calibration_for,
+    epoch_schedule,
+    two_timescale,
+)
+from agents.core.state import Count, Vector
+from perfenv.compiled import helper
 
 
-def _update(s: Struct, loss: float) -> None:
-    """Lines 9 to 11 of Algorithm 1, given the loss of the model deployed at step m of epoch k."""
-    d = len(s.theta)
-    _move(s, -s.eta * _forgetting_power(s, s.tau - s.m) * (d / s.delta) * loss)
-    if s.m < s.tau:
-        s.m += 1
-        return
-    if s.schedule.eta0:
-        s.k += 1
-    else:  # η₀ was left out, and is 0 while it is being measured
-        calibrate(s.schedule, loss, d)
-    _begin_epoch(s)
+@dataclass(frozen=True)
+class Settings:
+    schedule: Schedule
+    forgetting: float
+    calibration_hold: Count
+
+
+@dataclass
+class State:
+    calibration: Calibration
+    u: Vector
+    random_iterate: Vector
+    k: Count = 0
+    m: Count = 1
+    delta: float = 0.0
+    eta: float = 0.0
+    tau: Count = 1
+
+
+class _Members(Settings, State, Shared):
+    """What the kernel sees."""
+
+    powers: np.ndarray
 
 
 @helper
-def _begin_epoch(s: Struct) -> None:
-    """Lines 4 and 5, and line 13 by reservoir sampling."""
-    s.delta, s.eta, tau = epoch_constants(s.schedule, s.k)
-    s.tau = tau if s.schedule.eta0 else s.calibration_hold
-    s.m = 1
-    for i in range(len(s.u)):
-        s.u[i] = s.rng.standard_normal()
-    length = math.sqrt(squared_norm(s.u))
-    for i in range(len(s.u)):
-        s.u[i] /= length
-    _move(s, 0.0)
-    if s.rng.random() * (s.k + 1) < 1:
-        for i in range(len(s.u)):
+def begin_epoch(s: _Members) -> None:
+    """Algorithm 1, from the start of epoch k to its first deployment."""
+    s.delta, s.eta, s.tau = epoch_schedule(s.schedule, s.calibration.eta0, s.k)  # line 4
+    draw_direction(s.rng, s.u)  # line 5
+    s.m = 1  # line 6
+    move(s, 0.0)  # line 7
+    if s.rng.random() * (s.k + 1) < 1:  # line 13, by reservoir sampling
+        for i in range(len(s.theta)):
             s.random_iterate[i] = s.theta[i]
 
 
 @helper
-def _move(s: Struct, step: float) -> None:
-    """θ ← θ + step·u, kept δ inside the box; then line 7, whose clamp only removes rounding."""
+def take_sample(s: _Members, loss: float) -> None:
+    """Algorithm 1, from the loss of the model deployed at step m to the next deployment."""
+    d = len(s.theta)
+    weight = forgetting_power(s, s.tau - s.m)  # λ^(τ − m)
+    move(s, -s.eta * weight * (d / s.delta) * loss)  # line 9, and line 7 for the next step
+    if s.m < s.tau:
+        s.m += 1  # line 10
+    else:
+        s.k += 1  # lines 11 and 12
+        begin_epoch(s)
+
+
+@helper
+def move(s: _Members, step: float) -> None:
+    """θ ← θ + step·u, kept δ inside the box. Deploy θ + δu, whose clamp only removes rounding."""
     delta = s.delta
     for i in range(len(s.theta)):
         theta = clamp(s.theta[i] + step * s.u[i], s.low[i] + delta, s.high[i] - delta)
@@ -53,8 +82,25 @@ def _move(s: Struct, step: float) -> None:
 
 
 @helper
-def _forgetting_power(s: Struct, n: int) -> float:
+def forgetting_power(s: _Members, n: int) -> float:
     return s.powers[n] if n < len(s.powers) else s.forgetting**n
+
+
+@helper
+def _calibrate(s: _Members, loss: float) -> None:
+    """Before Algorithm 1, where η₀ was left out: hold probes round θ₀, to see the loss's size."""
+    if s.m < s.calibration_hold:
+        s.m += 1
+    else:
+        add_probe(s.calibration, s.schedule, loss, len(s.theta))
+        begin_epoch(s)
+
+
+def _update(s: _Members, loss: float) -> None:
+    if s.calibration.running:
+        _calibrate(s, loss)
+    else:
+        take_sample(s, loss)
 
 
 class DFOLambda(OnlineAgent):
@@ -90,11 +136,13 @@ class DFOLambda(OnlineAgent):
     search_space: ClassVar = {"gain": (0.01, 10), "radius": (0.1, 1), "forgetting": (0.1, 0.9)}
     _update = staticmethod(_update)
     _remedy = "lower eta0, or bound the action space"
+    _settings: Settings
+    _state: State
 
     def __init__(
         self,
         space: gym.spaces.Box,
-        theta0: Any = None,
+        theta0: ArrayLike | None = None,
         *,
         seed: int | None = None,
         forgetting: float = 0.5,
@@ -109,9 +157,8 @@ class DFOLambda(OnlineAgent):
     ) -> None:
         super().__init__(space, theta0, seed=seed)
         forgetting = settings.number("forgetting", forgetting, "[0, 1)")
-        schedule = TwoTimescale(
+        schedule = two_timescale(
             self._region,
-            eta0=eta0,
             delta0=delta0,
             tau0=tau0,
             alpha=alpha,
@@ -120,20 +167,14 @@ class DFOLambda(OnlineAgent):
             radius=radius,
             memory=max(settings.lag_factor(mixing_rate), forgetting),
         )
-        state = self._begin(
-            schedule=Struct(**vars(schedule)),
-            forgetting=forgetting,
-            powers=forgetting ** np.arange(512.0),  # a look-up is a sixth of a whole step faster
-            calibration_hold=1 + settings.settling_steps(mixing_rate),
-            k=0,
-            m=1,
-            delta=0.0,
-            eta=0.0,
-            tau=1,
-            u=np.zeros(self._region.size),
-            random_iterate=self._region.start.copy(),
-        )
-        _begin_epoch(state)
+        fixed = Settings(schedule, forgetting, 1 + settings.settling_steps(mixing_rate))
+        start = self._region.start
+        state = State(calibration_for(eta0), u=np.zeros_like(start), random_iterate=start.copy())
+        begin_epoch(self._begin(fixed, state))
+
+    def _scratch(self) -> dict[str, object]:
+        # A look-up is a sixth of a whole step faster.
+        return {"powers": self._settings.forgetting ** np.arange(512.0)}
 
     @property
     def epoch(self) -> int:

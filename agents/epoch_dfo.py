@@ -1,13 +1,37 @@
 import math
-from typing import Any, ClassVar
+from dataclasses import dataclass, field
+from typing import ClassVar
 
 import gymnasium as gym
 import numpy as np
+from numpy.typing import ArrayLike
 
 from agents.core import settings
+from agents.core.directions import random_direction
 from agents.core.holding import HoldingAgent
-from agents.core.region import random_direction
-from agents.core.schedules import current_scale, step_scale
+from agents.core.schedules import (
+    Sizes,
+    StepRule,
+    step_constant,
+    step_rule,
+)
+from agents.core.state import Count, Vector
+
+
+@dataclass(frozen=True)
+class Settings:
+    delta: float
+    c0: StepRule
+    c1: float
+    lag: float
+    """1/ln(1/ρ)."""
+
+
+@dataclass
+class State:
+    direction: Vector
+    epoch: Count = 0
+    sizes: Sizes = field(default_factory=Sizes)
 
 
 class EpochDFO(HoldingAgent):
@@ -29,11 +53,13 @@ class EpochDFO(HoldingAgent):
 
     search_space: ClassVar = {"gain": (1.0, 300.0), "radius": (0.05, 0.9)}
     _remedy = "lower c0, or raise c1"
+    _settings: Settings
+    _state: State
 
     def __init__(
         self,
         space: gym.spaces.Box,
-        theta0: Any = None,
+        theta0: ArrayLike | None = None,
         *,
         seed: int | None = None,
         delta: float | None = None,
@@ -46,22 +72,26 @@ class EpochDFO(HoldingAgent):
         super().__init__(space, theta0, seed=seed)
         region = self._region
         delta = settings.optional("delta", delta, settings.number("radius", radius) * region.scale)
-        self._delta = min(delta, region.half_width)
-        self._c0 = step_scale("c0", c0, gain, self._delta**2)
-        self._c1 = settings.optional("c1", c1, 200.0 * region.size, "[0, inf)")
-        self._lag = settings.steps_per_e_fold(settings.lag_factor(mixing_rate))
-        self._epoch = 0
+        delta = min(delta, region.half_width)
+        self._settings = Settings(
+            delta=delta,
+            c0=step_rule("c0", c0, gain, delta**2),
+            c1=settings.optional("c1", c1, 200.0 * region.size, "[0, inf)"),
+            lag=settings.steps_per_e_fold(settings.lag_factor(mixing_rate)),
+        )
+        self._state = State(direction=np.zeros(region.size))
         self._begin_epoch()
 
     def _begin_epoch(self) -> None:
-        self._epoch += 1
-        self._theta = self._region.project(self._theta, self._delta)
-        self._direction = random_direction(self._rng, self._region.size)
-        length = max(1, math.ceil(self._lag * math.log(self._epoch)))
-        self._deploy(self._theta + self._delta * self._direction, wait=length - 1)
+        fixed, s = self._settings, self._state
+        s.epoch += 1
+        self._theta = self._region.project(self._theta, fixed.delta)
+        s.direction = random_direction(self._rng, self._region.size)
+        length = max(1, math.ceil(fixed.lag * math.log(s.epoch)))
+        self._deploy(self._theta + fixed.delta * s.direction, wait=length - 1)
 
     def _learn(self, losses: np.ndarray, samples: None) -> None:
-        loss = float(losses[0])
-        eta = current_scale(self._c0, loss * loss) / (self._c1 + self._epoch)
-        self._theta -= eta * (self._region.size / self._delta) * loss * self._direction
+        fixed, s, loss = self._settings, self._state, float(losses[0])
+        eta = step_constant(fixed.c0, s.sizes, loss * loss) / (fixed.c1 + s.epoch)
+        self._theta -= eta * (self._region.size / fixed.delta) * loss * s.direction
         self._begin_epoch()

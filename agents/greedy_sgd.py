@@ -1,17 +1,34 @@
-from collections.abc import Callable
-from typing import Any, ClassVar
+from dataclasses import dataclass, field
+from typing import ClassVar
 
 import gymnasium as gym
+from numpy.typing import ArrayLike
 
 from agents.core import settings
-from agents.core.online import OnlineAgent
+from agents.core.directions import squared_norm
+from agents.core.online import OnlineAgent, Shared
 from agents.core.region import clamp
-from agents.core.schedules import current_scale, squared_norm, step_scale
-from perfenv.compiled import Struct
+from agents.core.schedules import Sizes, StepRule, step_constant, step_rule
+from perfenv.core.contracts import Loss, LossGradient
 
 
-def _update(s: Struct, loss: float) -> None:
-    eta = current_scale(s.c0, squared_norm(s.answer)) / (s.c1 + s.samples)
+@dataclass(frozen=True)
+class Settings:
+    c0: StepRule
+    c1: float
+
+
+@dataclass
+class State:
+    sizes: Sizes = field(default_factory=Sizes)
+
+
+class _Members(Settings, State, Shared):
+    """What the kernel sees."""
+
+
+def _update(s: _Members, loss: float) -> None:
+    eta = step_constant(s.c0, s.sizes, squared_norm(s.answer)) / (s.c1 + s.samples)
     for i in range(len(s.theta)):
         s.theta[i] = s.probe[i] = clamp(s.theta[i] - eta * s.answer[i], s.low[i], s.high[i])
 
@@ -35,21 +52,21 @@ class GreedySGD(OnlineAgent):
     search_space: ClassVar = {"gain": (0.1, 100), "c1": (10, 10_000)}
     _update = staticmethod(_update)
     _remedy = "lower c0, or raise c1"
+    _settings: Settings
+    _state: State
 
     def __init__(
         self,
         space: gym.spaces.Box,
-        theta0: Any = None,
+        theta0: ArrayLike | None = None,
         *,
         seed: int | None = None,
-        loss: Callable | None = None,
-        loss_gradient: Callable | None = None,
+        loss: Loss | None = None,
+        loss_gradient: LossGradient | None = None,
         c0: float | None = None,
         c1: float = 1000,
         gain: float = 10,
     ) -> None:
         super().__init__(space, theta0, seed=seed, loss=loss, loss_gradient=loss_gradient)
-        self._begin(
-            c0=step_scale("c0", c0, gain, self._region.scale),
-            c1=settings.number("c1", c1, "[0, inf)"),
-        )
+        rule = step_rule("c0", c0, gain, self._region.scale)
+        self._begin(Settings(rule, settings.number("c1", c1, "[0, inf)")), State())

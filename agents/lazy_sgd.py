@@ -1,19 +1,47 @@
 import math
-from collections.abc import Callable
-from typing import Any, ClassVar
+from dataclasses import dataclass, field
+from typing import ClassVar
 
 import gymnasium as gym
+from numpy.typing import ArrayLike
 
 from agents.core import settings
-from agents.core.online import OnlineAgent
+from agents.core.directions import squared_norm
+from agents.core.online import OnlineAgent, Shared
 from agents.core.region import clamp
-from agents.core.schedules import current_scale, squared_norm, step_scale
-from perfenv.compiled import Struct
+from agents.core.schedules import (
+    Sizes,
+    StepRule,
+    step_constant,
+    step_rule,
+)
+from agents.core.state import Count
+from perfenv.core.contracts import Loss, LossGradient
 
 
-def _update(s: Struct, loss: float) -> None:
+@dataclass(frozen=True)
+class Settings:
+    c0: StepRule
+    c1: float
+    exponent: float
+
+
+@dataclass
+class State:
+    k: Count = 1
+    j: Count = 0
+    length: Count = 1
+    """The samples in round k."""
+    sizes: Sizes = field(default_factory=Sizes)
+
+
+class _Members(Settings, State, Shared):
+    """What the kernel sees."""
+
+
+def _update(s: _Members, loss: float) -> None:
     s.j += 1
-    c0 = current_scale(s.c0, squared_norm(s.answer))
+    c0 = step_constant(s.c0, s.sizes, squared_norm(s.answer))
     eta = (c0 if s.c0.given else c0 / s.k) / (s.c1 + s.j)
     for i in range(len(s.theta)):
         s.theta[i] = clamp(s.theta[i] - eta * s.answer[i], s.low[i], s.high[i])
@@ -44,26 +72,26 @@ class LazySGD(OnlineAgent):
     search_space: ClassVar = {"gain": (0.1, 100), "c1": (10, 10_000), "exponent": (0.3, 2.0)}
     _update = staticmethod(_update)
     _remedy = "lower c0, or raise c1"
+    _settings: Settings
+    _state: State
 
     def __init__(
         self,
         space: gym.spaces.Box,
-        theta0: Any = None,
+        theta0: ArrayLike | None = None,
         *,
         seed: int | None = None,
-        loss: Callable | None = None,
-        loss_gradient: Callable | None = None,
+        loss: Loss | None = None,
+        loss_gradient: LossGradient | None = None,
         exponent: float = 1.0,
         c0: float | None = None,
         c1: float = 100,
         gain: float = 5,
     ) -> None:
         super().__init__(space, theta0, seed=seed, loss=loss, loss_gradient=loss_gradient)
-        self._begin(
-            c0=step_scale("c0", c0, gain, self._region.scale),
+        fixed = Settings(
+            c0=step_rule("c0", c0, gain, self._region.scale),
             c1=settings.number("c1", c1, "[0, inf)"),
             exponent=settings.number("exponent", exponent, "[0, 10]"),
-            k=1,
-            j=0,
-            length=1,
         )
+        self._begin(fixed, State())

@@ -1,31 +1,58 @@
 """Performative gradient descent, which estimates how θ moves the population's mean."""
 
 from abc import abstractmethod
-from collections.abc import Callable
-from typing import Any, ClassVar
+from dataclasses import dataclass, field
+from typing import Annotated, ClassVar
 
 import gymnasium as gym
 import numpy as np
+from numpy.typing import ArrayLike
 
 from agents.core import settings
 from agents.core.location import LocationAgent
-from agents.core.oracle import DIFFERENCE_STEP
-from agents.core.schedules import current_scale, step_scale
+from agents.core.schedules import (
+    Sizes,
+    StepRule,
+    step_constant,
+    step_rule,
+)
+from agents.core.state import Count, Shape, Vector
+from perfenv.core.contracts import Loss, LossGradient
+from perfenv.core.differences import DIFFERENCE_STEP, slopes
+
+
+@dataclass(frozen=True)
+class Settings:
+    batch: Count
+    history: Count
+    noise: Vector
+    eta: StepRule
+
+
+@dataclass
+class State:
+    probes: Annotated[np.ndarray, Shape("rounds", "d")]
+    means: Annotated[np.ndarray, Shape("rounds", None)]
+    """Of the samples in each of the last rounds."""
+    steps: Count = 0
+    sizes: Sizes = field(default_factory=Sizes)
 
 
 class _PerformativeDescent(LocationAgent):
     search_space: ClassVar = {"gain": (0.01, 1.0), "noise": (0.01, 0.5), "batch": (5, 5000)}
     _remedy = "lower eta"
     _default_batch: ClassVar[int]
+    _settings: Settings
+    _state: State
 
     def __init__(
         self,
         space: gym.spaces.Box,
-        theta0: Any = None,
+        theta0: ArrayLike | None = None,
         *,
         seed: int | None = None,
-        loss: Callable | None = None,
-        loss_gradient: Callable | None = None,
+        loss: Loss | None = None,
+        loss_gradient: LossGradient | None = None,
         batch: int | None = None,
         history: int | None = None,
         noise: float = 0.05,
@@ -34,15 +61,13 @@ class _PerformativeDescent(LocationAgent):
     ) -> None:
         super().__init__(space, theta0, seed=seed, loss=loss, loss_gradient=loss_gradient)
         d = self._region.size
-        self._batch = settings.count("batch", self._default_batch if batch is None else batch)
-        self._history = settings.count(
-            "history", 100 + 10 * d if history is None else history, d + 3
+        self._settings = Settings(
+            batch=settings.count("batch", self._default_batch if batch is None else batch),
+            history=settings.count("history", 100 + 10 * d if history is None else history, d + 3),
+            noise=settings.number("noise", noise) * self._region.scales,
+            eta=step_rule("eta", eta, gain, self._region.scale),
         )
-        self._noise = settings.number("noise", noise) * self._region.scales
-        self._eta = step_scale("eta", eta, gain, self._region.scale)
-        self._steps = 0
-        self._probes = np.empty((0, d))
-        self._means: np.ndarray = np.empty(0)
+        self._state = State(probes=np.empty((0, d)), means=np.empty((0, 0)))
         self._begin_round()
 
     @abstractmethod
@@ -51,12 +76,14 @@ class _PerformativeDescent(LocationAgent):
 
     def _begin_round(self) -> None:
         draw = self._rng.standard_normal(self._region.size)
-        self._deploy(self._theta + self._noise * draw, batch=self._batch)
+        self._deploy(self._theta + self._settings.noise * draw, batch=self._settings.batch)
 
     def _learn(self, losses: np.ndarray, samples: np.ndarray) -> None:
         mean = samples.mean(axis=0).ravel()
-        self._probes = np.vstack([self._probes, self._probe])[-self._history :]
-        self._means = np.vstack([self._means.reshape(-1, mean.size), mean])[-self._history :]
+        self._state.probes = np.vstack([self._state.probes, self._probe])[-self._settings.history :]
+        self._state.means = np.vstack([self._state.means.reshape(-1, mean.size), mean])[
+            -self._settings.history :
+        ]
         if (response := self._response()) is not None:
             jacobian, settled_mean = response
             self._descend(jacobian, samples + (settled_mean - mean).reshape(samples.shape[1:]))
@@ -64,18 +91,18 @@ class _PerformativeDescent(LocationAgent):
 
     def _descend(self, jacobian: np.ndarray, samples: np.ndarray) -> None:
         theta, gradient = self._theta, self._oracle.gradient(self._theta, samples)
-        for i, step in enumerate(DIFFERENCE_STEP * self._region.scales):  # adds Jᵀ mean ∇_zℓ
-            upper, lower = (
-                self._shifted_loss(theta, samples, move * jacobian[:, i]) for move in (step, -step)
-            )
-            gradient[i] += (upper - lower) / (2 * step)
-        self._steps += 1
-        eta = current_scale(self._eta, gradient @ gradient)
-        eta /= 1 if self._eta.given else self._steps**0.5
+        gradient += slopes(  # Jᵀ mean ∇_zℓ
+            lambda move: self._shifted_loss(theta, samples, jacobian @ move),
+            np.zeros_like(theta),
+            DIFFERENCE_STEP * self._region.scales,
+        )
+        self._state.steps += 1
+        eta = step_constant(self._settings.eta, self._state.sizes, gradient @ gradient)
+        eta /= 1 if self._settings.eta.given else self._state.steps**0.5
         self._theta = self._region.project(theta - eta * gradient)
 
 
-def _slopes(inputs: np.ndarray, outputs: np.ndarray) -> np.ndarray:
+def _regression(inputs: np.ndarray, outputs: np.ndarray) -> np.ndarray:
     """Least squares with an intercept, one row to an output, whatever the inputs' units."""
     centred = inputs - inputs.mean(axis=0)
     spread = centred.std(axis=0)
@@ -104,10 +131,10 @@ class PerfGD(_PerformativeDescent):
     _default_batch = 1000
 
     def _response(self) -> tuple[np.ndarray, np.ndarray] | None:
-        if len(self._probes) < self._region.size + 3:
+        if len(self._state.probes) < self._region.size + 3:
             return None
-        jacobian = _slopes(self._probes, self._means)
-        return jacobian, self._means[-1] + jacobian @ (self._theta - self._probe)
+        jacobian = _regression(self._state.probes, self._state.means)
+        return jacobian, self._state.means[-1] + jacobian @ (self._theta - self._probe)
 
 
 class StatefulPerfGD(_PerformativeDescent):
@@ -122,10 +149,10 @@ class StatefulPerfGD(_PerformativeDescent):
     _default_batch = 200
 
     def _response(self) -> tuple[np.ndarray, np.ndarray] | None:
-        probes, means, d = self._probes, self._means, self._region.size
-        if len(probes) < min(2 * (d + means.shape[1]) + 3, self._history):
+        probes, means, d = self._state.probes, self._state.means, self._region.size
+        if len(probes) < min(2 * (d + means.shape[1]) + 3, self._settings.history):
             return None
-        fit = _slopes(np.hstack([probes[1:], means[:-1]]), means[1:])
+        fit = _regression(np.hstack([probes[1:], means[:-1]]), means[1:])
         a, b = fit[:, :d], fit[:, d:]
         # The fixed point of the fit, as a move from where the last round left the mean.
         drift = a @ (self._theta - self._probe) + b @ (means[-1] - means[-2])

@@ -1,11 +1,22 @@
-from collections.abc import Callable
-from typing import Any, ClassVar
+from dataclasses import dataclass
+from typing import ClassVar
 
 import gymnasium as gym
 import numpy as np
+from numpy.typing import ArrayLike
 
 from agents.core import settings
 from agents.core.holding import HoldingAgent
+from agents.core.state import Count
+from perfenv.core.contracts import Loss, LossGradient
+
+
+@dataclass(frozen=True)
+class Settings:
+    batch: Count
+    wait: Count
+    damping: float
+    proximal: float
 
 
 class RepeatedRiskMinimization(HoldingAgent):
@@ -35,15 +46,16 @@ class RepeatedRiskMinimization(HoldingAgent):
         "proximal": (1e-3, 1e3),
     }
     _remedy = "the refit has no minimum, so raise proximal or bound the action space"
+    _settings: Settings
 
     def __init__(
         self,
         space: gym.spaces.Box,
-        theta0: Any = None,
+        theta0: ArrayLike | None = None,
         *,
         seed: int | None = None,
-        loss: Callable | None = None,
-        loss_gradient: Callable | None = None,
+        loss: Loss | None = None,
+        loss_gradient: LossGradient | None = None,
         batch: int = 5000,
         wait: int | None = None,
         damping: float = 1.0,
@@ -51,26 +63,26 @@ class RepeatedRiskMinimization(HoldingAgent):
         mixing_rate: float | None = None,
     ) -> None:
         super().__init__(space, theta0, seed=seed, loss=loss, loss_gradient=loss_gradient)
-        self._batch = settings.count("batch", batch)
-        self._wait = settings.waiting_steps(wait, mixing_rate)
-        self._damping = settings.number("damping", damping, "(0, 1]")
-        self._proximal = settings.number("proximal", proximal, "[0, inf)")
-        self._deploy(self._theta, wait=self._wait, batch=self._batch)
+        self._settings = Settings(
+            batch=settings.count("batch", batch),
+            wait=settings.waiting_steps(wait, mixing_rate),
+            damping=settings.number("damping", damping, "(0, 1]"),
+            proximal=settings.number("proximal", proximal, "[0, inf)"),
+        )
+        self._deploy(self._theta, wait=self._settings.wait, batch=self._settings.batch)
 
     def _learn(self, losses: np.ndarray, samples: np.ndarray) -> None:
-        held, region = self._theta, self._region
+        held, region, proximal = self._theta, self._region, self._settings.proximal
 
         def objective(theta: np.ndarray) -> float:
-            return (
-                self._oracle.loss(theta, samples) + self._proximal * np.sum((theta - held) ** 2) / 2
-            )
+            return self._oracle.loss(theta, samples) + proximal * np.sum((theta - held) ** 2) / 2
 
         def gradient(theta: np.ndarray) -> np.ndarray:
-            return self._oracle.gradient(theta, samples) + self._proximal * (theta - held)
+            return self._oracle.gradient(theta, samples) + proximal * (theta - held)
 
         starts = [held, region.low, region.high] if region.closed else [held]
         refit = min(
             (region.minimise(objective, start, gradient) for start in starts), key=objective
         )
-        self._theta = region.project(held + self._damping * (refit - held))
-        self._deploy(self._theta, wait=self._wait, batch=self._batch)
+        self._theta = region.project(held + self._settings.damping * (refit - held))
+        self._deploy(self._theta, wait=self._settings.wait, batch=self._settings.batch)

@@ -1,26 +1,46 @@
-from collections.abc import Callable
-from typing import Any, ClassVar
+from dataclasses import dataclass, field
+from typing import ClassVar
 
 import gymnasium as gym
 import numpy as np
+from numpy.typing import ArrayLike
 
 from agents.core import settings
-from agents.core.online import OnlineAgent
+from agents.core.directions import squared_norm
+from agents.core.online import OnlineAgent, Shared
 from agents.core.region import clamp
-from agents.core.schedules import current_scale, squared_norm, step_scale
-from perfenv.compiled import Struct, helper
+from agents.core.schedules import Sizes, StepRule, step_constant, step_rule
+from agents.core.state import Vector
+from perfenv.compiled import helper
+from perfenv.core.contracts import Loss, LossGradient
 
 # u is cut off here, 6 times in 100,000, so that a probe fits in a box.
 _MAX_DRAW = 4.0
 
 
-def _update(s: Struct, loss: float) -> None:
+@dataclass(frozen=True)
+class Settings:
+    eta: StepRule
+    delta: float
+
+
+@dataclass
+class State:
+    u: Vector
+    sizes: Sizes = field(default_factory=Sizes)
+
+
+class _Members(Settings, State, Shared):
+    """What the kernel sees."""
+
+
+def _update(s: _Members, loss: float) -> None:
     slope = (loss - s.answer[0]) / s.delta
-    _move(s, -current_scale(s.eta, slope * slope * squared_norm(s.u)) * slope)
+    _move(s, -step_constant(s.eta, s.sizes, slope * slope * squared_norm(s.u)) * slope)
 
 
 @helper
-def _move(s: Struct, step: float) -> None:
+def _move(s: _Members, step: float) -> None:
     """θ ← θ + step·u, and the next probe."""
     margin = _MAX_DRAW * s.delta
     for i in range(len(s.theta)):
@@ -48,15 +68,17 @@ class RSGF(OnlineAgent):
     search_space: ClassVar = {"gain": (1e-5, 1e-2)}
     _update = staticmethod(_update)
     _remedy = "lower eta"
+    _settings: Settings
+    _state: State
 
     def __init__(
         self,
         space: gym.spaces.Box,
-        theta0: Any = None,
+        theta0: ArrayLike | None = None,
         *,
         seed: int | None = None,
-        loss: Callable | None = None,
-        loss_gradient: Callable | None = None,
+        loss: Loss | None = None,
+        loss_gradient: LossGradient | None = None,
         eta: float | None = None,
         delta: float | None = None,
         gain: float = 2e-4,
@@ -64,9 +86,8 @@ class RSGF(OnlineAgent):
         super().__init__(space, theta0, seed=seed, loss=loss, loss_gradient=loss_gradient)
         region = self._region
         delta = settings.optional("delta", delta, region.scale / 1000)
-        state = self._begin(
-            eta=step_scale("eta", eta, gain, region.scale),
+        fixed = Settings(
+            eta=step_rule("eta", eta, gain, region.scale),
             delta=min(delta, region.half_width / _MAX_DRAW),
-            u=np.zeros(region.size),
         )
-        _move(state, 0.0)
+        _move(self._begin(fixed, State(u=np.zeros(region.size))), 0.0)

@@ -1,14 +1,36 @@
-from typing import Any, ClassVar
+from dataclasses import dataclass, field
+from typing import ClassVar
 
 import gymnasium as gym
 import numpy as np
+from numpy.typing import ArrayLike
 
 from agents.core import settings
 from agents.core.holding import HoldingAgent
-from agents.core.schedules import current_scale, step_scale
+from agents.core.schedules import Sizes, StepRule, step_constant, step_rule
+from agents.core.state import Count, Vector
 
 # Spall's practical exponents, and an offset that keeps the first steps small.
 _ALPHA, _GAMMA, _OFFSET = 0.602, 0.101, 10
+
+
+@dataclass(frozen=True)
+class Settings:
+    gain: StepRule
+    radius: float
+    wait: Count
+    batch: Count
+
+
+@dataclass
+class State:
+    delta: Vector
+    centre: Vector
+    c: float
+    round: Count = 0
+    upper_loss: float | None = None
+    """The mean loss at θ + cΔ, once that hold is over."""
+    sizes: Sizes = field(default_factory=Sizes)
 
 
 class SPSA(HoldingAgent):
@@ -30,11 +52,13 @@ class SPSA(HoldingAgent):
     """
 
     search_space: ClassVar = {"gain": (0.02, 3.0), "radius": (0.03, 0.9), "batch": (1, 500)}
+    _settings: Settings
+    _state: State
 
     def __init__(
         self,
         space: gym.spaces.Box,
-        theta0: Any = None,
+        theta0: ArrayLike | None = None,
         *,
         seed: int | None = None,
         gain: float = 0.3,
@@ -44,27 +68,36 @@ class SPSA(HoldingAgent):
         mixing_rate: float | None = None,
     ) -> None:
         super().__init__(space, theta0, seed=seed)
-        self._gain = step_scale("gain", None, gain, 1.0)
-        self._radius = settings.number("radius", radius, "(0, 1]")
-        self._wait = settings.waiting_steps(wait, mixing_rate)
-        self._batch = settings.averaging_steps(batch, self._wait)
-        self._round = 0
+        wait = settings.waiting_steps(wait, mixing_rate)
+        self._settings = Settings(
+            gain=step_rule("gain", None, gain, 1.0),
+            radius=settings.number("radius", radius, "(0, 1]"),
+            wait=wait,
+            batch=settings.averaging_steps(batch, wait),
+        )
+        self._state = State(np.zeros_like(self._theta), self._theta, self._settings.radius)
         self._begin_round()
 
     def _begin_round(self) -> None:
-        self._c = self._radius / (self._round + 1) ** _GAMMA
-        self._delta = self._region.scales * self._rng.choice([-1.0, 1.0], self._region.size)
-        self._centre = self._region.project(self._theta, self._c * self._region.scales)
-        self._upper_loss: float | None = None
-        self._deploy(self._centre + self._c * self._delta, wait=self._wait, batch=self._batch)
+        s, region = self._state, self._region
+        s.c = self._settings.radius / (s.round + 1) ** _GAMMA
+        s.delta = region.scales * self._rng.choice([-1.0, 1.0], region.size)
+        s.centre = region.project(self._theta, s.c * region.scales)
+        s.upper_loss = None
+        self._hold_at(s.centre + s.c * s.delta)
+
+    def _hold_at(self, probe: np.ndarray) -> None:
+        self._deploy(probe, wait=self._settings.wait, batch=self._settings.batch)
 
     def _learn(self, losses: np.ndarray, samples: None) -> None:
-        if self._upper_loss is None:
-            self._upper_loss = float(losses.mean())
-            self._deploy(self._centre - self._c * self._delta, wait=self._wait, batch=self._batch)
+        s = self._state
+        if s.upper_loss is None:
+            s.upper_loss = float(losses.mean())
+            self._hold_at(s.centre - s.c * s.delta)
             return
-        slope = (self._upper_loss - float(losses.mean())) / (2 * self._c)
-        self._round += 1
-        step = current_scale(self._gain, slope * slope) / (self._round + _OFFSET) ** _ALPHA
-        self._theta = self._region.project(self._centre - step * slope * self._delta)
+        slope = (s.upper_loss - float(losses.mean())) / (2 * s.c)
+        s.round += 1
+        gain = step_constant(self._settings.gain, s.sizes, slope * slope)
+        step = gain / (s.round + _OFFSET) ** _ALPHA
+        self._theta = self._region.project(s.centre - step * slope * s.delta)
         self._begin_round()

@@ -1,29 +1,60 @@
 """The two-point estimators of Liu, Li and Wai (2024), section 4.1."""
 
-from collections.abc import Callable
-from typing import Any, ClassVar
+from dataclasses import dataclass
+from typing import ClassVar
 
 import gymnasium as gym
 import numpy as np
+from numpy.typing import ArrayLike
 
 from agents.core import settings
+from agents.core.directions import random_direction
 from agents.core.holding import HoldingAgent
-from agents.core.region import random_direction
-from agents.core.schedules import TwoTimescale, calibrate, epoch_constants
+from agents.core.schedules import (
+    Calibration,
+    Schedule,
+    add_probe,
+    calibration_for,
+    epoch_schedule,
+    two_timescale,
+)
+from agents.core.state import Count, Vector
+from perfenv.core.contracts import Loss, LossGradient
+
+
+@dataclass(frozen=True)
+class Settings:
+    schedule: Schedule
+    settling: Count
+    """The wait at each probe of the calibration."""
+
+
+@dataclass
+class State:
+    calibration: Calibration
+    direction: Vector
+    epoch: Count = 0
+    delta: float = 0.0
+    eta: float = 0.0
+    wait: Count = 0
+    probe_loss: float | None = None
+    """For 2pt-II, the loss at θ + δu once that hold is over."""
 
 
 class _TwoPoint(HoldingAgent):
     search_space: ClassVar = {"gain": (0.01, 10), "radius": (0.05, 1)}
     _remedy = "lower eta0, or bound the action space"
+    _settings: Settings
+    _state: State
 
     def __init__(
         self,
         space: gym.spaces.Box,
-        theta0: Any = None,
+        theta0: ArrayLike | None = None,
         *,
         seed: int | None = None,
-        loss: Callable | None = None,
-        loss_gradient: Callable | None = None,
+        loss: Loss | None = None,
+        loss_gradient: LossGradient | None = None,
         eta0: float | None = None,
         delta0: float | None = None,
         tau0: float | None = None,
@@ -34,9 +65,8 @@ class _TwoPoint(HoldingAgent):
         radius: float = 0.3,
     ) -> None:
         super().__init__(space, theta0, seed=seed, loss=loss, loss_gradient=loss_gradient)
-        self._schedule = TwoTimescale(
+        schedule = two_timescale(
             self._region,
-            eta0=eta0,
             delta0=delta0,
             tau0=tau0,
             alpha=alpha,
@@ -45,25 +75,25 @@ class _TwoPoint(HoldingAgent):
             radius=radius,
             memory=settings.lag_factor(mixing_rate),
         )
-        self._settling = settings.settling_steps(mixing_rate)
-        self._epoch = 0
-        self._probe_loss: float | None = None
+        self._settings = Settings(schedule, settings.settling_steps(mixing_rate))
+        self._state = State(calibration_for(eta0), direction=np.zeros(self._region.size))
         self._begin_epoch()
 
     def _begin_epoch(self) -> None:
-        self._delta, self._eta, tau = epoch_constants(self._schedule, self._epoch)
-        self._wait = tau - 1 if self._schedule.eta0 else self._settling
-        self._theta = self._region.project(self._theta, self._delta)
-        self._direction = random_direction(self._rng, self._region.size)
-        self._deploy(self._theta + self._delta * self._direction, wait=self._wait)
+        fixed, s = self._settings, self._state
+        s.delta, s.eta, tau = epoch_schedule(fixed.schedule, s.calibration.eta0, s.epoch)
+        s.wait = fixed.settling if s.calibration.running else tau - 1
+        self._theta = self._region.project(self._theta, s.delta)
+        s.direction = random_direction(self._rng, self._region.size)
+        self._deploy(self._theta + s.delta * s.direction, wait=s.wait)
 
     def _step(self, difference: float) -> None:
-        d = self._region.size
-        if self._schedule.eta0:
-            self._theta -= self._eta * (d / self._delta) * difference * self._direction
-            self._epoch += 1
+        s, d = self._state, self._region.size
+        if s.calibration.running:
+            add_probe(s.calibration, self._settings.schedule, difference, d)
         else:
-            calibrate(self._schedule, difference, d)
+            self._theta -= s.eta * (d / s.delta) * difference * s.direction
+            s.epoch += 1
         self._begin_epoch()
 
 
@@ -89,9 +119,9 @@ class TwoPointTwoSamples(_TwoPoint):
     """
 
     def _learn(self, losses: np.ndarray, samples: None) -> None:
-        if self._probe_loss is None:
-            self._probe_loss = float(losses[0])
-            self._deploy(self._theta, wait=self._wait)
+        if self._state.probe_loss is None:
+            self._state.probe_loss = float(losses[0])
+            self._deploy(self._theta, wait=self._state.wait)
         else:
-            difference, self._probe_loss = self._probe_loss - float(losses[0]), None
+            difference, self._state.probe_loss = self._state.probe_loss - float(losses[0]), None
             self._step(difference)

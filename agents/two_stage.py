@@ -1,14 +1,34 @@
-from collections.abc import Callable
-from typing import Any, ClassVar
+from dataclasses import dataclass
+from typing import Annotated, ClassVar
 
 import gymnasium as gym
 import numpy as np
+from numpy.typing import ArrayLike
 
 from agents.core import settings
 from agents.core.location import LocationAgent
+from agents.core.state import Count, Shape, Vector
+from perfenv.core.contracts import Loss, LossGradient
 
 # Once the answer is deployed nothing is learnt, so any long hold will do.
 _IDLE_HOLD = 10_000
+
+
+@dataclass(frozen=True)
+class Settings:
+    base_samples: Count
+    wait: Count
+    spread: Vector
+    base_wait: Count
+
+
+@dataclass
+class State:
+    draws_left: Count
+    gram: Annotated[np.ndarray, Shape(lambda d: d + 1, lambda d: d + 1)]
+    cross: Annotated[np.ndarray, Shape(lambda d: d + 1, None)] | None = None
+    """With `gram`, the normal equations of the samples on the draws."""
+    solved: bool = False
 
 
 class TwoStage(LocationAgent):
@@ -30,15 +50,17 @@ class TwoStage(LocationAgent):
 
     search_space: ClassVar = {"draws": (50, 10_000), "wait": (1, 200), "spread": (0.05, 1)}
     _remedy = "the fitted risk has no minimum, so bound the action space"
+    _settings: Settings
+    _state: State
 
     def __init__(
         self,
         space: gym.spaces.Box,
-        theta0: Any = None,
+        theta0: ArrayLike | None = None,
         *,
         seed: int | None = None,
-        loss: Callable | None = None,
-        loss_gradient: Callable | None = None,
+        loss: Loss | None = None,
+        loss_gradient: LossGradient | None = None,
         draws: int = 10_000,
         base_samples: int = 10_000,
         wait: int = 0,
@@ -46,41 +68,47 @@ class TwoStage(LocationAgent):
         mixing_rate: float | None = None,
     ) -> None:
         super().__init__(space, theta0, seed=seed, loss=loss, loss_gradient=loss_gradient)
-        self._draws_left = settings.count("draws", draws, least=self._region.size + 1)
-        self._base_samples = settings.count("base_samples", base_samples)
-        self._wait = settings.count("wait", wait, least=0)
-        self._spread = settings.number("spread", spread) * self._region.scales
-        self._base_wait = max(self._wait, 2 * settings.settling_steps(mixing_rate))
-        self._gram = np.zeros((self._region.size + 1,) * 2)
-        self._cross: Any = 0.0
-        self._solved = False
+        d, wait = self._region.size, settings.count("wait", wait, least=0)
+        self._settings = Settings(
+            base_samples=settings.count("base_samples", base_samples),
+            wait=wait,
+            spread=settings.number("spread", spread) * self._region.scales,
+            base_wait=max(wait, 2 * settings.settling_steps(mixing_rate)),
+        )
+        self._state = State(settings.count("draws", draws, least=d + 1), np.zeros((d + 1, d + 1)))
         self._deploy_draw()
 
     def _learn(self, losses: np.ndarray, samples: np.ndarray) -> None:
-        if self._draws_left:
+        if self._state.draws_left:
             self._record(samples[0])
         else:
-            if not self._solved:
-                self._theta, self._solved = self._minimise(samples), True
+            if not self._state.solved:
+                self._theta, self._state.solved = self._minimise(samples), True
             self._deploy(self._theta, wait=_IDLE_HOLD)
 
     def _deploy_draw(self) -> None:
         noise = self._rng.standard_normal(self._region.size)
-        self._deploy(self._theta + self._spread * noise, wait=self._wait)
+        self._deploy(self._theta + self._settings.spread * noise, wait=self._settings.wait)
 
     def _record(self, sample: np.ndarray) -> None:
-        row = np.append((self._probe - self._theta) / self._spread, 1.0)
-        self._gram += np.outer(row, row)
-        self._cross = self._cross + np.outer(row, sample)
-        self._draws_left -= 1
-        if self._draws_left:
+        row = np.append((self._probe - self._theta) / self._settings.spread, 1.0)
+        self._state.gram += np.outer(row, row)
+        cross = np.outer(row, sample)
+        self._state.cross = cross if self._state.cross is None else self._state.cross + cross
+        self._state.draws_left -= 1
+        if self._state.draws_left:
             self._deploy_draw()
         else:
-            self._deploy(self._theta, wait=self._base_wait, batch=self._base_samples)
+            self._deploy(
+                self._theta, wait=self._settings.base_wait, batch=self._settings.base_samples
+            )
 
     def _minimise(self, base: np.ndarray) -> np.ndarray:
         start = self._theta
-        response = np.linalg.lstsq(self._gram, self._cross)[0][:-1].T / self._spread
+        assert self._state.cross is not None
+        response = (
+            np.linalg.lstsq(self._state.gram, self._state.cross)[0][:-1].T / self._settings.spread
+        )
         return self._region.minimise(
             lambda theta: self._shifted_loss(theta, base, response @ (theta - start)), start
         )

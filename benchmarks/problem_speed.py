@@ -13,7 +13,7 @@ from reference import nanoseconds, only_draws
 import perfenv
 from agents import DFOLambda
 from perfenv import problems
-from perfenv.compiled.loops import Holder
+from perfenv.compiled.loops import HoldingLoop
 from perfenv.core import loading
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
@@ -54,7 +54,7 @@ def held(problem, theta=None):
     env = perfenv.PerformativeEnv(problem)
     env.reset(seed=0)
     env.step(problem.theta0 if theta is None else theta)
-    holder = Holder(env.chain)
+    holder = HoldingLoop(env.chain)
 
     def hold(samples):
         while samples:

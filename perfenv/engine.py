@@ -4,13 +4,16 @@ import math
 import weakref
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import cast
 
 import gymnasium as gym
 import numpy as np
 
-from perfenv.compiled.loops import Fuser, Holder
+from perfenv.compiled.loops import CompiledLearner, CompiledUpdate, HoldingLoop, LearningLoop
 from perfenv.core.arguments import seed_number, unknown, whole_number
+from perfenv.core.contracts import HoldingLearner, Learner
+from perfenv.core.deployments import Deployments
+from perfenv.envs.env import PerformativeEnv
 from perfenv.envs.stepping import bare_chain
 
 ENGINES = ("auto", "step", "compiled")
@@ -34,7 +37,7 @@ class Result:
 
 
 def run(
-    agent: Any,
+    agent: Learner,
     env: gym.Env,
     samples: float,
     *,
@@ -45,7 +48,7 @@ def run(
     """Let `agent` learn on `env` for exactly `samples` steps.
 
     Args:
-        agent: Any object with `ask()` and `tell(reward, sample)`.
+        agent: Learner object with `ask()` and `tell(reward, sample)`.
         env: Any Gymnasium env. One that ends is reset, and the run goes on.
         samples: The budget.
         seed: Resets the env first. Without one, the env goes on from where it is.
@@ -59,7 +62,7 @@ def run(
         raise unknown("engine", engine, ENGINES)
     if not isinstance(env, gym.Env):
         raise TypeError(f"env must be one gymnasium.Env (not a vector env or an id), got {env!r}")
-    if not (hasattr(agent, "ask") and hasattr(agent, "tell")) or isinstance(agent, type):
+    if not isinstance(agent, Learner) or isinstance(agent, type):
         raise TypeError(f"agent must be an object with ask() and tell(), got {agent!r}")
     driver = _choose_driver(agent, env, engine)
     if seed is not None or not _has_reset(env):
@@ -72,7 +75,7 @@ def run(
         driver.advance(steps)
         thetas[index] = driver.recommendation()
         mean_loss[index] = driver.total_loss / marks[index]
-        deployments[index] = driver.deployments
+        deployments[index] = driver.deployments.count
         if callback is not None or index == len(marks) - 1:
             done = slice(index + 1)
             result = Result(
@@ -96,13 +99,14 @@ def checkpoints(samples: int) -> np.ndarray:
 
 
 class _StepDriver:
+    """The loop that a user would write."""
+
     engine = "step"
 
-    def __init__(self, agent: Any, env: Any) -> None:
+    def __init__(self, agent: Learner, env: gym.Env) -> None:
         self.agent, self.env = agent, env
         self.total_loss = 0.0
-        self.deployments = 0
-        self._deployed: bytes | None = None
+        self.deployments = Deployments()
         self._latest = np.zeros(env.action_space.shape or ())
 
     def recommendation(self) -> np.ndarray:
@@ -116,62 +120,67 @@ class _StepDriver:
         for _ in range(steps):
             theta = agent.ask()
             sample, reward, terminated, truncated, _ = env.step(theta)
-            self._count(np.asarray(theta))
+            if self.deployments.add(theta):
+                self._latest = np.array(theta)
             self.total_loss -= float(reward)
-            agent.tell(reward, sample)
+            agent.tell(float(reward), sample)
             if terminated or truncated:
                 env.reset()
 
-    def _count(self, theta: np.ndarray) -> None:
-        if (deployed := theta.tobytes()) != self._deployed:
-            self.deployments += 1
-            self._deployed, self._latest = deployed, theta.copy()
-
 
 class _HoldDriver(_StepDriver):
-    engine = "compiled"
+    """Takes each of the agent's holds in compiled code."""
 
-    def __init__(self, agent: Any, env: Any) -> None:
+    engine = "compiled"
+    agent: HoldingLearner
+    env: PerformativeEnv
+
+    def __init__(self, agent: HoldingLearner, env: PerformativeEnv) -> None:
         super().__init__(agent, env)
-        self._holder = Holder(env.unwrapped.chain)
+        self._loop = HoldingLoop(env.chain)
 
     def advance(self, steps: int) -> None:
-        agent, chain = self.agent, self.env.unwrapped.running_chain()
+        agent, chain = self.agent, self.env.running_chain()
         while steps:
             theta = agent.ask()
             if (hold := agent.hold) < 1:
                 raise ValueError(f"agent.hold must be at least 1, got {hold!r}")
             chain.deploy(theta)
-            self._count(np.asarray(theta))
-            rewards, samples = self._holder.hold(min(steps, hold))
+            if self.deployments.add(theta):
+                self._latest = np.array(theta)
+            rewards, samples = self._loop.hold(min(steps, hold))
             steps -= len(rewards)
             if math.isfinite(rewards[-1]):
                 agent.tell_many(rewards.copy(), samples.copy())
                 continue
             for reward, sample in zip(rewards, samples, strict=True):  # fail as the step loop does
                 agent.tell(float(reward), sample.copy())
-        self.total_loss = self._holder.loop.total_loss
+        self.total_loss = self._loop.loop.total_loss
 
 
-class _FusedDriver(_StepDriver):
+class _KernelDriver(_StepDriver):
+    """Takes the steps and the agent's updates in compiled code."""
+
     engine = "compiled"
+    env: PerformativeEnv
 
-    def __init__(self, agent: Any, env: Any, parts: tuple[Any, ...]) -> None:
+    def __init__(self, agent: Learner, env: PerformativeEnv, update: CompiledUpdate) -> None:
         super().__init__(agent, env)
-        self._fuser = Fuser(env.unwrapped.chain, *parts)
+        self._loop = LearningLoop(env.chain, *update)
 
     def advance(self, steps: int) -> None:
-        chain, loop = self.env.unwrapped.running_chain(), self._fuser.loop
+        chain, totals = self.env.running_chain(), self._loop.loop
         self.agent.ask()  # raises if the agent has diverged
         while steps:
-            taken, failed = self._fuser.learn(steps)
+            taken, failed = self._loop.learn(steps)
             steps -= taken
             if failed:  # the agent raises what the step loop would have raised
-                self.agent.tell(-loop.last_loss, chain.sample.copy())
-        self.total_loss, self.deployments = loop.total_loss, loop.deployments
+                self.agent.tell(-totals.last_loss, chain.sample.copy())
+        self.total_loss, self.deployments.count = totals.total_loss, totals.deployments
 
 
-def _choose_driver(agent: Any, env: gym.Env, engine: str) -> _StepDriver:
+def _choose_driver(agent: Learner, env: gym.Env, engine: str) -> _StepDriver:
+    """The one place that asks which of the contracts an agent keeps."""
     if engine == "step":
         return _StepDriver(agent, env)
     chain = bare_chain(env)
@@ -179,24 +188,25 @@ def _choose_driver(agent: Any, env: gym.Env, engine: str) -> _StepDriver:
         obstacle = "a wrapper or a subclass could change what step does"
     elif chain.kernel is None:
         obstacle = f"{type(chain.problem).__name__} does not say `compiled = True`"
-    elif hasattr(agent, "hold") and _keeps_in_step(agent, "tell_many", ["tell"]):
-        return _HoldDriver(agent, env)
-    elif not _keeps_in_step(agent, "kernels", ["ask", "tell"]):
+    else:
+        bare = cast(PerformativeEnv, env.unwrapped)
         obstacle = (
             "the agent has neither a compiled update nor `hold` and `tell_many` to match its `tell`"
         )
-    elif parts := agent.kernels(env.action_space, chain.sample):
-        return _FusedDriver(agent, env, parts)
-    else:
-        obstacle = (
-            "the agent's box is not inside the env's, or its loss is not a compiled problem's"
-        )
+        if _keeps_in_step(agent, "kernels", ["ask", "tell", "tell_many"]):
+            if update := cast(CompiledLearner, agent).kernels(bare.action_space, chain.sample):
+                return _KernelDriver(agent, bare, update)
+            obstacle = (
+                "the agent's box is not inside the env's, or its loss is not a compiled problem's"
+            )
+        if hasattr(agent, "hold") and _keeps_in_step(agent, "tell_many", ["tell"]):
+            return _HoldDriver(cast(HoldingLearner, agent), bare)
     if engine == "compiled":
         raise ValueError(f"engine='compiled' is not possible: {obstacle}. Use 'auto' or 'step'.")
     return _StepDriver(agent, env)
 
 
-def _keeps_in_step(agent: Any, fast: str, slow: list[str]) -> bool:
+def _keeps_in_step(agent: Learner, fast: str, slow: list[str]) -> bool:
     """Whether the agent has the method `fast`, and has not overridden any of `slow` without it."""
     for layer in (agent, *type(agent).__mro__):
         names = getattr(layer, "__dict__", {})

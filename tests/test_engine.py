@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import perfenv
 from agents import SPSA, DFOLambda, GreedySGD
-from perfenv.compiled.loops import Holder
+from perfenv.compiled.loops import HoldingLoop
 from perfenv.problems import Pricing
 
 
@@ -172,7 +172,7 @@ def test_ctrl_c_stops_a_compiled_run():
 def test_a_compiled_loop_keeps_its_chain_alive():
     env = perfenv.PerformativeEnv(perfenv.problems.Pricing())
     env.reset(seed=0)
-    holder, chain = Holder(env.chain), weakref.ref(env.chain)
+    holder, chain = HoldingLoop(env.chain), weakref.ref(env.chain)
     del env
     gc.collect()
     assert chain() is not None

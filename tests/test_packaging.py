@@ -34,7 +34,9 @@ def test_the_wheel_and_the_git_url_install_and_run(tmp_path):
 
     assert python("-m", "build", "--wheel", "--outdir", tmp_path, ROOT).returncode == 0
     (wheel,) = tmp_path.glob("*.whl")
-    assert not any(name.startswith("agents/") for name in zipfile.ZipFile(wheel).namelist())
+    names = zipfile.ZipFile(wheel).namelist()
+    assert not any(name.startswith("agents/") for name in names)
+    assert {"perfenv/py.typed", "_perfenv/agents/py.typed"} <= set(names)
     assert python("-m", "venv", tmp_path / "venv").returncode == 0
 
     run("pip", "install", "--no-compile", wheel)

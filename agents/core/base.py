@@ -1,47 +1,66 @@
 """The contract that every agent keeps."""
 
+import dataclasses
+import functools
 import inspect
 import math
-import os
+import typing
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal, Self, cast
 
 import gymnasium as gym
 import numpy as np
+from numpy.typing import ArrayLike
 
-from agents.core import settings, storage
+from agents.core import storage
+from agents.core.migration import from_format_1
+from agents.core.offers import offer_of
+from agents.core.offers import start_of as start_of
 from agents.core.oracle import Oracle
-from agents.core.region import Region
+from agents.core.region import Region, SavedRegion
+from agents.core.state import Nothing, checked, hints, members
+from perfenv.core.arguments import whole_number
+from perfenv.core.contracts import Loss, LossGradient, Sample
 from perfenv.core.errors import DivergedError, UnsuitableError
+from perfenv.core.files import FilePath
 
 # Sets an agent's stream apart from that of an env, or any of a vector env's, with the same seed.
 _STREAM = (0xA6E27, 0)
+_NEEDS_A_LOSS = ("loss", "gradient")
 
 
 class Agent(storage.Stored, ABC):
-    """Learns a model θ in a Box through `ask` and `tell`."""
+    """Learns a model θ in a Box through `ask` and `tell`.
 
-    needs: ClassVar[Literal["reward", "loss", "gradient"]] = "reward"
-    """The reward alone; the samples and ℓ; or the samples and ∇ℓ (else differences of ℓ)."""
+    A subclass annotates `_settings` (fixed at the start) and `_state` (what it has learnt) with
+    its records. Those are saved, and any other attribute of our own classes is scratch space.
+    """
+
+    needs: ClassVar[Literal["reward", "samples", "loss", "gradient"]] = "reward"
+    """The reward alone; the samples too; those and ℓ; or those and ∇ℓ (else differences of ℓ)."""
     search_space: ClassVar[dict[str, tuple[float, float]]] = {}
     """The settings worth tuning, each with a range to search on a log scale."""
     _remedy: ClassVar[str] = "lower gain"
-    _unstored: ClassVar[tuple[str, ...]] = ("_oracle",)
+
+    _region: Region
+    _rng: np.random.Generator
+    _oracle: Oracle
+    _sample_shape: tuple[int, ...] | None
+    _blown_up: bool
 
     def __init__(
         self,
         space: gym.spaces.Box,
-        theta0: Any = None,
+        theta0: ArrayLike | None = None,
         *,
         seed: int | None = None,
-        loss: Callable | None = None,
-        loss_gradient: Callable | None = None,
+        loss: Loss | None = None,
+        loss_gradient: LossGradient | None = None,
     ) -> None:
         self._region = Region(space, theta0)
-        seed = None if seed is None else settings.count("seed", seed, 0, 1e39)
+        seed = None if seed is None else whole_number("seed", seed, 0, 1e39)
         self._rng = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=_STREAM))
-        self._sample_shape: tuple[int, ...] | None = None
+        self._sample_shape = None
         self._blown_up = False
         self._connect(loss, loss_gradient)
 
@@ -50,14 +69,16 @@ class Agent(storage.Stored, ABC):
         """An agent for `env`, with the start, the loss and the mixing rate of its problem."""
         if not isinstance(env, gym.Env):
             raise TypeError(f"env must be one gymnasium.Env, got {env!r}")
-        known = _what_env_offers(env) if cls.needs != "reward" else {}
-        problem = _problem_of(env)
+        offer = offer_of(env)
+        known: dict[str, Any] = {"theta0": offer.theta0}
+        if cls.needs in _NEEDS_A_LOSS:
+            known["loss"] = offer.loss
+            if "loss" not in options:  # the problem's gradient is not that of the caller's loss
+                known["loss_gradient"] = offer.loss_gradient
         if "mixing_rate" in inspect.signature(cls).parameters:
-            known["mixing_rate"] = getattr(problem, "mixing_rate", None)
-        if "loss" in options:  # the problem's gradient is not that of the caller's loss
-            known.pop("loss_gradient", None)
-        theta0 = options.pop("theta0", getattr(problem, "theta0", None))
-        agent = cls(env.action_space, theta0, **(known | options))  # type: ignore[arg-type]
+            known["mixing_rate"] = offer.mixing_rate
+        known |= options
+        agent = cls(cast(gym.spaces.Box, env.action_space), known.pop("theta0"), **known)
         agent._sample_shape = env.observation_space.shape
         return agent
 
@@ -66,7 +87,7 @@ class Agent(storage.Stored, ABC):
         """The θ to deploy: the same one until told."""
 
     @abstractmethod
-    def tell(self, reward: float, sample: Any = None) -> None:
+    def tell(self, reward: float, sample: Sample = None) -> None:
         """Learn from what `env.step(self.ask())` returned."""
 
     @property
@@ -79,11 +100,16 @@ class Agent(storage.Stored, ABC):
     def samples(self) -> int:
         """How many samples the agent has been told."""
 
+    @property
+    def status(self) -> str:
+        """One clause on what the agent is waiting for before it moves θ, or else ""."""
+        return ""
+
     def predict(
         self,
-        observation: Any = None,
-        state: Any = None,
-        episode_start: Any = None,
+        observation: Sample = None,
+        state: object = None,
+        episode_start: object = None,
         deterministic: bool = True,
     ) -> tuple[np.ndarray, None]:
         """`theta` as a Stable-Baselines3 policy gives it: one row for each row of a batch."""
@@ -93,12 +119,65 @@ class Agent(storage.Stored, ABC):
             return np.repeat(theta[np.newaxis], len(observation), axis=0), None
         return theta, None
 
-    def save(self, path: str | os.PathLike[str]) -> None:
+    def save(self, path: FilePath) -> None:
         """Write a file from which `agents.load` resumes exactly. It is replaced atomically."""
         storage.write(self, path)
 
-    def _connect(self, loss: Callable | None, loss_gradient: Callable | None) -> None:
-        if self.needs == "reward":
+    def _progress(self) -> object:
+        """The record of what a base class keeps, such as the hold under way."""
+        return Nothing()
+
+    def _resume(self, progress: Any) -> None:
+        """Take `_progress` back, and rebuild any scratch space. All else has been loaded."""
+
+    def _to_file(self) -> dict[str, Any]:
+        contents: dict[str, object] = {
+            "region": members(SavedRegion, self._region),
+            "rng": self._rng,
+            "sample_shape": self._sample_shape,
+            "blown_up": self._blown_up,
+        }
+        settings, state, progress = _record_types(type(self))
+        contents["settings"] = members(settings, vars(self).get("_settings"))
+        contents["state"] = members(state, vars(self).get("_state"))
+        contents["progress"] = members(progress, self._progress())
+        own = {} if storage.is_ours(type(self)) else super()._to_file()
+        ours = _our_attributes(type(self))
+        return contents | {"undeclared": {name: own[name] for name in own if name not in ours}}
+
+    def _from_file(self, contents: dict[str, Any], version: int) -> None:
+        contents = from_format_1(type(self), contents) if version == 1 else contents
+        lengths: dict[str, int] = {}
+
+        def part(name: str, declared: object) -> Any:
+            return checked(declared, contents.get(name, {}), lengths, name)
+
+        self._region = part("region", SavedRegion).region()
+        self._rng = part("rng", np.random.Generator)
+        self._sample_shape = part("sample_shape", tuple[int, ...] | None)
+        self._blown_up = part("blown_up", bool)
+        settings, state, progress = _record_types(type(self))
+        for name, record in (("settings", settings), ("state", state)):
+            if record is not Nothing:
+                setattr(self, f"_{name}", part(name, record))
+        vars(self).update(part("undeclared", dict))
+        self._resume(part("progress", progress))
+
+    def __getstate__(self) -> tuple[dict[str, Any]]:
+        return (dict(vars(self)),)
+
+    def __setstate__(self, state: tuple[dict[str, Any]] | dict[str, Any]) -> None:
+        if isinstance(state, tuple):
+            vars(self).update(state[0])
+            return
+        # A pickle from the time of format 1 holds the same attributes as a file of that time.
+        oracle = state.pop("_oracle", None)
+        self._from_file(state, version=1)
+        if oracle is not None:
+            self._connect(*oracle.functions)
+
+    def _connect(self, loss: Loss | None, loss_gradient: LossGradient | None) -> None:
+        if self.needs not in _NEEDS_A_LOSS:
             return
         if loss is None and (self.needs == "loss" or loss_gradient is None):
             wanted = "loss=" if self.needs == "loss" else "loss_gradient= or loss="
@@ -108,7 +187,7 @@ class Agent(storage.Stored, ABC):
             )
         self._oracle = Oracle(self._region, loss, loss_gradient)
 
-    def _checked_samples(self, samples: Any, count: int) -> np.ndarray:
+    def _checked_samples(self, samples: Sample, count: int) -> np.ndarray:
         rows = np.asarray(samples)
         if rows.dtype.kind not in "biuf":
             raise ValueError(f"{type(self).__name__} needs each sample, as an array of numbers")
@@ -126,7 +205,35 @@ class Agent(storage.Stored, ABC):
             raise DivergedError(f"{name} diverged after {self.samples} samples: {self._remedy}")
 
 
-def loss_of(reward: Any) -> float:
+def _record_types(cls: type[Agent]) -> tuple[type, type, type]:
+    """Its settings, its state and its base class's progress."""
+    declared = [
+        next((hints(base)[name] for base in cls.__mro__ if _declares(base, name)), Nothing)
+        for name in ("_settings", "_state")
+    ]
+    progress = typing.get_type_hints(cls._progress)["return"]
+    return declared[0], declared[1], Nothing if progress is object else progress
+
+
+def _declares(cls: type, name: str) -> bool:
+    """Whether `cls` itself annotates `name` with a record."""
+    return name in inspect.get_annotations(cls) and dataclasses.is_dataclass(hints(cls)[name])
+
+
+def _our_attributes(cls: type[Agent]) -> set[str]:
+    """The attributes that our classes keep on an instance of a user's subclass."""
+    names = {
+        name for name in ("_settings", "_state") for base in cls.__mro__ if _declares(base, name)
+    }
+    for base in filter(storage.is_ours, cls.__mro__):
+        names |= inspect.get_annotations(base).keys()
+        names |= {
+            n for n, item in vars(base).items() if isinstance(item, functools.cached_property)
+        }
+    return names
+
+
+def loss_of(reward: float) -> float:
     try:
         if math.isfinite(reward):
             return -float(reward)
@@ -136,11 +243,11 @@ def loss_of(reward: Any) -> float:
 
 
 def load(
-    path: str | os.PathLike[str],
+    path: FilePath,
     env: gym.Env | None = None,
     *,
-    loss: Callable | None = None,
-    loss_gradient: Callable | None = None,
+    loss: Loss | None = None,
+    loss_gradient: LossGradient | None = None,
 ) -> Any:
     """The agent that `save` wrote. A file holds no code, so give ℓ back by `env` or directly."""
     agent = storage.read(path)
@@ -149,34 +256,9 @@ def load(
             f"env must have actions of shape {agent._region.shape}, as the saved agent"
         )
     if env is not None and loss is None and loss_gradient is None:
-        offered = _what_env_offers(env)
-        loss, loss_gradient = offered.get("loss"), offered.get("loss_gradient")
-    if agent.needs != "reward" and loss is None and loss_gradient is None:
+        offer = offer_of(env)
+        loss, loss_gradient = offer.loss, offer.loss_gradient
+    if agent.needs in _NEEDS_A_LOSS and loss is None and loss_gradient is None:
         raise ValueError(f"a saved {type(agent).__name__} needs its loss: pass env= or loss=")
     agent._connect(loss, loss_gradient)
     return agent
-
-
-def start_of(env: Any) -> np.ndarray:
-    """Where every agent starts on `env`."""
-    region = Region(env.action_space, getattr(_problem_of(env), "theta0", None))
-    return region.action(region.start)
-
-
-def _problem_of(env: gym.Env) -> Any:
-    """The env's problem, unless a wrapper has changed what an action means."""
-    rescaled = env.action_space != env.unwrapped.action_space or _has_layer(env, gym.ActionWrapper)
-    return None if rescaled else getattr(env.unwrapped, "problem", None)
-
-
-def _what_env_offers(env: gym.Env) -> dict[str, Any]:
-    same_samples = env.observation_space == env.unwrapped.observation_space
-    if not same_samples or _has_layer(env, gym.ObservationWrapper):
-        return {}
-    # Some agents compare the reward with ℓ, so the two must be in the same units.
-    names = ["loss_gradient"] if _has_layer(env, gym.RewardWrapper) else ["loss", "loss_gradient"]
-    return {name: getattr(_problem_of(env), name, None) for name in names}
-
-
-def _has_layer(env: Any, kind: type) -> bool:
-    return isinstance(env, kind) or (isinstance(env, gym.Wrapper) and _has_layer(env.env, kind))

@@ -2,24 +2,50 @@
 
 import math
 from abc import abstractmethod
-from typing import Any
+from dataclasses import dataclass
+from typing import Annotated, Any
 
 import gymnasium as gym
 import numpy as np
+from numpy.typing import ArrayLike
 
 from agents.core.base import Agent, loss_of
+from agents.core.state import Count, Shape, Vector
+from perfenv.core.contracts import Sample
+
+
+@dataclass
+class Progress:
+    theta: Vector
+    probe: Vector
+    hold: Count
+    """How many more samples the probe is held for."""
+    losses: Annotated[np.ndarray, Shape("batch")]
+    """Those of the hold's batch, filled in as they come."""
+    batch: Annotated[np.ndarray, Shape("batch", ..., kinds="biuf")] | None
+    """Its samples likewise, for an agent that needs them."""
+    told: Count
 
 
 class HoldingAgent(Agent):
     """A subclass calls `_deploy`, and gets the hold's data in `_learn`, which deploys again."""
 
-    def __init__(self, space: gym.spaces.Box, theta0: Any = None, **shared: Any) -> None:
+    _theta: np.ndarray
+    _probe: np.ndarray
+    _hold: int
+    _losses: np.ndarray
+    _samples: np.ndarray | None
+    _told: int
+
+    def __init__(
+        self, space: gym.spaces.Box, theta0: ArrayLike | None = None, **shared: Any
+    ) -> None:
         super().__init__(space, theta0, **shared)
         self._theta = self._region.start.copy()
         self._told = 0
 
     @abstractmethod
-    def _learn(self, losses: np.ndarray, samples: Any) -> None:
+    def _learn(self, losses: np.ndarray, samples: Sample) -> None:
         """Use the batch of the hold that just ended. `samples` is None unless the agent needs ℓ."""
 
     @property
@@ -31,10 +57,10 @@ class HoldingAgent(Agent):
         self._require_sound()
         return self._region.action(self._probe)
 
-    def tell(self, reward: float, sample: Any = None) -> None:
+    def tell(self, reward: float, sample: Sample = None) -> None:
         self._take([loss_of(reward)], [sample])
 
-    def tell_many(self, rewards: Any, samples: Any = None) -> None:
+    def tell_many(self, rewards: ArrayLike, samples: Sample = None) -> None:
         """The same as one `tell` for each reward, of which there may be at most `hold`."""
         try:
             losses = -np.asarray(rewards, dtype=float)
@@ -64,9 +90,20 @@ class HoldingAgent(Agent):
         self._probe = self._region.project(probe)
         self._hold = wait + batch
         self._losses = np.zeros(batch)
-        self._samples: np.ndarray | None = None
+        self._samples = None
 
-    def _take(self, losses: Any, samples: Any) -> None:
+    def _progress(self) -> Progress:
+        return Progress(
+            self._theta, self._probe, self._hold, self._losses, self._samples, self._told
+        )
+
+    def _resume(self, progress: Progress) -> None:
+        if not (progress.hold and len(progress.losses)):
+            raise ValueError("progress must have a hold under way")
+        self._theta, self._probe, self._hold = progress.theta, progress.probe, progress.hold
+        self._losses, self._samples, self._told = progress.losses, progress.batch, progress.told
+
+    def _take(self, losses: list[float] | np.ndarray, samples: Sample) -> None:
         self._require_sound()
         count, batch = len(losses), len(self._losses)
         rows = None if self.needs == "reward" else self._checked_samples(samples, count)

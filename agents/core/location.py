@@ -1,6 +1,5 @@
 """Agents that model the population as a location family: θ shifts every sample alike."""
 
-from collections.abc import Callable
 from typing import Any, Self
 
 import gymnasium as gym
@@ -18,8 +17,8 @@ class LocationAgent(HoldingAgent):
         agent = super().for_env(env, **options)
         space = env.observation_space
         if space.dtype is not None and space.dtype.kind != "f":
-            problem: Any = getattr(env.unwrapped, "problem", None)
-            loss: Callable = options.get("loss") or problem.loss
+            loss = agent._oracle.functions[0]
+            assert loss is not None
             try:
                 loss(agent.theta, np.full(space.shape or (), 0.5))
             except (IndexError, KeyError, TypeError):

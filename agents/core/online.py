@@ -2,32 +2,65 @@
 
 import functools
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 import gymnasium as gym
 import numpy as np
 
 from agents.core.base import Agent, loss_of
+from agents.core.state import Count, Vector
 from perfenv.compiled import Kernel, Struct, helper
+from perfenv.compiled.loops import CompiledUpdate
+from perfenv.core.contracts import Sample
+
+
+class Shared:
+    """The members that every kernel has, beside the agent's own settings and state."""
+
+    theta: np.ndarray
+    probe: np.ndarray
+    """What `ask` returns."""
+    answer: np.ndarray
+    """For an agent that needs them, ∇ℓ(θ; Z), or ℓ(θ; Z) in its first entry."""
+    low: np.ndarray
+    high: np.ndarray
+    unbounded: bool
+    limit: float
+    rng: np.random.Generator
+    samples: int
+    diverged: bool
+
+
+@dataclass
+class Progress:
+    theta: Vector
+    probe: Vector
+    samples: Count = 0
+    diverged: bool = False
+    undeclared: dict = field(default_factory=dict)
+    """The members that a user's subclass gave `_begin` by name."""
 
 
 class OnlineAgent(Agent):
-    """A subclass calls `_begin` with its state, and gives the rule `_update(state, loss)`.
+    """A subclass calls `_begin` with its records, and gives the rule `_update(s, loss)`.
 
-    Besides its own members the state has `theta`, `probe` (what `ask` returns), `low`, `high`,
-    `rng` and `samples`. For an agent that needs them, `answer` holds ∇ℓ(θ; Z), or ℓ(θ; Z) in its
-    first entry.
+    `s` is one `Struct` with the members of `Shared`, the settings, the state and `_scratch`.
+    From then on `_state` is that struct, so Python and compiled code see the same numbers.
     """
 
-    _update: ClassVar[Any]
-    _unstored = (*Agent._unstored, "_kernel")
+    _update: ClassVar[Callable[..., None]]
+    _settings: object
+    _state: object
+    _struct: Struct
+    _undeclared: list[str]
 
     def ask(self) -> np.ndarray:
         self._require_sound()
-        return self._region.action(self._state.probe)
+        return self._region.action(self._struct.probe)
 
-    def tell(self, reward: float, sample: Any = None) -> None:
-        state, loss = self._state, loss_of(reward)
+    def tell(self, reward: float, sample: Sample = None) -> None:
+        state, loss = self._struct, loss_of(reward)
         if self.needs != "reward" and not state.diverged:
             rows = self._checked_samples([sample], 1)
             state.answer[:] = self._oracle.answer(self.needs, state.theta, rows)
@@ -38,54 +71,75 @@ class OnlineAgent(Agent):
     @property
     def theta(self) -> np.ndarray:
         self._require_sound()
-        return self._state.theta.reshape(self._region.shape).copy()
+        return self._struct.theta.reshape(self._region.shape).copy()
 
     @property
     def samples(self) -> int:
-        return self._state.samples
+        return self._struct.samples
 
-    def kernels(self, space: gym.spaces.Box, sample: np.ndarray) -> tuple[Any, ...] | None:
+    def kernels(self, space: gym.spaces.Box, sample: np.ndarray) -> CompiledUpdate | None:
         """For `perfenv.run`: the probe, the update, and the oracle that reads `sample`.
 
         None if a compiled loop could do anything other than `ask`, `step` and `tell` do.
         """
-        region, state = self._region, self._state
+        region, state = self._region, self._struct
         if (region.shape, region.dtype) != (space.shape, "float64"):
             return None
         if (region.low < space.low).any() or (region.high > space.high).any():
             return None
         if self.needs == "reward":
-            return state.probe, (self._kernel, state), None
+            return CompiledUpdate(state.probe, (self._kernel, state), None)
         if self._sample_shape not in (None, sample.shape):
             return None
         oracle, _, question = self._oracle.bind(self.needs, state.theta, sample[None], state.answer)
-        return (state.probe, (self._kernel, state), (oracle, question)) if oracle else None
+        if oracle is None:
+            return None
+        return CompiledUpdate(state.probe, (self._kernel, state), (oracle, question))
 
-    def _begin(self, **members: Any) -> Struct:
-        region = self._region
-        self._state = Struct(
-            theta=region.start.copy(),
-            probe=region.start.copy(),
+    def _begin(self, settings: object = None, state: object = None, /, **undeclared: Any) -> Any:
+        """Make the struct, and return it."""
+        self._settings, self._state = settings, state
+        start = self._region.start
+        self._resume(Progress(start.copy(), start.copy(), undeclared=undeclared))
+        return self._struct
+
+    def _scratch(self) -> dict[str, object]:
+        """Members that follow from the settings, and so are not saved."""
+        return {}
+
+    def _progress(self) -> Progress:
+        s = self._struct
+        undeclared = {name: getattr(s, name) for name in self._undeclared}
+        return Progress(s.theta, s.probe, s.samples, s.diverged, undeclared)
+
+    def _resume(self, progress: Progress) -> None:
+        region, records = self._region, [vars(self).get(name) for name in ("_settings", "_state")]
+        self._undeclared = list(progress.undeclared)
+        self._state = self._struct = Struct.of(
+            *filter(None, records),
+            theta=progress.theta,
+            probe=progress.probe,
             answer=np.zeros(region.size),
             low=region.low.copy(),
             high=region.high.copy(),
             unbounded=not region.closed,
             limit=region.limit,
             rng=self._rng,
-            samples=0,
-            diverged=0,
-            **members,
+            samples=progress.samples,
+            diverged=progress.diverged,
+            **self._scratch(),
+            **progress.undeclared,
         )
-        del self._rng  # the state alone owns it, so that a file holds it once
-        return self._state
 
     @functools.cached_property
     def _kernel(self) -> Kernel:
         owner = next(cls for cls in type(self).__mro__ if "_update" in vars(cls))
-        return Kernel(_guarded(owner), self._state, owner)
+        return Kernel(_guarded(owner), self._struct, owner)
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_kernel"}
+    def __getstate__(self) -> tuple[dict[str, Any]]:
+        (attributes,) = super().__getstate__()
+        attributes.pop("_kernel", None)  # an address, which means nothing in another process
+        return (attributes,)
 
 
 @functools.cache
@@ -100,7 +154,7 @@ def _guarded(owner: type[OnlineAgent]) -> Callable[[Struct, float], float]:
         if state.unbounded:
             for i in range(len(state.theta)):
                 if not abs(state.theta[i]) < state.limit:
-                    state.diverged = 1
+                    state.diverged = True
         return not state.diverged
 
     return guarded_update

@@ -8,9 +8,10 @@ import numpy as np
 
 from agents.core.region import Region
 from perfenv.compiled import Kernel, Struct, fields_of, helper, problem_kernel
+from perfenv.core.contracts import Loss, LossGradient
+from perfenv.core.differences import DIFFERENCE_STEP, either_side
 
-# The cube root of the machine precision: the best step for central differences.
-DIFFERENCE_STEP = 6e-6
+_either_side = helper(either_side)
 
 Body = Callable[[Struct], float]
 
@@ -18,12 +19,16 @@ Body = Callable[[Struct], float]
 class Oracle:
     """What an agent may know of the problem: its loss and perhaps the gradient. Never the risk."""
 
-    def __init__(self, region: Region, loss: Callable | None, loss_gradient: Callable | None):
+    def __init__(self, region: Region, loss: Loss | None, loss_gradient: LossGradient | None):
         for name, function in (("loss", loss), ("loss_gradient", loss_gradient)):
             if function is not None and not callable(function):
                 raise ValueError(f"{name} must be a function of (theta, sample), got {function!r}")
         self._region, self._loss, self._gradient = region, loss, loss_gradient
         self._bound: dict[Any, tuple[Kernel | None, Body, Struct]] = {}
+
+    @property
+    def functions(self) -> tuple[Loss | None, LossGradient | None]:
+        return self._loss, self._gradient
 
     def loss(self, theta: np.ndarray, samples: np.ndarray) -> float:
         return float(self.answer("loss", theta, samples)[0])
@@ -119,8 +124,7 @@ def _mean_differences(loss: Callable) -> Body:
         for i in range(len(theta)):
             centre = theta[i]
             step = DIFFERENCE_STEP * max(abs(centre), min(1.0, question.high[i] - question.low[i]))
-            # The loss may be undefined outside the box.
-            above, below = min(centre + step, question.high[i]), max(centre - step, question.low[i])
+            above, below = _either_side(centre, step, question.low[i], question.high[i])
             rise = 0.0
             for t in range(len(samples)):
                 theta[i] = above

@@ -1,12 +1,13 @@
 """The box that θ lives in, as flat float64 vectors."""
 
 from collections.abc import Callable
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
 from gymnasium import spaces
+from numpy.typing import ArrayLike
 
-from agents.core.storage import Stored
+from agents.core.state import Vector
 from perfenv.compiled import helper
 from perfenv.core.errors import UnsuitableError
 
@@ -14,8 +15,21 @@ from perfenv.core.errors import UnsuitableError
 _BLOW_UP = 1e9
 
 
-class Region(Stored):
-    def __init__(self, space: spaces.Box, theta0: Any = None) -> None:
+@dataclass(frozen=True)
+class SavedRegion:
+    shape: tuple[int, ...]
+    dtype: str
+    low: Vector
+    high: Vector
+    start: Vector
+
+    def region(self) -> "Region":
+        low, high = (side.astype(self.dtype).reshape(self.shape) for side in (self.low, self.high))
+        return Region(spaces.Box(low, high, dtype=low.dtype.type), self.start)
+
+
+class Region:
+    def __init__(self, space: spaces.Space, theta0: ArrayLike | None = None) -> None:
         if not (isinstance(space, spaces.Box) and space.dtype and space.dtype.kind == "f"):
             raise UnsuitableError(f"space must be a gymnasium Box of floats, got {space!r}")
         self.shape, self.dtype = space.shape, space.dtype.name
@@ -41,12 +55,15 @@ class Region(Stored):
     def closed(self) -> bool:
         return bool(np.isfinite([self.low, self.high]).all())
 
-    def project(self, theta: np.ndarray, margin: Any = 0.0) -> np.ndarray:
+    def project(self, theta: np.ndarray, margin: float | np.ndarray = 0.0) -> np.ndarray:
         """The nearest point of the box shrunk by `margin`."""
         return np.minimum(np.maximum(theta, self.low + margin), self.high - margin)
 
     def minimise(
-        self, function: Callable, start: np.ndarray, gradient: Callable | None = None
+        self,
+        function: Callable[[np.ndarray], float],
+        start: np.ndarray,
+        gradient: Callable[[np.ndarray], np.ndarray] | None = None,
     ) -> np.ndarray:
         """A local minimum within the box. Where there is none, a point that has blown up."""
         from scipy.optimize import Bounds, minimize  # slow to import, and few agents need it
@@ -66,7 +83,7 @@ class Region(Stored):
         closed = np.isfinite(self.low) & np.isfinite(self.high)
         return self.project(np.where(closed, self.low, 0) / 2 + np.where(closed, self.high, 0) / 2)
 
-    def _checked_start(self, theta0: Any) -> np.ndarray:
+    def _checked_start(self, theta0: ArrayLike) -> np.ndarray:
         try:
             start = np.array(theta0, dtype=float)
         except (TypeError, ValueError):
@@ -86,9 +103,3 @@ class Region(Stored):
 @helper
 def clamp(x: float, low: float, high: float) -> float:
     return min(max(x, low), high)
-
-
-def random_direction(rng: np.random.Generator, size: int) -> np.ndarray:
-    """A uniform draw from the unit sphere."""
-    direction = rng.standard_normal(size)
-    return direction / (direction @ direction) ** 0.5

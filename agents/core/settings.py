@@ -1,8 +1,9 @@
-"""Checks of an agent's settings. Every message names the setting and what is allowed."""
+"""The settings that agents share, and their defaults."""
 
 import math
-import numbers
-from typing import Any
+
+from perfenv.core.arguments import number as number
+from perfenv.core.arguments import optional, whole_number
 
 # Assumed where an env does not say how fast it mixes.
 DEFAULT_MIXING_RATE = 0.1
@@ -10,26 +11,9 @@ DEFAULT_MIXING_RATE = 0.1
 MAX_BATCH = 10**7
 
 
-def number(name: str, value: Any, allowed: str = "(0, inf)") -> float:
-    """`value` as a float, if it lies in the interval `allowed`, such as "[0, 1)"."""
-    low, high = map(float, allowed[1:-1].split(","))
-    if isinstance(value, numbers.Real) and not isinstance(value, bool):
-        at_closed_end = (value == low and allowed[0] == "[") or (
-            value == high and allowed[-1] == "]"
-        )
-        if at_closed_end or low < float(value) < high:
-            return float(value)
-    raise ValueError(f"{name} must be a number in {allowed}, got {value!r}")
-
-
-def optional(name: str, value: Any, default: float, allowed: str = "(0, inf)") -> float:
-    return default if value is None else number(name, value, allowed)
-
-
-def count(name: str, value: Any, least: int = 1, most: float = MAX_BATCH) -> int:
-    if number(name, value, f"[{least}, {most:g}]") != int(value):
-        raise ValueError(f"{name} must be a whole number, got {value!r}")
-    return int(value)
+def count(name: str, value: object, least: int = 1, most: float = MAX_BATCH) -> int:
+    """A number of samples or probes, which by default must fit in memory."""
+    return whole_number(name, value, least, most)
 
 
 def lag_factor(mixing_rate: float | None) -> float:

@@ -12,6 +12,18 @@ _TOO_LATE = 8
 _TOO_CORRELATED = 0.7
 # Changes within a hold under this share of the differences between holds do not matter.
 _TOLERANCE = 0.02
+# By chance alone MSER often cuts late, so each block cut costs this much in the log of the error.
+_PRICE_OF_A_CUT = 0.03
+# Later cuts are tried too, so that a transient that is too long shows as one.
+_LATEST_CUT = _TOO_LATE + 2
+# A correlation near 1 would make one stage's holds count for nothing.
+_MAX_CORRELATION = 0.9
+# The mean squared t of settled holds' trends, and five of its standard errors for one hold.
+_SETTLED_TREND, _TREND_MARGIN = 1.3, 7
+# No hold's squared t counts for more, so that none decides alone.
+_MAX_TREND = 12
+# A few hundred times the machine precision, and a floor whose square is not 0.
+_RELATIVE_ROUNDING, _LEAST_ROUNDING = 1e-13, 1e-140
 
 
 class Settled(NamedTuple):
@@ -37,16 +49,16 @@ def settle(blocks: np.ndarray) -> Settled | None:
 
 def rounding(values: np.ndarray) -> float:
     """Differences below this are rounding error. It is never 0."""
-    return 1e-13 * float(abs(values).max()) + 1e-140
+    return _RELATIVE_ROUNDING * float(abs(values).max()) + _LEAST_ROUNDING
 
 
 def _transient_blocks(blocks: np.ndarray, floor: float) -> int:
     """White's MSER rule, pooled: the cut that leaves the holds' means the least squared error."""
-    cuts = range(_TOO_LATE + 3)
+    cuts = range(_LATEST_CUT + 1)
     errors = np.log(
         [(blocks[:, cut:].var(axis=1, ddof=1) + floor) / (BLOCKS - cut) for cut in cuts]
     )
-    errors += 0.03 * np.array(cuts)[:, None]  # by chance alone, the rule often cuts late
+    errors += _PRICE_OF_A_CUT * np.array(cuts)[:, None]
     regret = np.minimum(errors - errors.min(axis=0), 1)  # capped, or one outlier would decide
     return int(regret.sum(axis=1).argmin())
 
@@ -59,7 +71,8 @@ def _correlation(residuals: np.ndarray, floor: float) -> float:
 def _inflation(residuals: np.ndarray, floor: float) -> float:
     """How many times the variance of a mean exceeds that of as many independent blocks."""
     measured = _correlation(residuals, floor)
-    correlation = np.clip(measured + (1 + 3 * measured) / residuals.shape[1], 0, 0.9)  # unbiased
+    unbiased = measured + (1 + 3 * measured) / residuals.shape[1]  # the usual AR(1) correction
+    correlation = np.clip(unbiased, 0, _MAX_CORRELATION)
     return float((1 + correlation) / (1 - correlation))
 
 
@@ -71,5 +84,4 @@ def _drifts(residuals: np.ndarray, floor: float) -> bool:
     trends = residuals @ ramp
     rest = residuals - np.outer(trends, ramp)
     squared_t = trends**2 / (rest.var(axis=1, ddof=2) * _inflation(rest, floor) + count * floor / 3)
-    # Settled holds give about 1.3. The margin is five standard errors, and no hold decides alone.
-    return np.minimum(squared_t, 12).mean() > 1.3 + 7 / holds**0.5
+    return np.minimum(squared_t, _MAX_TREND).mean() > _SETTLED_TREND + _TREND_MARGIN / holds**0.5

@@ -1,24 +1,25 @@
 """Agents as files: a NumPy archive of arrays and one JSON header, with no pickle.
 
-The header holds the format version and every attribute by name. Renaming or adding an attribute
-of a `Stored` class therefore changes the format: raise `FORMAT` and migrate in `read`.
+The header holds the format version, the agent's class and its declared records (`state.py`).
 """
 
 import json
-import os
 import zipfile
+import zlib
+from types import SimpleNamespace
 from typing import Any, ClassVar
 
 import numpy as np
 
 from perfenv.compiled import Struct
-from perfenv.core.files import replacing
+from perfenv.core.files import FilePath, replacing
 
-FORMAT = 1
+FORMAT = 2
+_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, LookupError, OSError, TypeError, ValueError)
 
 
 class Stored:
-    """An object that a file can hold, attribute by attribute."""
+    """An object that a file can hold: attribute by attribute, unless it declares records."""
 
     _classes: ClassVar[dict[str, type["Stored"]]] = {}
     _unstored: ClassVar[tuple[str, ...]] = ()
@@ -27,36 +28,53 @@ class Stored:
         super().__init_subclass__(**kwargs)
         Stored._classes[_name(cls)] = cls
 
+    def _to_file(self) -> dict[str, Any]:
+        return {name: item for name, item in vars(self).items() if name not in self._unstored}
 
-def write(value: Stored, path: str | os.PathLike[str]) -> None:
+    def _from_file(self, contents: dict[str, Any], version: int) -> None:
+        vars(self).update(contents)
+
+
+def write(value: Stored, path: FilePath) -> None:
     arrays: dict[str, Any] = {}
     header = json.dumps({"format": FORMAT, "agent": _encode(value, arrays)})
     with replacing(path) as file:
         np.savez(file, header=np.frombuffer(header.encode(), np.uint8), **arrays)
 
 
-def read(path: str | os.PathLike[str]) -> Any:
+def read(path: FilePath) -> Any:
     with open(path, "rb") as file:
         try:
             arrays = dict(np.lib.npyio.NpzFile(file, allow_pickle=False))
             header = json.loads(arrays["header"].tobytes())
-            version, agent = int(header["format"]), header["agent"]
-        except (zipfile.BadZipFile, EOFError, KeyError, OSError, TypeError, ValueError) as error:
+            version = int(header["format"])
+            if version <= FORMAT:
+                return _decode(header["agent"], arrays, version)
+        except _UnknownClassError as name:
+            raise ValueError(f"{path} holds a {name}: import that class before loading") from None
+        except (*_DAMAGE, AttributeError) as error:
+            cause = f"it lacks {error}" if isinstance(error, KeyError) else error
             raise ValueError(
                 f"path must be a whole file written by Agent.save, but {path} is cut off, damaged "
-                f"or something else ({error})"
+                f"or something else ({cause})"
             ) from None
-    if version > FORMAT:
-        raise ValueError(
-            f"{path} has format version {version}, and this release reads up to {FORMAT}: "
-            "upgrade perfenv"
-        )
-    return _decode(agent, arrays)
+    raise ValueError(
+        f"{path} has format version {version}, and this release reads up to {FORMAT}: "
+        "upgrade perfenv"
+    )
+
+
+def is_ours(cls: type) -> bool:
+    return cls.__module__.startswith("agents.")
+
+
+class _UnknownClassError(Exception):
+    pass
 
 
 def _name(cls: type) -> str:
-    ours = cls.__module__.startswith("agents.")  # so that our files may move
-    return cls.__name__ if ours else f"{cls.__module__}.{cls.__qualname__}"
+    """Our own classes go by their bare names, so that their files may move."""
+    return cls.__name__ if is_ours(cls) else f"{cls.__module__}.{cls.__qualname__}"
 
 
 def _encode(value: Any, arrays: dict[str, Any]) -> Any:
@@ -82,18 +100,17 @@ def _encode(value: Any, arrays: dict[str, Any]) -> Any:
         case Struct():
             return {"struct": each(value.members())}
         case Stored():
-            kept = {name: item for name, item in vars(value).items() if name not in value._unstored}
-            return {"class": _name(type(value)), "attributes": each(kept)}
+            return {"class": _name(type(value)), "attributes": each(value._to_file())}
     raise TypeError(f"an agent's file holds numbers, text and arrays, and cannot hold {value!r}")
 
 
-def _decode(value: Any, arrays: dict[str, np.ndarray]) -> Any:
+def _decode(value: Any, arrays: dict[str, np.ndarray], version: int) -> Any:
     def each(members: dict[str, Any]) -> dict[str, Any]:
-        return {name: _decode(member, arrays) for name, member in members.items()}
+        return {name: _decode(member, arrays, version) for name, member in members.items()}
 
     match value:
         case list():
-            return [_decode(item, arrays) for item in value]
+            return [_decode(item, arrays, version) for item in value]
         case {"array": key}:
             return arrays[key].copy(order="K")
         case {"generator": state}:
@@ -101,15 +118,17 @@ def _decode(value: Any, arrays: dict[str, np.ndarray]) -> Any:
             rng.bit_generator.state = state
             return rng
         case {"tuple": items}:
-            return tuple(_decode(items, arrays))
+            return tuple(_decode(items, arrays, version))
         case {"dict": members}:
             return each(members)
         case {"struct": members}:
             return Struct(**each(members))
+        case {"class": "Region", "attributes": attributes}:  # format 1
+            return SimpleNamespace(**each(attributes))
         case {"class": name, "attributes": attributes}:
             if name not in Stored._classes:
-                raise ValueError(f"the file holds a {name}: import that class before loading")
+                raise _UnknownClassError(name)
             stored = object.__new__(Stored._classes[name])
-            vars(stored).update(each(attributes))
+            stored._from_file(each(attributes), version)
             return stored
     return value

@@ -19,6 +19,12 @@ _OCCAM = 0.5
 _CROSS_TERMS = 0.1
 # The prior's standard deviation may be this many times the noise's: Cholesky's limit.
 _RANGE = 1e5
+# The search also leaps this many steps up in misfit, where the likelihood is flat at first.
+_LEAP = 3
+# The noise may have been underestimated by up to this factor. Any more would hide real misfit.
+_MAX_INFLATION = 3
+# Shares of the diagonal and of the prior, which keep rounding from making a variance negative.
+_JITTER, _LEAST_VARIANCE = 1e-12, 1e-14
 
 
 class Remainder(NamedTuple):
@@ -64,7 +70,9 @@ class Surface:
         here, best = None, (0, 0)
         while best != here:
             here = i, j = best
-            best = min([here, (i + 1, j), (i - 1, j), (i, j + 1), (i, j - 1), (i + 3, j)], key=cost)
+            best = min(
+                [here, (i + 1, j), (i - 1, j), (i, j + 1), (i, j - 1), (i + _LEAP, j)], key=cost
+            )
         return tried[best][1]
 
     def derivatives(
@@ -84,13 +92,15 @@ class Surface:
     def slope_variance(self, remainder: Remainder) -> float:
         """The posterior variance of an entry of the gradient, on average."""
         explained = _solve(self._factor(remainder), self._prior * self._z)
-        return max(self._prior - np.sum(explained**2) / self._z.shape[1], 1e-14 * self._prior)
+        return max(
+            self._prior - np.sum(explained**2) / self._z.shape[1], _LEAST_VARIANCE * self._prior
+        )
 
     def _cost(self, values: np.ndarray, remainder: Remainder) -> float:
         factor = self._factor(remainder)
         squares = np.sum(_solve(factor, values) ** 2)
         # If the noise was underestimated, that must not be taken for misfit.
-        inflation = np.clip(squares / len(values), 1, 3)
+        inflation = np.clip(squares / len(values), 1, _MAX_INFLATION)
         return (
             squares / inflation
             + len(values) * np.log(inflation)
@@ -105,7 +115,7 @@ class Surface:
         covariance *= remainder.misfit
         covariance += self._quadratic
         diagonal = np.einsum("ii->i", covariance)
-        diagonal += self._variances + 1e-12 * diagonal
+        diagonal += self._variances + _JITTER * diagonal
         return cholesky(covariance.T, lower=True, overwrite_a=True, check_finite=False)
 
 

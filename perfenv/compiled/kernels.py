@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 import numba
+import numpy as np
 from numba.core import cgutils, types
 from numba.core.compiler_lock import global_compiler_lock
 from numba.extending import (
@@ -19,7 +20,7 @@ from numba.extending import (
 )
 
 from perfenv.compiled.cache import SourceCache, digest
-from perfenv.compiled.structs import Struct, StructType
+from perfenv.compiled.structs import DEBUGGING, Struct, StructType
 from perfenv.core.user_code import is_ours
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -40,11 +41,28 @@ class Kernel:
     """
 
     def __init__(self, body: Callable[..., float], struct: Struct, owner: type | None = None):
-        self.call, self.entry = _compile(body, struct._type, owner)
+        self.call: Callable[[int, float], float]
+        self.call, self.entry = (
+            _interpret(body) if DEBUGGING else _compile(body, struct._type, owner)
+        )
+
+
+@functools.cache
+def _interpret(body: Callable[..., float]) -> tuple[Callable[[int, float], float], int]:
+    def call(address: int, x: float) -> float:
+        with np.errstate(all="ignore"):
+            return float(body(*(Struct.at(address), np.float64(x))[: body.__code__.co_argcount]))
+
+    _KEEP_ALIVE.append(call)
+    return call, len(_KEEP_ALIVE)
+
+
+def _invoke_interpreted(entry: int, address: int, x: float) -> float:
+    return _KEEP_ALIVE[entry - 1](address, x)
 
 
 @intrinsic
-def invoke(typing: Any, entry: Any, address: Any, x: Any) -> Any:
+def _invoke_compiled(typing: Any, entry: Any, address: Any, x: Any) -> Any:
     """From compiled code, call the kernel at `entry`, and pass on whatever it raises."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
@@ -57,6 +75,9 @@ def invoke(typing: Any, entry: Any, address: Any, x: Any) -> Any:
         return value
 
     return types.float64(types.intp, types.intp, types.float64), emit
+
+
+invoke = _invoke_interpreted if DEBUGGING else _invoke_compiled
 
 
 @functools.cache

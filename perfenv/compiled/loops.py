@@ -2,15 +2,18 @@
 
 import math
 import time
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
+from gymnasium.spaces import Box
 
-from perfenv.compiled.kernels import Kernel, invoke
+from perfenv.compiled.kernels import Kernel, helper, invoke
 from perfenv.compiled.structs import Struct
+from perfenv.core.deployments import redeploy
 
 MAX_HOLD = 2**16
 _MAX_HOLD_BYTES = 2**24
+_redeploy = helper(redeploy)
 
 
 class Chain(Protocol):
@@ -20,6 +23,21 @@ class Chain(Protocol):
     struct: Struct
     theta: np.ndarray
     sample: np.ndarray
+
+
+class CompiledUpdate(NamedTuple):
+    probe: np.ndarray
+    """The θ to deploy, which the update moves in place."""
+    update: tuple[Kernel, Struct]
+    oracle: tuple[Kernel, Struct] | None
+    """Works out what the update needs of ℓ, from the chain's sample."""
+
+
+class CompiledLearner(Protocol):
+    """An agent whose `tell` is a kernel."""
+
+    def kernels(self, space: Box, sample: np.ndarray, /) -> CompiledUpdate | None:
+        """None if a compiled loop could do anything other than `ask`, `step` and `tell` do."""
 
 
 class Pace:
@@ -34,7 +52,7 @@ class Pace:
             self.steps = min(2 * steps, self._most)
 
 
-class Holder:
+class HoldingLoop:
     """Steps a compiled chain under its deployed model, keeping the rewards and the samples."""
 
     def __init__(self, chain: Chain) -> None:
@@ -78,7 +96,7 @@ def _hold(loop: Struct, steps: float) -> float:
     return steps
 
 
-class Fuser:
+class LearningLoop:
     """Alternates a chain's kernel with a learner's, and with the oracle that the learner asks."""
 
     def __init__(
@@ -116,12 +134,7 @@ class Fuser:
 
 def _learn(loop: Struct, steps: float) -> float:
     for t in range(int(steps)):
-        changes = 0
-        for i in range(len(loop.probe)):
-            changes |= loop.deployed[i] ^ loop.probe[i]
-            loop.deployed[i] = loop.probe[i]
-        if changes or loop.deployments == 0:
-            loop.deployments += 1
+        loop.deployments = _redeploy(loop.deployed, loop.probe, loop.deployments)
         loss = invoke(loop.step, loop.chain, 0.0)
         loop.total_loss += loss
         loop.last_loss = loss

@@ -5,8 +5,10 @@ counted in a loop. This leans on Numba's internals, which is why pyproject.toml 
 """
 
 import ctypes
+import dataclasses
 import functools
-from typing import Any
+import weakref
+from typing import Any, ClassVar
 
 import numba
 import numpy as np
@@ -23,6 +25,9 @@ from numba.extending import (
 
 from perfenv.compiled.cache import digest
 
+DEBUGGING = bool(numba.config.DISABLE_JIT)
+"""With NUMBA_DISABLE_JIT=1 every kernel runs as the Python that it is written in."""
+
 _WORD = ir.IntType(64)
 _GENERATOR = types.NumPyRandomGeneratorType("NumPyRandomGeneratorType")
 _GENERATOR_WORDS = ("state", "next_uint64", "next_uint32", "next_double")
@@ -32,14 +37,36 @@ class Struct:
     """Named numbers, C-contiguous arrays, generators and structs that kernels use in place."""
 
     address: int
+    _by_address: ClassVar[weakref.WeakValueDictionary[int, "Struct"]] = (
+        weakref.WeakValueDictionary()
+    )
 
     def __init__(self, **members: Any) -> None:
         kind = _struct_type(tuple((name, _type_of(value)) for name, value in members.items()))
         words = np.zeros(kind.size, np.int64)
         vars(self).update(_type=kind, _words=words, _reals=words.view(float))
         vars(self).update(address=words.ctypes.data)
+        if DEBUGGING:
+            self._by_address[self.address] = self
         for name, value in members.items():
             setattr(self, name, value)
+
+    @classmethod
+    def at(cls, address: int) -> "Struct":
+        """For a kernel that runs as Python."""
+        return cls._by_address[address]
+
+    @classmethod
+    def of(cls, *records: object, **more: object) -> "Struct":
+        """One struct with the fields of some dataclasses. A dataclass within is a struct within."""
+        fields = [item for record in records for item in vars(record).items()]
+        members = {
+            name: cls.of(value) if dataclasses.is_dataclass(value) else value
+            for name, value in fields
+        }
+        if len(members) < len(fields):
+            raise TypeError(f"two records share a field's name: {records}")
+        return cls(**members, **more)
 
     def __getattr__(self, name: str) -> Any:
         # Only numbers get here: the other members are kept alive as ordinary attributes.
@@ -191,7 +218,8 @@ def _read_member(context: Any, builder: Any, struct: Any, address: Any, name: st
 @lower_setattr_generic(StructType)
 def _write_member(context: Any, builder: Any, signature: Any, arguments: Any, name: str) -> None:
     kind, slot = signature.args[0].slots[name]
-    if kind not in (types.int64, types.float64):
+    if kind not in (types.int64, types.float64, types.boolean):
         raise TypeError(f"compiled code cannot assign to '{name}'")
     value = context.cast(builder, arguments[1], signature.args[1], kind)
+    value = builder.zext(value, _WORD) if kind is types.boolean else value
     builder.store(value, _pointer(builder, arguments[0], slot, value.type))

@@ -8,16 +8,18 @@ from types import ModuleType
 
 # Each old module, with the modules that now hold its names.
 MOVED = {
+    "perfenv.study.arenas": "perfenv.study.variants",
+    "perfenv.study.entrants": "perfenv.study.agent_specs",
     "agents.auto.agent": "agents.auto",
     "agents.auto.settling": "agents.core.settling",
     "agents.auto.surface": "agents.core.surface",
-    "agents.base": "agents.core.base",
+    "agents.base": "agents.core.base agents.core.offers",
     "agents.holding": "agents.core.holding",
     "agents.location": "agents.core.location",
     "agents.online": "agents.core.online",
-    "agents.oracle": "agents.core.oracle",
-    "agents.region": "agents.core.region perfenv.core.errors",
-    "agents.schedules": "agents.core.schedules",
+    "agents.oracle": "agents.core.oracle perfenv.core.differences",
+    "agents.region": "agents.core.region agents.core.directions perfenv.core.errors",
+    "agents.schedules": "agents.core.schedules agents.core.released agents.core.directions",
     "agents.settings": "agents.core.settings",
     "agents.storage": "agents.core.storage",
     "perfenv.arguments": "perfenv.core.arguments",
@@ -45,7 +47,17 @@ MOVED = {
     "perfenv.wrappers": "perfenv.envs.wrappers",
 }
 # Old names, with what they are called now.
-RENAMED: dict[str, str] = {}
+RENAMED = {
+    "Arena": "EnvVariant",
+    "make_arena": "make_variant",
+    "Entrant": "AgentSpec",
+    "ModelEntrant": "ModelSpec",
+    "LearnerEntrant": "SB3Spec",
+    "TrainedEntrant": "TrainedSpec",
+    "make_entrant": "make_agent_spec",
+    "Fuser": "LearningLoop",
+    "Holder": "HoldingLoop",
+}
 
 
 class _Alias(ModuleType):

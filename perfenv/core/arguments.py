@@ -4,7 +4,7 @@ import difflib
 import math
 import numbers
 from collections.abc import Iterable
-from typing import Any
+from typing import TypeGuard
 
 import numpy as np
 
@@ -12,7 +12,7 @@ import numpy as np
 MAX_COUNT = 10**15
 
 
-def whole_number(name: str, value: Any, minimum: int = 1, maximum: int = MAX_COUNT) -> int:
+def whole_number(name: str, value: object, minimum: int = 1, maximum: float = MAX_COUNT) -> int:
     """`value` as an int. 1e5 and np.int64(7) are fine; 2.5 and True are not."""
     if not (_is_real(value) and minimum <= value <= maximum and value == int(value)):
         raise ValueError(
@@ -21,12 +21,28 @@ def whole_number(name: str, value: Any, minimum: int = 1, maximum: int = MAX_COU
     return int(value)
 
 
-def seed_number(value: Any) -> int:
+def seed_number(value: object) -> int:
     return whole_number("seed", value, 0, 2**128)
 
 
+def number(name: str, value: object, allowed: str = "(0, inf)") -> float:
+    """`value` as a float, if it lies in the interval `allowed`, such as "[0, 1)"."""
+    low, high = map(float, allowed[1:-1].split(","))
+    if _is_real(value):
+        at_closed_end = (value == low and allowed[0] == "[") or (
+            value == high and allowed[-1] == "]"
+        )
+        if at_closed_end or low < float(value) < high:
+            return float(value)
+    raise ValueError(f"{name} must be a number in {allowed}, got {value!r}")
+
+
+def optional(name: str, value: object, default: float, allowed: str = "(0, inf)") -> float:
+    return default if value is None else number(name, value, allowed)
+
+
 def real_number(
-    name: str, value: Any, *, above: float | None = None, least: float = -math.inf
+    name: str, value: object, *, above: float | None = None, least: float = -math.inf
 ) -> float:
     if not (_is_real(value) and math.isfinite(value)):
         raise ValueError(f"{name} must be a finite number, got {value!r}")
@@ -37,13 +53,13 @@ def real_number(
     return float(value)
 
 
-def rate(name: str, value: Any) -> float:
+def rate(name: str, value: object) -> float:
     if not (_is_real(value) and 0 < value <= 1):
         raise ValueError(f"{name} must be in (0, 1], got {value!r}")
     return float(value)
 
 
-def vector(name: str, value: Any, size: int | None = None, *, finite: bool = True) -> np.ndarray:
+def vector(name: str, value: object, size: int | None = None, *, finite: bool = True) -> np.ndarray:
     """`value` as a float vector. Where `size` is known, a lone number stands for every entry."""
     try:
         array = np.array(value, dtype=float)
@@ -58,7 +74,7 @@ def vector(name: str, value: Any, size: int | None = None, *, finite: bool = Tru
     return array
 
 
-def unknown(kind: str, name: Any, known: Iterable[str]) -> ValueError:
+def unknown(kind: str, name: object, known: Iterable[str]) -> ValueError:
     """The error for a name that is not among `known`, suggesting the nearest."""
     by_lower_case = {option.lower(): option for option in known}
     nearest = difflib.get_close_matches(str(name).lower(), by_lower_case, n=1, cutoff=0.5)
@@ -67,5 +83,5 @@ def unknown(kind: str, name: Any, known: Iterable[str]) -> ValueError:
     return ValueError(f"unknown {kind} {name!r}.{hint} Allowed: {options}")
 
 
-def _is_real(value: Any) -> bool:
+def _is_real(value: object) -> TypeGuard[float]:
     return isinstance(value, numbers.Real) and not isinstance(value, bool)

@@ -5,7 +5,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from perfenv.compiled.loops import Holder
+from perfenv.compiled.loops import HoldingLoop
 from perfenv.envs.chain import Chain
 from perfenv.envs.env import PerformativeEnv
 
@@ -36,7 +36,7 @@ def hold(env: Any, theta: np.ndarray, steps: int, keep: bool = True) -> tuple[np
                 samples.append(np.array(sample))
         return losses, np.array(samples)
     env.unwrapped.running_chain().deploy(theta)
-    holder, done = Holder(chain), 0
+    holder, done = HoldingLoop(chain), 0
     while done < steps:
         rewards, rows = holder.hold(steps - done)
         losses[done : done + len(rewards)] = -rewards

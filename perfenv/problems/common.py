@@ -4,13 +4,14 @@ import math
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from perfenv.compiled import helper
 from perfenv.core import arguments
 from perfenv.core.problem import Problem, box, validate
 
 
-def tidy(problem: Problem, size: int, default_start: Any = None) -> None:
+def normalise_shared_fields(problem: Problem, size: int, default_start: Any = None) -> None:
     """Check the shared fields, and store them as plain floats so that one kernel serves all."""
     theta0 = default_start if problem.theta0 is None else problem.theta0
     problem.derive(theta0=floats("theta0", theta0, size))
@@ -34,11 +35,11 @@ def require_non_negative(problem: Problem, *names: str) -> None:
         problem.derive(**{name: arguments.real_number(name, getattr(problem, name), least=0)})
 
 
-def as_theta(problem: Problem, theta: Any) -> np.ndarray:
+def as_theta(problem: Problem, theta: ArrayLike) -> np.ndarray:
     return arguments.vector("theta", theta, len(problem.theta0))
 
 
-def clip(problem: Problem, theta: Any) -> np.ndarray:
+def clip(problem: Problem, theta: ArrayLike) -> np.ndarray:
     return np.clip(theta, *box(problem))
 
 
@@ -51,3 +52,6 @@ def noise_gain(mixing_rate: float) -> float:
 @helper
 def sigmoid(x: Any) -> Any:
     return 1 / (1 + np.exp(np.minimum(-x, 700.0)))
+
+
+tidy = normalise_shared_fields  # its released name

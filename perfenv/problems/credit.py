@@ -4,11 +4,12 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from perfenv.compiled import helper
 from perfenv.core.arguments import unknown, whole_number
 from perfenv.core.problem import Problem
-from perfenv.problems.common import as_theta, require_non_negative, sigmoid, tidy
+from perfenv.problems.common import as_theta, normalise_shared_fields, require_non_negative, sigmoid
 from perfenv.problems.solve import lowest_risk, retraining_limit
 
 DYNAMICS = ("geometric", "groups", "subset")
@@ -84,7 +85,7 @@ class Credit(Problem):
             reach=np.array([reach * (self.gamers == "all"), reach]),
             dynamics_code=DYNAMICS.index(self.dynamics),
         )
-        tidy(self, len(reach))
+        normalise_shared_fields(self, len(reach))
         if self.dynamics != "geometric" and self.mixing_rate < _MIN_COHORT_RATE:
             raise ValueError(f"mixing_rate must be at least {_MIN_COHORT_RATE} for these dynamics")
 
@@ -123,14 +124,14 @@ class Credit(Problem):
             gradient[i] = error * sample[i] + (self.ridge * theta[i] if i < d - 1 else 0.0)
         return gradient
 
-    def risk(self, theta: Any) -> float:
+    def risk(self, theta: ArrayLike) -> float:
         theta = as_theta(self, theta)
         scores, y = self._settled_scores(theta), self.table[:, -1]
         return float(
             np.mean(np.logaddexp(0, scores) - y * scores) + self.ridge * theta[:-1] @ theta[:-1] / 2
         )
 
-    def risk_gradient(self, theta: Any) -> np.ndarray:
+    def risk_gradient(self, theta: ArrayLike) -> np.ndarray:
         return self._gradient(as_theta(self, theta), reactions=2)
 
     @property

@@ -2,10 +2,17 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from perfenv.core.arguments import real_number
 from perfenv.core.problem import Problem
-from perfenv.problems.common import as_theta, clip, noise_gain, require_non_negative, tidy
+from perfenv.problems.common import (
+    as_theta,
+    clip,
+    noise_gain,
+    normalise_shared_fields,
+    require_non_negative,
+)
 
 
 @dataclass(frozen=True)
@@ -34,7 +41,7 @@ class GaussianMean(Problem):
         if self.sensitivity >= 1:
             raise ValueError(f"sensitivity must be below 1, got {self.sensitivity}")
         require_non_negative(self, "noise_std")
-        tidy(self, 1)
+        normalise_shared_fields(self, 1)
 
     def initial_state(self, rng: np.random.Generator) -> np.ndarray:
         return rng.normal(self.base_mean + self.sensitivity * np.array(self.theta0), self.noise_std)
@@ -53,10 +60,10 @@ class GaussianMean(Problem):
     def loss_gradient(self, theta: np.ndarray, sample: np.ndarray) -> np.ndarray:
         return np.array([theta[0] - sample[0]])
 
-    def risk(self, theta: Any) -> float:
+    def risk(self, theta: ArrayLike) -> float:
         return float(self._bias(theta)[0] ** 2 + self.noise_std**2) / 2
 
-    def risk_gradient(self, theta: Any) -> np.ndarray:
+    def risk_gradient(self, theta: ArrayLike) -> np.ndarray:
         return (1 - self.sensitivity) * self._bias(theta)
 
     @property
@@ -67,5 +74,5 @@ class GaussianMean(Problem):
     def stable_point(self) -> np.ndarray:
         return self.optimum
 
-    def _bias(self, theta: Any) -> np.ndarray:
+    def _bias(self, theta: ArrayLike) -> np.ndarray:
         return (1 - self.sensitivity) * as_theta(self, theta) - self.base_mean

@@ -4,11 +4,12 @@ from typing import Any
 
 import numpy as np
 from gymnasium import spaces
+from numpy.typing import ArrayLike
 
 from perfenv.compiled import helper
 from perfenv.core.arguments import real_number
 from perfenv.core.problem import Problem
-from perfenv.problems.common import as_theta, clip, require_non_negative, tidy
+from perfenv.problems.common import as_theta, clip, normalise_shared_fields, require_non_negative
 from perfenv.problems.solve import lowest_risk
 
 
@@ -40,7 +41,7 @@ class Parking(Problem):
     def __post_init__(self) -> None:
         require_non_negative(self, "base_occupancy", "sensitivity", "target", "ridge", "noise_std")
         self.derive(ridge=real_number("ridge", self.ridge, above=0))
-        tidy(self, 1)
+        normalise_shared_fields(self, 1)
 
     def initial_state(self, rng: np.random.Generator) -> np.ndarray:
         return np.array([_draw_occupancy(self, self.theta0[0], rng)])
@@ -58,13 +59,13 @@ class Parking(Problem):
     def loss_gradient(self, theta: np.ndarray, sample: np.ndarray) -> np.ndarray:
         return np.array([self.ridge * theta[0]])
 
-    def risk(self, theta: Any) -> float:
+    def risk(self, theta: ArrayLike) -> float:
         theta = as_theta(self, theta)[0]
         empty, full, _, square = self._moments(theta)
         miss = empty * self.target**2 + full * (1 - self.target) ** 2 + square
         return float(miss + self.ridge * theta**2) / 2
 
-    def risk_gradient(self, theta: Any) -> np.ndarray:
+    def risk_gradient(self, theta: ArrayLike) -> np.ndarray:
         theta = as_theta(self, theta)
         return self.ridge * theta - self.sensitivity * self._moments(theta[0])[2]
 

@@ -3,9 +3,17 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from perfenv.core.problem import Problem
-from perfenv.problems.common import as_theta, clip, floats, noise_gain, require_non_negative, tidy
+from perfenv.problems.common import (
+    as_theta,
+    clip,
+    floats,
+    noise_gain,
+    normalise_shared_fields,
+    require_non_negative,
+)
 
 
 @dataclass(frozen=True)
@@ -31,7 +39,7 @@ class Pricing(Problem):
         self.derive(base_demand=floats("base_demand", self.base_demand))
         require_non_negative(self, "sensitivity", "noise_std")
         goods = len(self.base_demand)
-        tidy(self, goods, default_start=np.resize([12.0, -12.0], goods))
+        normalise_shared_fields(self, goods, default_start=np.resize([12.0, -12.0], goods))
 
     def initial_state(self, rng: np.random.Generator) -> np.ndarray:
         return rng.normal(self._mean_demand(self.theta0), self.noise_std)
@@ -54,10 +62,10 @@ class Pricing(Problem):
     def loss_gradient(self, theta: np.ndarray, sample: np.ndarray) -> np.ndarray:
         return -np.asarray(sample)
 
-    def risk(self, theta: Any) -> float:
+    def risk(self, theta: ArrayLike) -> float:
         return float(-as_theta(self, theta) @ self._mean_demand(theta))
 
-    def risk_gradient(self, theta: Any) -> np.ndarray:
+    def risk_gradient(self, theta: ArrayLike) -> np.ndarray:
         return 2 * self.sensitivity * as_theta(self, theta) - self.base_demand
 
     @property
@@ -88,7 +96,7 @@ class Pricing(Problem):
         per_good = p * (2 - gamma) * self.noise_std**2 / self.sensitivity
         return self.risk(best) + len(best) * per_good
 
-    def _mean_demand(self, theta: Any) -> np.ndarray:
+    def _mean_demand(self, theta: ArrayLike) -> np.ndarray:
         return self.base_demand - self.sensitivity * as_theta(self, theta)
 
     def _root(self, slope: float) -> np.ndarray | None:

@@ -4,11 +4,18 @@ from typing import Any
 
 import numpy as np
 from gymnasium import spaces
+from numpy.typing import ArrayLike
 
 from perfenv.compiled import helper
 from perfenv.core.arguments import rate
 from perfenv.core.problem import Problem
-from perfenv.problems.common import as_theta, floats, require_non_negative, sigmoid, tidy
+from perfenv.problems.common import (
+    as_theta,
+    floats,
+    normalise_shared_fields,
+    require_non_negative,
+    sigmoid,
+)
 from perfenv.problems.solve import lowest_risk, retraining_limit
 
 
@@ -46,7 +53,7 @@ class Promotion(Problem):
         require_non_negative(self, "appeal", "teaching")
         if self.teaching >= 1:
             raise ValueError(f"teaching must be in [0, 1), got {self.teaching}")
-        tidy(self, len(self.reluctance))
+        normalise_shared_fields(self, len(self.reluctance))
 
     @property
     def observation_space(self) -> spaces.Box:
@@ -79,16 +86,16 @@ class Promotion(Problem):
         gradient[level] = slope * sale * depth * (1 - depth)
         return gradient
 
-    def stationary_law(self, theta: Any) -> np.ndarray:
+    def stationary_law(self, theta: ArrayLike) -> np.ndarray:
         climb = self.teaching * sigmoid(as_theta(self, theta))
         weights = np.cumprod([1, *climb[:-1]])
         weights[-1] /= 1 - climb[-1]
         return weights / weights.sum()
 
-    def risk(self, theta: Any) -> float:
+    def risk(self, theta: ArrayLike) -> float:
         return float(self.stationary_law(theta) @ self._by_level(self.loss, theta))
 
-    def risk_gradient(self, theta: Any) -> np.ndarray:
+    def risk_gradient(self, theta: ArrayLike) -> np.ndarray:
         depth, law = sigmoid(as_theta(self, theta)), self.stationary_law(theta)
         # ∂ ln(weight of level j)/∂θ_i, at [i, j].
         score = np.triu(np.ones((len(law),) * 2), 1) * (1 - depth)[:, None]
@@ -113,10 +120,10 @@ class Promotion(Problem):
         spread = np.random.default_rng(0).uniform(-3, 3, (12, len(self.reluctance)))
         return lowest_risk(self, [self.theta0, *spread])
 
-    def _mean_gradient(self, theta: Any) -> np.ndarray:
+    def _mean_gradient(self, theta: ArrayLike) -> np.ndarray:
         return self.stationary_law(theta) @ self._by_level(self.loss_gradient, theta)
 
-    def _by_level(self, function: Any, theta: Any) -> np.ndarray:
+    def _by_level(self, function: Any, theta: ArrayLike) -> np.ndarray:
         theta = as_theta(self, theta)
         return np.array([function(theta, [level]) for level in range(len(theta))])
 

@@ -2,9 +2,16 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from perfenv.core.problem import Problem, box
-from perfenv.problems.common import as_theta, clip, noise_gain, require_non_negative, tidy
+from perfenv.problems.common import (
+    as_theta,
+    clip,
+    noise_gain,
+    normalise_shared_fields,
+    require_non_negative,
+)
 
 
 @dataclass(frozen=True)
@@ -25,7 +32,7 @@ class Quartic(Problem):
 
     def __post_init__(self) -> None:
         require_non_negative(self, "noise_std")
-        tidy(self, 1)
+        normalise_shared_fields(self, 1)
 
     def initial_state(self, rng: np.random.Generator) -> np.ndarray:
         return rng.normal(self.theta0, self.noise_std)
@@ -45,11 +52,11 @@ class Quartic(Problem):
         x = theta[0]
         return np.array([sample[0] * (9 * x * x - 16 * x - 48) / 12])
 
-    def risk(self, theta: Any) -> float:
+    def risk(self, theta: ArrayLike) -> float:
         theta = as_theta(self, theta)
         return float(self.loss(theta, theta))
 
-    def risk_gradient(self, theta: Any) -> np.ndarray:
+    def risk_gradient(self, theta: ArrayLike) -> np.ndarray:
         theta = as_theta(self, theta)
         return theta * (theta - 4) * (theta + 2)
 

@@ -2,11 +2,19 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from perfenv.compiled import helper
 from perfenv.core.arguments import real_number
 from perfenv.core.problem import Problem, box
-from perfenv.problems.common import as_theta, clip, floats, noise_gain, require_non_negative, tidy
+from perfenv.problems.common import (
+    as_theta,
+    clip,
+    floats,
+    noise_gain,
+    normalise_shared_fields,
+    require_non_negative,
+)
 
 
 @dataclass(frozen=True)
@@ -38,7 +46,7 @@ class Regression(Problem):
             feature_std=real_number("feature_std", self.feature_std, above=0),
         )
         require_non_negative(self, "noise_std")
-        tidy(self, len(self.coefficients))
+        normalise_shared_fields(self, len(self.coefficients))
 
     def initial_state(self, rng: np.random.Generator) -> np.ndarray:
         x = rng.normal(0, self.feature_std, len(self.coefficients))
@@ -64,12 +72,12 @@ class Regression(Problem):
     def loss_gradient(self, theta: np.ndarray, sample: np.ndarray) -> np.ndarray:
         return 2 * _residual(theta, sample) * np.asarray(sample)[:-1]
 
-    def risk(self, theta: Any) -> float:
+    def risk(self, theta: ArrayLike) -> float:
         theta, w = as_theta(self, theta), np.array(self.coefficients)
         misfit = self.feature_std**2 * np.sum((theta - w) ** 2)
         return float(misfit + (self.sensitivity * theta @ w) ** 2 + self.noise_std**2)
 
-    def risk_gradient(self, theta: Any) -> np.ndarray:
+    def risk_gradient(self, theta: ArrayLike) -> np.ndarray:
         theta, w = as_theta(self, theta), np.array(self.coefficients)
         return 2 * self.feature_std**2 * (theta - w) + 2 * self.sensitivity**2 * (theta @ w) * w
 

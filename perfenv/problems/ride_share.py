@@ -3,10 +3,18 @@ from typing import Any
 
 import numpy as np
 from gymnasium import spaces
+from numpy.typing import ArrayLike
 
 from perfenv.core.arguments import real_number
 from perfenv.core.problem import Problem, box
-from perfenv.problems.common import as_theta, clip, floats, require_non_negative, sigmoid, tidy
+from perfenv.problems.common import (
+    as_theta,
+    clip,
+    floats,
+    normalise_shared_fields,
+    require_non_negative,
+    sigmoid,
+)
 
 
 @dataclass(frozen=True)
@@ -38,7 +46,7 @@ class RideShare(Problem):
             raise ValueError(f"requests must be in (0, 1e12], got {self.requests}")
         self.derive(sensitivity=real_number("sensitivity", self.sensitivity, above=0))
         require_non_negative(self, "cost")
-        tidy(self, len(self.requests))
+        normalise_shared_fields(self, len(self.requests))
         if box(self)[0].min() < 0:
             raise ValueError(f"bounds must not allow a negative fare, got {self.bounds}")
 
@@ -71,10 +79,10 @@ class RideShare(Problem):
     def loss_gradient(self, theta: np.ndarray, sample: np.ndarray) -> np.ndarray:
         return -1.0 * np.asarray(sample)
 
-    def risk(self, theta: Any) -> float:
+    def risk(self, theta: ArrayLike) -> float:
         return float(self.loss(as_theta(self, theta), self.requests * self._share(theta)))
 
-    def risk_gradient(self, theta: Any) -> np.ndarray:
+    def risk_gradient(self, theta: ArrayLike) -> np.ndarray:
         margin, share = as_theta(self, theta) - self.cost, self._share(theta)
         return self.requests * share * (self.sensitivity * margin * (1 - share) - 1)
 
@@ -90,5 +98,5 @@ class RideShare(Problem):
         top = box(self)[1]
         return top if np.isfinite(top).all() else None
 
-    def _share(self, theta: Any) -> np.ndarray:
+    def _share(self, theta: ArrayLike) -> np.ndarray:
         return sigmoid(self.sensitivity * (self.rival_fares - as_theta(self, theta)))

@@ -157,14 +157,14 @@ def test_it_never_touches_the_truth(name):
         compiled = False
 
         def __getattribute__(self, attribute):
-            assert attribute not in ("risk", "risk_gradient", "optimum", "stable_point")
+            read.add(attribute)
             return super().__getattribute__(attribute)
 
+    read = set()
     env = perfenv.PerformativeEnv(Secretive())
-    assert (
-        perfenv.run(agent_for(name, env, **SHORT.get(name, {})), env, 600, seed=0).samples[-1]
-        == 600
-    )
+    perfenv.run(agent_for(name, env, **SHORT.get(name, {})), env, 600, seed=0)
+    assert "loss" in read
+    assert not read & {"risk", "risk_gradient", "optimum", "stable_point", "feedback_risk"}
 
 
 @every_agent

@@ -4,7 +4,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 from family import HELD_OUT
-from helpers import TAIWAN_FIELDS, final_thetas, make, mean_excess, needs_taiwan
+from helpers import TAIWAN_FIELDS, agent_for, final_thetas, make, mean_excess, needs_taiwan
 from numpy.testing import assert_allclose, assert_array_equal
 
 import perfenv
@@ -87,12 +87,18 @@ def test_with_no_noise_it_converges_and_stays(name):
 
 
 def test_it_does_not_read_the_mixing_rate():
-    env = make("Pricing")
-    told, untold = (
-        AutoDFO.for_env(env, seed=0),
-        AutoDFO(env.action_space, env.unwrapped.problem.theta0, seed=0),
-    )
-    assert_array_equal(*(perfenv.run(agent, env, 1e4, seed=0).theta for agent in (told, untold)))
+    class Secretive(perfenv.problems.Pricing):
+        """It moves at 0.1, whatever it declares."""
+
+        def transition(self, state, theta, rng):
+            return perfenv.problems.Pricing().transition(state, theta, rng)
+
+    def losses(name, declared):
+        env = perfenv.PerformativeEnv(Secretive(mixing_rate=declared))
+        return perfenv.run(agent_for(name, env), env, 1500, seed=0).mean_loss
+
+    assert_array_equal(losses("auto", 0.9), losses("auto", 0.001))
+    assert (losses("spsa", 0.9) != losses("spsa", 0.001)).any()  # one that does read it differs
 
 
 def test_settling_cuts_a_transient_and_refuses_a_drift():

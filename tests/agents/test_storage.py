@@ -1,10 +1,13 @@
 """Saved agents and study folders, those of earlier releases included."""
 
+import copy
 import json
+import pickle
 import shutil
 from pathlib import Path
 
 import numpy as np
+import own_agents
 import pandas as pd
 import pytest
 from helpers import agent_for, loop, make
@@ -85,3 +88,73 @@ def test_a_failed_save_keeps_the_old_file(saved, monkeypatch):
         agent.save(path)
     assert agents.load(path, env).samples == 5
     assert list(path.parent.iterdir()) == [path]
+
+
+def rewrite(path, edit):
+    with np.load(path) as archive:
+        arrays = dict(archive)
+    header = json.loads(arrays["header"].tobytes())
+    edit(header["agent"]["attributes"], arrays)
+    with open(path, "wb") as file:
+        np.savez(file, **arrays | {"header": np.frombuffer(json.dumps(header).encode(), np.uint8)})
+
+
+@pytest.mark.parametrize("name", ["dfo", "spsa", "conditional-gradient"])
+@pytest.mark.parametrize("version", [1, 2])
+def test_every_array_of_the_wrong_length_is_refused(name, version, tmp_path):
+    env, path = make("Regression", coefficients=(5, -5)), tmp_path / "agent.npz"
+    shutil.copy(FORMAT_1 / f"{name}.npz", path)
+    if version == 2:
+        agents.load(path, env).save(path)
+    whole = path.read_bytes()
+    with np.load(path) as archive:
+        vectors = [key for key in archive if archive[key].shape == (2,)]
+    expected, refused = loop(agents.load(path, env), copy.deepcopy(env), 50), 0
+    for key in vectors:
+        path.write_bytes(whole)
+        rewrite(path, lambda _, arrays, key=key: arrays.update({key: arrays[key][:1]}))
+        try:
+            agent = agents.load(path, env)
+        except ValueError as error:
+            refused += str(path) in str(error) and "shape" in str(error)
+        else:  # format 1 also held scratch space, which is now rebuilt
+            assert version == 1
+            assert_allclose(loop(agent, copy.deepcopy(env), 50), expected)
+    assert refused >= (len(vectors) if version == 2 else 5)
+
+
+@pytest.mark.parametrize(
+    ("edit", "message"),
+    [
+        (lambda records: records["settings"]["dict"].update(c1="many"), "settings.c1 must be"),
+        (lambda records: records["settings"]["dict"].pop("c1"), "lacks the field 'c1'"),
+        (lambda records: records["state"]["dict"].update(odd=1), "unknown field 'odd'"),
+        (lambda records: records["progress"]["dict"].update(samples=-1), "at least 0"),
+    ],
+)
+def test_a_field_of_the_wrong_type_is_named(saved, edit, message):
+    _, env, path = saved
+    rewrite(path, lambda records, _: edit(records))
+    with pytest.raises(ValueError, match=message):
+        agents.load(path, env)
+
+
+@pytest.mark.parametrize("name", EXPECTED)
+def test_a_file_names_no_private_attribute(name, tmp_path):
+    env = make("Regression", coefficients=(5, -5))
+    agents.load(FORMAT_1 / f"{name}.npz", env).save(tmp_path / "agent")
+    with np.load(tmp_path / "agent") as archive:
+        assert b'"_' not in archive["header"].tobytes()
+
+
+def test_pickles_and_users_own_agents_of_format_1_go_on_as_they_did(tmp_path):
+    expected = json.loads((FORMAT_1 / "own/expected.json").read_text())
+    for name, theta in expected.items():
+        if name.endswith(".pickle"):
+            agent, env = pickle.loads((FORMAT_1 / "own" / name).read_bytes())
+        else:
+            env = make("GaussianMean")
+            agents.load(FORMAT_1 / "own" / name, env).save(tmp_path / "again")
+            agent = agents.load(tmp_path / "again", env)
+            assert type(agent).__module__ == own_agents.__name__
+        assert_allclose(perfenv.run(agent, env, 500).theta, theta, rtol=1e-9, err_msg=name)
