@@ -194,11 +194,11 @@ def _choose_driver(agent: Learner, env: gym.Env, engine: str) -> _StepDriver:
             "the agent has neither a compiled update nor `hold` and `tell_many` to match its `tell`"
         )
         if _keeps_in_step(agent, "kernels", ["ask", "tell", "tell_many"]):
-            if update := cast(CompiledLearner, agent).kernels(bare.action_space, chain.sample):
+            if update := cast(CompiledLearner, agent).kernels(
+                bare.action_space, chain.sample, chain.polytope
+            ):
                 return _KernelDriver(agent, bare, update)
-            obstacle = (
-                "the agent's box is not inside the env's, or its loss is not a compiled problem's"
-            )
+            obstacle = "the agent's region is not inside the env's, or its loss is not a compiled problem's"
         if hasattr(agent, "hold") and _keeps_in_step(agent, "tell_many", ["tell"]):
             return _HoldDriver(cast(HoldingLearner, agent), bare)
     if engine == "compiled":

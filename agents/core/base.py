@@ -20,6 +20,7 @@ from agents.core.oracle import Oracle
 from agents.core.region import Region, SavedRegion
 from agents.core.state import Nothing, checked, hints, members
 from perfenv.core.arguments import whole_number
+from perfenv.core.constraints import Constraints
 from perfenv.core.contracts import Loss, LossGradient, Sample
 from perfenv.core.errors import DivergedError, UnsuitableError
 from perfenv.core.files import FilePath
@@ -40,6 +41,8 @@ class Agent(storage.Stored, ABC):
     """The reward alone; the samples too; those and ℓ; or those and ∇ℓ (else differences of ℓ)."""
     search_space: ClassVar[dict[str, tuple[float, float]]] = {}
     """The settings worth tuning, each with a range to search on a log scale."""
+    keeps_constraints: ClassVar[bool] = False
+    """Whether it takes `constraints=` and pinned coordinates. If not, it refuses them."""
     _remedy: ClassVar[str] = "lower gain"
 
     _region: Region
@@ -54,10 +57,13 @@ class Agent(storage.Stored, ABC):
         theta0: ArrayLike | None = None,
         *,
         seed: int | None = None,
+        constraints: Constraints = None,
         loss: Loss | None = None,
         loss_gradient: LossGradient | None = None,
     ) -> None:
-        self._region = Region(space, theta0)
+        self._region = Region(space, theta0, constraints)
+        if self._region.constrained and not self.keeps_constraints:
+            raise self._cannot_keep_constraints()
         seed = None if seed is None else whole_number("seed", seed, 0, 1e39)
         self._rng = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=_STREAM))
         self._sample_shape = None
@@ -77,7 +83,11 @@ class Agent(storage.Stored, ABC):
                 known["loss_gradient"] = offer.loss_gradient
         if "mixing_rate" in inspect.signature(cls).parameters:
             known["mixing_rate"] = offer.mixing_rate
+        if offer.constraints is not None:
+            known["constraints"] = offer.constraints
         known |= options
+        if not cls.keeps_constraints and known.pop("constraints", None):
+            raise cls._cannot_keep_constraints()
         agent = cls(cast(gym.spaces.Box, env.action_space), known.pop("theta0"), **known)
         agent._sample_shape = env.observation_space.shape
         return agent
@@ -123,6 +133,13 @@ class Agent(storage.Stored, ABC):
         """Write a file from which `agents.load` resumes exactly. It is replaced atomically."""
         storage.write(self, path)
 
+    @classmethod
+    def _cannot_keep_constraints(cls) -> UnsuitableError:
+        return UnsuitableError(
+            f"{cls.__name__} cannot keep to constraints or pinned coordinates: choose an agent "
+            "that can, such as DFOPlus or AutoDFO"
+        )
+
     def _progress(self) -> object:
         """The record of what a base class keeps, such as the hold under way."""
         return Nothing()
@@ -132,7 +149,7 @@ class Agent(storage.Stored, ABC):
 
     def _to_file(self) -> dict[str, Any]:
         contents: dict[str, object] = {
-            "region": members(SavedRegion, self._region),
+            "region": members(SavedRegion, self._region.saved()),
             "rng": self._rng,
             "sample_shape": self._sample_shape,
             "blown_up": self._blown_up,

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from agents.core.region import Region
+from perfenv.core.constraints import Constraints
 from perfenv.core.contracts import Loss, LossGradient
 from perfenv.core.problem import declared
 
@@ -17,6 +18,7 @@ class Offer:
 
     theta0: ArrayLike | None = None
     mixing_rate: float | None = None
+    constraints: Constraints = None
     loss: Loss | None = None
     loss_gradient: LossGradient | None = None
 
@@ -29,15 +31,16 @@ def offer_of(env: gym.Env) -> Offer:
     members = declared(problem)
     theta0, loss = (getattr(problem, name, None) for name in ("theta0", "loss"))
     if env.observation_space != bare.observation_space or _has_layer(env, gym.ObservationWrapper):
-        return Offer(theta0, members.mixing_rate)
+        return Offer(theta0, members.mixing_rate, members.constraints)
     # Some agents compare the reward with ℓ, so the two must be in the same units.
     loss = None if _has_layer(env, gym.RewardWrapper) else loss
-    return Offer(theta0, members.mixing_rate, loss, members.loss_gradient)
+    return Offer(theta0, members.mixing_rate, members.constraints, loss, members.loss_gradient)
 
 
 def start_of(env: gym.Env) -> np.ndarray:
     """Where every agent starts on `env`."""
-    region = Region(env.action_space, offer_of(env).theta0)
+    offer = offer_of(env)
+    region = Region(env.action_space, offer.theta0, offer.constraints)
     return region.action(region.start)
 
 

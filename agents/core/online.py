@@ -12,6 +12,7 @@ from agents.core.base import Agent, loss_of
 from agents.core.state import Count, Vector
 from perfenv.compiled import Kernel, Struct, helper
 from perfenv.compiled.loops import CompiledUpdate
+from perfenv.core.constraints import Polytope
 from perfenv.core.contracts import Sample
 
 
@@ -77,7 +78,9 @@ class OnlineAgent(Agent):
     def samples(self) -> int:
         return self._struct.samples
 
-    def kernels(self, space: gym.spaces.Box, sample: np.ndarray) -> CompiledUpdate | None:
+    def kernels(
+        self, space: gym.spaces.Box, sample: np.ndarray, allowed: Polytope | None = None
+    ) -> CompiledUpdate | None:
         """For `perfenv.run`: the probe, the update, and the oracle that reads `sample`.
 
         None if a compiled loop could do anything other than `ask`, `step` and `tell` do.
@@ -86,6 +89,8 @@ class OnlineAgent(Agent):
         if (region.shape, region.dtype) != (space.shape, "float64"):
             return None
         if (region.low < space.low).any() or (region.high > space.high).any():
+            return None
+        if allowed is not None and len(allowed.matrix) and not _same_rows(allowed, region.polytope):
             return None
         if self.needs == "reward":
             return CompiledUpdate(state.probe, (self._kernel, state), None)
@@ -140,6 +145,11 @@ class OnlineAgent(Agent):
         (attributes,) = super().__getstate__()
         attributes.pop("_kernel", None)  # an address, which means nothing in another process
         return (attributes,)
+
+
+def _same_rows(first: Polytope, second: Polytope) -> bool:
+    rows = (np.c_[own.matrix, own.lower, own.upper].tolist() for own in (first, second))
+    return next(rows) == next(rows)
 
 
 @functools.cache

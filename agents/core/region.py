@@ -1,18 +1,30 @@
-"""The box that θ lives in, as flat float64 vectors."""
+"""Where θ may go, as flat float64 vectors: a box, perhaps cut by constraints."""
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Annotated
 
 import numpy as np
 from gymnasium import spaces
 from numpy.typing import ArrayLike
 
-from agents.core.state import Vector
+from agents.core.state import Shape, Vector
 from perfenv.compiled import helper
+from perfenv.compiled.projection import Fence
+from perfenv.core.constraints import Constraints, Polytope
 from perfenv.core.errors import UnsuitableError
+from perfenv.core.extent import extent_of
 
 # θ this many times beyond its start and its bounds has blown up, well before any overflow.
 _BLOW_UP = 1e9
+
+
+@dataclass(frozen=True)
+class SavedRows:
+    matrix: Annotated[np.ndarray, Shape("constraints", "d")]
+    lower: Annotated[np.ndarray, Shape("constraints")]
+    upper: Annotated[np.ndarray, Shape("constraints")]
 
 
 @dataclass(frozen=True)
@@ -22,30 +34,57 @@ class SavedRegion:
     low: Vector
     high: Vector
     start: Vector
+    rows: SavedRows | None = None
 
     def region(self) -> "Region":
         low, high = (side.astype(self.dtype).reshape(self.shape) for side in (self.low, self.high))
-        return Region(spaces.Box(low, high, dtype=low.dtype.type), self.start)
+        constraints = None
+        if self.rows is not None:
+            from scipy.optimize import LinearConstraint
+
+            constraints = LinearConstraint(self.rows.matrix, self.rows.lower, self.rows.upper)
+        return Region(spaces.Box(low, high, dtype=low.dtype.type), self.start, constraints)
 
 
 class Region:
-    def __init__(self, space: spaces.Space, theta0: ArrayLike | None = None) -> None:
+    """In a box, agents keep θ a probe's radius inside, so that no probe is clipped.
+
+    Under constraints there may be no such room. There θ may lie on a face, and probes are projected
+    too. That is a search for the minimum of the risk of the projected θ, which is the same minimum.
+    """
+
+    def __init__(
+        self, space: spaces.Space, theta0: ArrayLike | None = None, constraints: Constraints = None
+    ) -> None:
         if not (isinstance(space, spaces.Box) and space.dtype and space.dtype.kind == "f"):
             raise UnsuitableError(f"space must be a gymnasium Box of floats, got {space!r}")
         self.shape, self.dtype = space.shape, space.dtype.name
-        self.low, self.high = space.low.astype(float).ravel(), space.high.astype(float).ravel()
-        if not (self.size and (self.low < self.high).all()):
-            raise ValueError(f"space must have low < high in every coordinate, got {space!r}")
+        self.polytope = Polytope.of(space.low, space.high, constraints)
+        self.constrained = not self.polytope.is_box
+        """Whether there is a constraint or a pinned coordinate."""
+        self.low, self.high = self.polytope.low, self.polytope.high
+        """The smallest box that holds the region."""
         self.start = self._middle() if theta0 is None else self._checked_start(theta0)
+        if len(self.polytope.matrix):
+            extent = extent_of(self.polytope, self.start)
+            self.low, self.high = extent.low, extent.high
         half_widths = self.high / 2 - self.low / 2
-        self.half_width = float(half_widths.min())
-        """The largest radius that fits: infinite in an open box."""
+        if not (free := half_widths > 0).any():
+            raise UnsuitableError(f"only θ = {self.start} is allowed, so there is nothing to learn")
+        self.half_width = float(half_widths[free].min())
+        """The largest radius that fits in the box: infinite in an open one."""
         open_scale = max(1.0, float(np.linalg.norm(self.start)))
-        self.scales = np.where(np.isfinite(half_widths), half_widths, open_scale)
-        """A natural unit for each coordinate."""
         self.scale = self.half_width if np.isfinite(self.half_width) else open_scale
         """A natural radius for all coordinates."""
+        self.scales = np.where(np.isfinite(half_widths), half_widths, open_scale)
+        """A natural unit for each coordinate. It is never 0."""
+        self.scales[~free] = self.scale
         self.limit = _BLOW_UP * max(open_scale, float(self.scales.max()))
+
+    def saved(self) -> SavedRegion:
+        given = self.polytope
+        rows = SavedRows(given.matrix, given.lower, given.upper) if len(given.matrix) else None
+        return SavedRegion(self.shape, self.dtype, given.low, given.high, self.start, rows)
 
     @property
     def size(self) -> int:
@@ -55,9 +94,25 @@ class Region:
     def closed(self) -> bool:
         return bool(np.isfinite([self.low, self.high]).all())
 
-    def project(self, theta: np.ndarray, margin: float | np.ndarray = 0.0) -> np.ndarray:
-        """The nearest point of the box shrunk by `margin`."""
+    @functools.cached_property
+    def basis(self) -> np.ndarray:
+        """Orthonormal columns: θ can move along `scales * (basis @ x)`, and no other way."""
+        if len(self.polytope.matrix):
+            return extent_of(self.polytope, self.start).basis
+        return np.eye(self.size)[:, self.low < self.high]
+
+    def project(self, theta: np.ndarray, margin: np.ndarray | float = 0.0) -> np.ndarray:
+        """The nearest point, in `scales`, to θ or to each row. Only a box is shrunk by `margin`."""
+        if self.constrained:
+            return self.polytope.project(theta, self.scales)
         return np.minimum(np.maximum(theta, self.low + margin), self.high - margin)
+
+    def fence(self, units: np.ndarray | float = 1.0) -> Fence:
+        """The region for `confine`, which is `project` for kernels, with distances in `units`.
+
+        They must be the units of the agent's steps, or it stops short of an optimum on a face.
+        """
+        return Fence(self.polytope, units)
 
     def minimise(
         self,
@@ -81,7 +136,9 @@ class Region:
 
     def _middle(self) -> np.ndarray:
         closed = np.isfinite(self.low) & np.isfinite(self.high)
-        return self.project(np.where(closed, self.low, 0) / 2 + np.where(closed, self.high, 0) / 2)
+        middle = np.where(closed, self.low, 0) / 2 + np.where(closed, self.high, 0) / 2
+        self.polytope.require_some()
+        return self.polytope.project(middle)
 
     def _checked_start(self, theta0: ArrayLike) -> np.ndarray:
         try:
@@ -97,7 +154,8 @@ class Region:
                 f"theta0 must be finite and within the bounds {self.low} to {self.high}, "
                 f"got {start}"
             )
-        return self.project(start)
+        self.polytope.require(start, "theta0")
+        return self.polytope.project(start)
 
 
 @helper

@@ -9,6 +9,7 @@ from gymnasium.spaces import Box
 
 from perfenv.compiled.kernels import Kernel, helper, invoke
 from perfenv.compiled.structs import Struct
+from perfenv.core.constraints import Polytope
 from perfenv.core.deployments import redeploy
 
 MAX_HOLD = 2**16
@@ -36,7 +37,9 @@ class CompiledUpdate(NamedTuple):
 class CompiledLearner(Protocol):
     """An agent whose `tell` is a kernel."""
 
-    def kernels(self, space: Box, sample: np.ndarray, /) -> CompiledUpdate | None:
+    def kernels(
+        self, space: Box, sample: np.ndarray, allowed: Polytope, /
+    ) -> CompiledUpdate | None:
         """None if a compiled loop could do anything other than `ask`, `step` and `tell` do."""
 
 

@@ -5,7 +5,7 @@ import functools
 import inspect
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, ClassVar
 
 import numpy as np
@@ -13,6 +13,7 @@ from gymnasium.spaces import Space
 from numpy.typing import ArrayLike
 
 from perfenv.core import arguments
+from perfenv.core.constraints import Constraints, Polytope
 from perfenv.core.contracts import LossGradient, Sample
 
 
@@ -77,7 +78,15 @@ def validate(problem: Problem) -> None:
         raise TypeError(f"problem must be an instance of a perfenv.Problem, got {problem!r}")
     if not dataclasses.is_dataclass(problem):
         raise TypeError(f"put @dataclass(frozen=True) above class {type(problem).__name__}")
-    for name in ("theta0", "bounds", "mixing_rate", "optimum", "stable_point", "feedback_risk"):
+    for name in (
+        "theta0",
+        "bounds",
+        "constraints",
+        "mixing_rate",
+        "optimum",
+        "stable_point",
+        "feedback_risk",
+    ):
         if inspect.isfunction(getattr(type(problem), name, None)):
             raise TypeError(f"{type(problem).__name__}.{name} must be a value: add @property")
     if (mixing_rate := getattr(problem, "mixing_rate", None)) is not None:
@@ -85,6 +94,7 @@ def validate(problem: Problem) -> None:
     theta0, (low, high) = start(problem), box(problem)
     if not ((low <= theta0) & (theta0 <= high)).all():
         raise ValueError(f"theta0 must lie within bounds {problem.bounds}, got {theta0.tolist()}")
+    polytope(problem).require(theta0, "theta0")
 
 
 def start(problem: Problem) -> np.ndarray:
@@ -101,9 +111,16 @@ def box(problem: Problem) -> tuple[np.ndarray, np.ndarray]:
         raise ValueError(f"bounds must be a pair (low, high), got {problem.bounds!r}") from None
     size = start(problem).size
     low, high = (arguments.vector("bounds", side, size, finite=False) for side in (lower, upper))
-    if not (low < high).all():
-        raise ValueError(f"bounds must be (low, high) with low < high, got {problem.bounds!r}")
+    if not (low <= high).all():
+        raise ValueError(
+            f"bounds must be (low, high) with low < high, or equal to pin a coordinate, got {problem.bounds!r}"
+        )
     return low, high
+
+
+def polytope(problem: Problem) -> Polytope:
+    """Every θ that the bounds and the constraints allow."""
+    return Polytope.of(*box(problem), declared(problem).constraints)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -114,6 +131,8 @@ class Declared:
     observation_space: Space | None = None
     loss_gradient: LossGradient | None = None
     mixing_rate: float | None = None
+    constraints: Constraints = None
+    metrics: Callable[[np.ndarray, Sample], Mapping[str, float]] | None = None
 
 
 def declared(problem: object) -> Declared:

@@ -9,8 +9,9 @@ import numpy as np
 from gymnasium import spaces
 
 from perfenv.compiled import Kernel, Struct, fields_of, helper, problem_kernel, read_only
+from perfenv.compiled.projection import keeps, rows_of
 from perfenv.core.errors import CompileError
-from perfenv.core.problem import Problem, box, start
+from perfenv.core.problem import Problem, box, polytope, start
 
 # How far past a bound, relative to the bounds' size, a float32 policy can round.
 _ROUNDING = 2 * float(np.finfo(np.float32).eps)
@@ -62,9 +63,11 @@ class Chain:
     def allows(self, thetas: np.ndarray) -> np.ndarray:
         """For each row, whether `deploy` would take it."""
         inside = (self._gate.floor <= thetas) & (thetas <= self._gate.ceiling)
-        return inside.all(axis=-1)
+        return inside.all(axis=-1) & self.polytope.keeps(thetas)
 
     def refusal(self, theta: np.ndarray) -> ValueError:
+        if ((self._gate.floor <= theta) & (theta <= self._gate.ceiling)).all():
+            return self.polytope.refusal(theta, "action")
         return ValueError(
             f"action must be finite and within the bounds {self.low} to {self.high}, got {theta}"
         )
@@ -85,7 +88,9 @@ class Chain:
     def _bind(self) -> None:
         sizes = np.abs([self.low, self.high])
         slack = _ROUNDING * np.where(np.isfinite(sizes), sizes, 0).max(axis=0)
+        self.polytope = polytope(self.problem)
         self._gate = Struct(
+            rows=rows_of(self.polytope),
             proposal=self.theta.copy(),
             theta=self.theta,
             low=self.low,
@@ -138,6 +143,8 @@ def _admit(gate: Struct) -> float:
     for i in range(len(gate.theta)):
         if not gate.floor[i] <= gate.proposal[i] <= gate.ceiling[i]:
             return 0.0
+    if not keeps(gate.rows, gate.proposal):
+        return 0.0
     for i in range(len(gate.theta)):
         gate.theta[i] = min(max(gate.proposal[i], gate.low[i]), gate.high[i])
     return 1.0
