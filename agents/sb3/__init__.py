@@ -1,4 +1,4 @@
-"""Stable-Baselines3 algorithms as entrants of a study.
+"""Stable-Baselines3 algorithms as agents of a study.
 
 They expect an env in a policy's units, as `perfenv.PolicyWrapper` makes. SB3 and torch are
 imported only when a model is built.

@@ -2,11 +2,12 @@
 
 import contextlib
 import math
-import random
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
+
+from perfenv.core.generators import global_generators
 
 
 def train(model: Any, samples: int, after_step: Callable[[], object]) -> None:
@@ -75,15 +76,12 @@ def isolated() -> Iterator[None]:
     import torch
     from torch.distributions import Distribution
 
-    python, numpy = random.getstate(), np.random.get_state()  # noqa: NPY002
     threads, validates = torch.get_num_threads(), Distribution._validate_args
     torch.set_num_threads(1)
     Distribution.set_default_validate_args(False)  # a quarter of PPO's time; the env checks actions
     try:
-        with torch.random.fork_rng(devices=[]):
+        with global_generators():
             yield
     finally:
         torch.set_num_threads(threads)
         Distribution.set_default_validate_args(validates)
-        random.setstate(python)
-        np.random.set_state(numpy)  # noqa: NPY002

@@ -37,7 +37,7 @@ def list_all() -> None:
     """Show the environments and the agents."""
     envs = [(id, _summary(problem)) for id, problem in registered().items()]
     _print_table("Environments", ["Id", "Problem"], envs)
-    from perfenv.study.entrants import catalogue
+    from perfenv.study.agent_specs import catalogue
 
     rows = [(name, needs, _summary(about)) for name, needs, about in catalogue()]
     _print_table("Agents", ["Name", "Needs", "Method"], rows)
@@ -146,8 +146,8 @@ def _summary(about: Any) -> str:
 
 
 def _print_study(study: Any) -> None:
-    from perfenv.study.arenas import title
     from perfenv.study.report.tables import ranking_cells
+    from perfenv.study.variants import title
 
     for env, rows in study.by_env():
         cells = ranking_cells(env, rows)

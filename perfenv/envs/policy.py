@@ -1,11 +1,14 @@
 """A Stable-Baselines3 model together with its scaling."""
 
 import os
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from perfenv.envs.scaling import Scaling
+
+if TYPE_CHECKING:
+    from stable_baselines3.common.policies import BasePolicy
 
 # SB3 saves every attribute of a model, so the scaling travels inside its own zip file.
 _ATTRIBUTE = "perfenv_scaling"
@@ -21,6 +24,12 @@ class Policy:
                 "the model has no PolicyWrapper: pass scaling=, that wrapper's scaling"
             )
         self.model, self.scaling = model, scaling
+
+    @property
+    def network(self) -> "BasePolicy":
+        from stable_baselines3.common.policies import BasePolicy
+
+        return self.model if isinstance(self.model, BasePolicy) else self.model.policy
 
     def predict(
         self,

@@ -22,9 +22,9 @@ class Episodes(gym.Wrapper, gym.utils.RecordConstructorArgs):
     """
 
     def __init__(self, env: gym.Env, episode_length: int = 1000) -> None:
-        gym.utils.RecordConstructorArgs.__init__(self, episode_length=episode_length)
-        super().__init__(env)
         self.episode_length = whole_number("episode_length", episode_length)
+        gym.utils.RecordConstructorArgs.__init__(self, episode_length=self.episode_length)
+        super().__init__(env)
         self._steps = 0
         self._sample: Any = None
 
@@ -53,7 +53,7 @@ class PolicyWrapper(Episodes):
     Args:
         blind: Show the policy a constant, so that it must learn one θ.
         reward_offset, reward_scale: In place of the pilot's.
-        scaling: In place of the whole pilot, such as a saved policy's.
+        scaling: In place of the whole pilot, such as a saved policy's, or its `to_json()`.
     """
 
     def __init__(
@@ -64,8 +64,11 @@ class PolicyWrapper(Episodes):
         blind: bool = False,
         reward_offset: float | None = None,
         reward_scale: float | None = None,
-        scaling: Scaling | None = None,
+        scaling: Scaling | dict[str, Any] | None = None,
     ) -> None:
+        episode_length = whole_number("episode_length", episode_length)
+        if isinstance(scaling, dict):
+            scaling = Scaling.from_json(scaling)
         given: dict[str, Any] = {}
         if reward_offset is not None:
             given["reward_offset"] = real_number("reward_offset", reward_offset)
@@ -73,7 +76,7 @@ class PolicyWrapper(Episodes):
             given["reward_scale"] = real_number("reward_scale", reward_scale, above=0)
         self.scaling = dataclasses.replace(scaling or Scaling.measure(env, blind=blind), **given)
         gym.utils.RecordConstructorArgs.__init__(
-            self, episode_length=episode_length, scaling=self.scaling
+            self, episode_length=episode_length, scaling=self.scaling.to_json()
         )
         super().__init__(env, episode_length)
         size = 1 if self.scaling.blind else gym.spaces.flatdim(env.observation_space)

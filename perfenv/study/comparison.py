@@ -6,22 +6,26 @@ import os
 import platform
 import tempfile
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from perfenv.core.problem import known_point
 from perfenv.engine import checkpoints
-from perfenv.study.arenas import Arena
+from perfenv.study.agent_specs import AgentSource
 from perfenv.study.execute import Executor
 from perfenv.study.fingerprint import describe
+from perfenv.study.manifest import AgentEntry, EnvEntry, Manifest, Settings, Tuning
 from perfenv.study.plan import Plan, make_plan
 from perfenv.study.progress import progress_bar
 from perfenv.study.recording import model_risk
 from perfenv.study.report import write_outputs
 from perfenv.study.results import Study
-from perfenv.study.store import Store
+from perfenv.study.store import FORMAT, Store
 from perfenv.study.tuning import tunable, tune
+from perfenv.study.variants import EnvSource, EnvVariant
+
+EnvTable = EnvSource | Mapping[str, object]
+AgentTable = AgentSource | Mapping[str, object]
 
 _PACKAGES = (
     "perfenv",
@@ -37,8 +41,8 @@ _PACKAGES = (
 
 
 def compare(
-    env: Any,
-    agents: Any,
+    env: EnvTable | Sequence[EnvTable],
+    agents: AgentTable | Sequence[AgentTable] | Mapping[str, AgentTable],
     *,
     samples: float,
     seeds: int = 10,
@@ -88,8 +92,8 @@ def run_study(
     progress: bool = True,
 ) -> Study:
     plan = make_plan(settings, base)
-    arenas = {arena.title: arena for arena, _ in plan.pairings}.values()
-    envs = [_describe_arena(arena, plan.seed) for arena in arenas]
+    variants = {variant.title: variant for variant, _ in plan.pairings}.values()
+    envs = [_describe_variant(variant, plan.seed) for variant in variants]
     store = Store(tempfile.mkdtemp(prefix="perfenv-") if out is None else out)
     with contextlib.closing(Executor(jobs, scheduler)) as executor, store.locked():
         runs = [run for pairing in plan.pairings for run in plan.runs(*pairing)]
@@ -118,44 +122,49 @@ def rebuild_report(folder: Path) -> Study:
     return study
 
 
-def _describe_arena(arena: Arena, seed: int) -> dict[str, Any]:
-    references = {}
-    for name in ("optimum", "stable_point"):
-        if (theta := known_point(arena.problem, name)) is not None:
-            references[name] = model_risk(arena, theta, seed, careful=True).value
-    if (feedback := getattr(arena.problem, "feedback_risk", None)) is not None:
-        references["feedback"] = float(feedback)
+def _describe_variant(variant: EnvVariant, seed: int) -> EnvEntry:
+    references, truth = {}, variant.truth
+    for name, theta in (("optimum", truth.optimum), ("stable_point", truth.stable_point)):
+        if theta is not None:
+            references[name] = model_risk(variant, theta, seed, careful=True).value
+    if truth.feedback_risk is not None:
+        references["feedback"] = truth.feedback_risk
     return {
-        "env": arena.env,
-        "variant": arena.variant,
-        "point": describe(arena.point),
-        "settings": arena.description,
-        "estimated": not hasattr(arena.problem, "risk"),
+        "env": variant.env,
+        "variant": variant.variant,
+        "point": describe(variant.point),
+        "settings": variant.description,
+        "estimated": truth.risk is None,
         "references": references,
     }
 
 
-def _manifest(plan: Plan, envs: list[dict[str, Any]], tuned: dict[int, Any]) -> dict[str, Any]:
+def _manifest(plan: Plan, envs: list[EnvEntry], tuned: dict[int, Tuning]) -> Manifest:
     packages = {"python": platform.python_version()}
     for name in _PACKAGES:
         with contextlib.suppress(importlib.metadata.PackageNotFoundError):
             packages[name] = importlib.metadata.version(name)
-    entries = [
+    entries: list[AgentEntry] = [
         {
-            "env": arena.env,
-            "variant": arena.variant,
-            "agent": entrant.label,
-            "kind": entrant.kind,
-            "settings": entrant.resolved(arena, plan.samples),
+            "env": variant.env,
+            "variant": variant.variant,
+            "agent": agent.label,
+            "kind": agent.kind,
+            "settings": agent.resolved(variant, plan.samples),
             "tuning": tuned.get(index),
-            "runs": [run.key for run in plan.runs(arena, entrant)],
+            "runs": [run.key for run in plan.runs(variant, agent)],
         }
-        for index, (arena, entrant) in enumerate(plan.pairings)
+        for index, (variant, agent) in enumerate(plan.pairings)
     ]
     return {
-        "settings": {
-            name: getattr(plan, name) for name in ("samples", "seeds", "seed", "tune", "tune_seeds")
-        },
+        "format": FORMAT,
+        "settings": Settings(
+            samples=plan.samples,
+            seeds=plan.seeds,
+            seed=plan.seed,
+            tune=plan.tune,
+            tune_seeds=plan.tune_seeds,
+        ),
         "packages": packages,
         "checkpoints": checkpoints(plan.samples).tolist(),
         "envs": envs,

@@ -99,7 +99,7 @@ def _pack(run: Run) -> bytes:
         return cloudpickle.dumps(run)
     except (TypeError, pickle.PicklingError) as error:
         raise ValueError(
-            f"{run.entrant.label} on {run.arena.title} cannot be sent to a worker ({error}): "
+            f"{run.agent.label} on {run.variant.title} cannot be sent to a worker ({error}): "
             "make it picklable, or use jobs=1"
         ) from None
 

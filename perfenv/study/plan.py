@@ -11,9 +11,11 @@ from typing import Any
 from agents import UnsuitableError
 from perfenv.core.arguments import real_number, seed_number, unknown, whole_number
 from perfenv.core.extras import require_extra
-from perfenv.study.arenas import Arena, make_arena
-from perfenv.study.entrants import Entrant, make_entrant
+from perfenv.study.agent_specs import AgentSpec, make_agent_spec
+from perfenv.study.former_names import accepts_former_names
+from perfenv.study.manifest import Skipped
 from perfenv.study.runs import Run
+from perfenv.study.variants import EnvVariant, make_variant
 
 MAX_RUNS = 100_000
 _DEFAULTS = {"seeds": 10, "seed": 0, "tune": 0, "tune_seeds": 3, "skip_unsuitable": False}
@@ -22,6 +24,7 @@ _ENV_KEYS = ("id", "label", "fields", "sweep", "agents")
 _AGENT_KEYS = ("name", "label", "settings", "sweep", "search")
 
 
+@accepts_former_names
 @dataclasses.dataclass
 class Plan:
     samples: int
@@ -29,12 +32,12 @@ class Plan:
     seed: int
     tune: int
     tune_seeds: int
-    pairings: list[tuple[Arena, Entrant]] = dataclasses.field(default_factory=list)
-    skipped: list[dict[str, str]] = dataclasses.field(default_factory=list)
+    pairings: list[tuple[EnvVariant, AgentSpec]] = dataclasses.field(default_factory=list)
+    skipped: list[Skipped] = dataclasses.field(default_factory=list)
 
-    def runs(self, arena: Arena, entrant: Entrant, tuning: bool = False) -> list[Run]:
+    def runs(self, variant: EnvVariant, agent: AgentSpec, tuning: bool = False) -> list[Run]:
         replicates = range(self.tune_seeds if tuning else self.seeds)
-        return [Run(arena, entrant, self.samples, self.seed, index, tuning) for index in replicates]
+        return [Run(variant, agent, self.samples, self.seed, index, tuning) for index in replicates]
 
 
 def make_plan(settings: Mapping[str, Any], base: Path) -> Plan:
@@ -57,39 +60,39 @@ def make_plan(settings: Mapping[str, Any], base: Path) -> Plan:
     wanted = []
     for entry in _entries(settings["envs"], "envs", "id"):
         entry = _table(entry, "env", _ENV_KEYS, required=("id",))
-        entrants = list(_entrants(entry.get("agents", settings.get("agents", [])), base))
-        wanted += [(entry, point, entrants) for point in _sweep(entry)]
-    if (total := plan.seeds * sum(len(entrants) for *_, entrants in wanted)) > MAX_RUNS:
+        agents = list(_agents(entry.get("agents", settings.get("agents", [])), base))
+        wanted += [(entry, point, agents) for point in _sweep(entry)]
+    if (total := plan.seeds * sum(len(agents) for *_, agents in wanted)) > MAX_RUNS:
         raise ValueError(f"a study may have at most {MAX_RUNS:,} runs, and this has {total:,}")
 
-    arenas = [
-        make_arena(entry["id"], _label(entry), _mapping(entry, "fields"), point, base)
+    variants = [
+        make_variant(entry["id"], _label(entry), _mapping(entry, "fields"), point, base)
         for entry, point, _ in wanted
     ]
-    _require_distinct("envs", [arena.title for arena in arenas])
-    for arena, (*_, entrants) in zip(arenas, wanted, strict=True):
-        _require_distinct("agents", [entrant.label for entrant in entrants])
-        for entrant in entrants:
-            _pair(plan, arena, entrant, settings["skip_unsuitable"])
+    _require_distinct("envs", [variant.title for variant in variants])
+    for variant, (*_, agents) in zip(variants, wanted, strict=True):
+        _require_distinct("agents", [agent.label for agent in agents])
+        for agent in agents:
+            _pair(plan, variant, agent, settings["skip_unsuitable"])
     if not plan.pairings:
         raise ValueError(f"no agent suits any env: {plan.skipped[0]['reason']}")
     return plan
 
 
-def _pair(plan: Plan, arena: Arena, entrant: Entrant, skip_unsuitable: bool) -> None:
+def _pair(plan: Plan, variant: EnvVariant, agent: AgentSpec, skip_unsuitable: bool) -> None:
     try:
-        entrant.check(arena, plan.samples)
+        agent.check(variant, plan.samples)
     except ValueError as error:
         if not (skip_unsuitable and isinstance(error, UnsuitableError)):
-            raise ValueError(f"{entrant.label} on {arena.title}: {error}") from None
-        plan.skipped.append({"env": arena.title, "agent": entrant.label, "reason": str(error)})
+            raise ValueError(f"{agent.label} on {variant.title}: {error}") from None
+        plan.skipped.append({"env": variant.title, "agent": agent.label, "reason": str(error)})
         return
-    if entrant.kind == "policy" or not hasattr(arena.problem, "risk"):
-        _ = arena.settling  # measured once, here, so that every run carries it
-    plan.pairings.append((arena, entrant))
+    if agent.kind == "policy" or variant.truth.risk is None:
+        _ = variant.settling  # measured once, here, so that every run carries it
+    plan.pairings.append((variant, agent))
 
 
-def _entrants(listed: Any, base: Path) -> Iterator[Entrant]:
+def _agents(listed: Any, base: Path) -> Iterator[AgentSpec]:
     if isinstance(listed, Mapping) and "name" not in listed:  # {label: agent}
         tables = zip(listed, _entries(list(listed.values()), "agents", "name"), strict=True)
         listed = [{"label": label, **table} for label, table in tables]
@@ -98,9 +101,9 @@ def _entrants(listed: Any, base: Path) -> Iterator[Entrant]:
         search = _search(entry) if "search" in entry else None
         for point in _sweep(entry):
             settings = _mapping(entry, "settings") | point
-            entrant = make_entrant(entry["name"], _label(entry), settings, search, base)
-            entrant.label += "".join(f" {key}={value}" for key, value in point.items())
-            yield entrant
+            agent = make_agent_spec(entry["name"], _label(entry), settings, search, base)
+            agent.label += "".join(f" {key}={value}" for key, value in point.items())
+            yield agent
 
 
 def _entries(listed: Any, name: str, key: str) -> list[Any]:

@@ -2,15 +2,24 @@
 
 import functools
 import math
-from typing import Any
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, cast
 
 import gymnasium as gym
 import numpy as np
 
+from perfenv.core.deployments import Deployments
+from perfenv.envs.env import PerformativeEnv
+from perfenv.envs.policy import Policy
 from perfenv.measure.simulation import Estimate, estimate_policy_loss, estimate_risk
-from perfenv.study.arenas import Arena
+from perfenv.study.former_names import accepts_former_names
+from perfenv.study.scores import SCORES, Checkpoint
+from perfenv.study.variants import EnvVariant
 
-COLUMNS = ("risk", "risk_se", "grad_norm_sq", "mean_loss", "deployments")
+if TYPE_CHECKING:
+    from stable_baselines3.common.policies import BasePolicy
+
+COLUMNS = tuple(score.column for score in SCORES if score.measure)
 
 # Effort by simulation: (along the way, at the last checkpoint), where the ranking is decided.
 _RISK_SAMPLES = (2_000, 50_000)
@@ -23,47 +32,50 @@ class Meter(gym.Wrapper):
 
     def __init__(self, env: gym.Env) -> None:
         super().__init__(env)
-        self.samples = self.deployments = 0
+        self.samples = 0
         self.total_loss = 0.0
-        self._deployed = b""
+        self._deployments = Deployments()
 
-    def step(self, action: Any) -> Any:
+    @property
+    def deployments(self) -> int:
+        return self._deployments.count
+
+    def step(self, action: np.ndarray) -> tuple[Any, ...]:
         outcome = self.env.step(action)
         self.samples += 1
         self.total_loss -= float(outcome[1])
-        self.deployments += action.tobytes() != self._deployed
-        self._deployed = action.tobytes()
+        self._deployments.add(action)
         return outcome
 
 
+@accepts_former_names
 class Recorder:
     """Fills one row of `columns` at each of `marks`. With `final_only`, it scores just the last."""
 
-    def __init__(self, arena: Arena, marks: list[int], seed: int, final_only: bool) -> None:
+    def __init__(self, variant: EnvVariant, marks: list[int], seed: int, final_only: bool) -> None:
         self.columns: dict[str, list[float]] = {name: [] for name in COLUMNS}
         self.theta: np.ndarray | None = None
-        self._arena, self._marks, self._seed, self._final_only = arena, marks, seed, final_only
-        self._scored: tuple[Any, Estimate] | None = None
+        self._variant, self._marks, self._seed, self._final_only = variant, marks, seed, final_only
+        self._scored: tuple[bytes, Estimate] | None = None
 
     def model(self, theta: np.ndarray, mean_loss: float, deployments: int) -> None:
         if not np.isfinite(theta).all():
             raise ArithmeticError(f"the recommendation is not finite: {theta}")
         self.theta = theta
-        gradient = getattr(self._arena.problem, "risk_gradient", None)
-        slope = math.nan if gradient is None else np.sum(np.square(gradient(theta)))
         risk = self._score(
-            theta.tobytes(), lambda last: model_risk(self._arena, theta, self._seed, last)
+            theta.tobytes(), lambda last: model_risk(self._variant, theta, self._seed, last)
         )
-        self._add(*risk, slope, mean_loss, deployments)
+        self._add(Checkpoint(self._variant.truth, theta, risk, mean_loss, deployments))
 
-    def policy_if_due(self, policy: Any, meter: Meter) -> None:
+    def policy_if_due(self, policy: "Policy | BasePolicy", meter: Meter) -> None:
         if meter.samples == self._marks[len(self.columns["risk"])]:
-            network = getattr(policy, "model", policy)
-            weights = getattr(network, "policy", network).parameters_to_vector().tobytes()
+            network = policy.network if isinstance(policy, Policy) else policy
+            weights = network.parameters_to_vector().tobytes()
             risk = self._score(weights, functools.partial(self._policy_loss, policy, meter))
-            self._add(*risk, math.nan, meter.total_loss / meter.samples, meter.deployments)
+            mean_loss = meter.total_loss / meter.samples
+            self._add(Checkpoint(self._variant.truth, None, risk, mean_loss, meter.deployments))
 
-    def _score(self, identity: bytes, score: Any) -> Estimate:
+    def _score(self, identity: bytes, score: Callable[[bool], Estimate]) -> Estimate:
         last = len(self.columns["risk"]) == len(self._marks) - 1
         if self._final_only and not last:
             return Estimate(math.nan, math.nan)
@@ -73,30 +85,33 @@ class Recorder:
             raise ArithmeticError("the risk of the recommendation is not finite")
         return self._scored[1]
 
-    def _policy_loss(self, policy: Any, env: Any, last: bool) -> Estimate:
+    def _policy_loss(self, policy: "Policy | BasePolicy", env: gym.Env, last: bool) -> Estimate:
+        own = cast(PerformativeEnv, env.unwrapped)
         return estimate_policy_loss(
             self._chains[: _POLICY_CHAINS[last]],
             lambda samples: policy.predict(samples, deterministic=True)[0],
             # Feedback can slow a chain down, so the last score waits longer.
-            settle=self._arena.settling * (3 if last else 1),
+            settle=self._variant.settling * (3 if last else 1),
             steps=_POLICY_STEPS[last],
             seed=self._seed,
             # The population that it serves. It may have forgotten the one that it began with.
-            state=None if self._arena.problem is None else env.unwrapped.chain.state,
+            state=None if self._variant.problem is None else own.chain.state,
         )
 
     @functools.cached_property
     def _chains(self) -> list[gym.Env]:
-        return [self._arena.make() for _ in range(max(_POLICY_CHAINS))]
+        return [self._variant.make() for _ in range(max(_POLICY_CHAINS))]
 
-    def _add(self, *row: float) -> None:
-        for name, value in zip(COLUMNS, row, strict=True):
-            self.columns[name].append(float(value))
+    def _add(self, point: Checkpoint) -> None:
+        row = {score.column: float(score.measure(point)) for score in SCORES if score.measure}
+        for name, value in row.items():
+            self.columns[name].append(value)
 
 
-def model_risk(arena: Arena, theta: np.ndarray, seed: int, careful: bool) -> Estimate:
+@accepts_former_names
+def model_risk(variant: EnvVariant, theta: np.ndarray, seed: int, careful: bool) -> Estimate:
     """Exact where the problem has `risk`, and otherwise estimated."""
-    if hasattr(arena.problem, "risk"):
-        return Estimate(float(arena.problem.risk(theta)), 0.0)
+    if (risk := variant.truth.risk) is not None:
+        return Estimate(float(risk(theta)), 0.0)
     samples = _RISK_SAMPLES[careful]
-    return estimate_risk(arena.make(), theta, settle=arena.settling, samples=samples, seed=seed)
+    return estimate_risk(variant.make(), theta, settle=variant.settling, samples=samples, seed=seed)

@@ -8,15 +8,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from perfenv.study.recording import COLUMNS
+from perfenv.study.manifest import AgentEntry, EnvEntry
+from perfenv.study.scores import SCORES
 from perfenv.study.statistics import ranking
 from perfenv.study.store import Store
 
 _MISSING = {"status": "missing", "error": "not run yet: repeat the command that began the study"}
-_ORDER = (
-    "env variant agent kind seed samples risk risk_se excess_risk grad_norm_sq mean_loss "
-    "deployments status error"
-)
 
 
 class Study:
@@ -57,28 +54,36 @@ class Study:
         columns = ["env", "variant", "agent", "seed", "status", "error"]
         return self.frame.loc[self.frame.status != "ok", columns].drop_duplicates()
 
-    def by_env(self) -> list[tuple[dict[str, Any], pd.DataFrame]]:
+    def by_env(self) -> list[tuple[EnvEntry, pd.DataFrame]]:
         """Each env's entry in the manifest, with its rows."""
         groups = dict(list(self.frame.groupby(["env", "variant"])))
         return [(env, groups[env["env"], env["variant"]]) for env in self.manifest["envs"]]
 
-    def _rows(self, entry: dict[str, Any]) -> pd.DataFrame:
+    def _rows(self, entry: AgentEntry) -> pd.DataFrame:
         marks = self.manifest["checkpoints"]
         records: list[Any] = [self._store.record(key) or _MISSING for key in entry["runs"]]
-        columns = {name: entry[name] for name in ("env", "variant", "agent", "kind")}
-        columns["seed"] = np.arange(len(records)).repeat(len(marks))
-        columns["samples"] = np.tile(marks, len(records))
-        for name in COLUMNS:
-            padded = [
-                (record.get(name, []) + [math.nan] * len(marks))[: len(marks)] for record in records
-            ]
-            columns[name] = np.ravel(padded)
-        for name in ("status", "error"):
-            columns[name] = [record[name] for record in records for _ in marks]
         place = entry["env"], entry["variant"]
         env = next(env for env in self.manifest["envs"] if (env["env"], env["variant"]) == place)
-        columns["excess_risk"] = columns["risk"] - env["references"].get("optimum", math.nan)
-        return pd.DataFrame(columns).astype({"deployments": "Int64"})[_ORDER.split()]
+        rows = pd.DataFrame(
+            {
+                "env": entry["env"],
+                "variant": entry["variant"],
+                "agent": entry["agent"],
+                "kind": entry["kind"],
+                "seed": np.arange(len(records)).repeat(len(marks)),
+                "samples": np.tile(marks, len(records)),
+            }
+        )
+        for score in SCORES:
+            if score.derive is not None:
+                rows[score.column] = score.derive(rows, env)
+                continue
+            padded = [own.get(score.column, []) + [math.nan] * len(marks) for own in records]
+            values = np.ravel([own[: len(marks)] for own in padded])
+            rows[score.column] = pd.Series(values, dtype="Int64" if score.is_count else float)
+        for name in ("status", "error"):
+            rows[name] = [record[name] for record in records for _ in marks]
+        return rows
 
     def __repr__(self) -> str:
         return f"Study({str(self.folder)!r})\n{self.ranking.to_string(index=False)}"

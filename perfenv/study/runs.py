@@ -1,21 +1,22 @@
-"""One run: an entrant in an arena, for one seed."""
+"""One run: an agent on an env, for one seed."""
 
 import dataclasses
 import functools
 import threading
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from perfenv.core.user_code import users_line
 from perfenv.engine import checkpoints
-from perfenv.study.arenas import Arena
-from perfenv.study.entrants import Entrant
+from perfenv.study.agent_specs import AgentSpec
 from perfenv.study.fingerprint import digest
+from perfenv.study.former_names import accepts_former_names
+from perfenv.study.manifest import Json
 from perfenv.study.recording import Recorder
+from perfenv.study.variants import EnvVariant
 
 VERSION = version("perfenv")
 
@@ -24,44 +25,48 @@ _ONE_AT_A_TIME = threading.Lock()
 _thread_pools = functools.cache(ThreadpoolController)
 
 
+@accepts_former_names
 @dataclasses.dataclass
 class Run:
-    arena: Arena
-    entrant: Entrant
+    variant: EnvVariant
+    agent: AgentSpec
     samples: int
     seed: int
     replicate: int
     tuning: bool = False
     version: str = VERSION
 
+    arena = property(lambda self: self.variant)
+    entrant = property(lambda self: self.agent)
+
     @functools.cached_property
     def key(self) -> str:
         """The name of its stored result: a digest of everything that the result depends on."""
-        settings = [self.arena.description, self.entrant.description]
+        settings = [self.variant.description, self.agent.description]
         return digest(
             [*settings, self.samples, self.seed, self.replicate, self.tuning, self.version]
         )
 
     @property
     def expected_seconds(self) -> float:
-        by_simulation = self.entrant.kind == "policy" or not hasattr(self.arena.problem, "risk")
+        by_simulation = self.agent.kind == "policy" or self.variant.truth.risk is None
         scoring = 3 if by_simulation else 0.01
-        return self.samples * self.entrant.seconds_per_sample(self.arena) + scoring
+        return self.samples * self.agent.seconds_per_sample(self.variant) + scoring
 
-    def perform(self) -> dict[str, Any]:
+    def perform(self) -> dict[str, Json]:
         """The record of the run. An agent's failure is part of it; the machine's is raised."""
         if self.version != VERSION:
             raise RuntimeError(f"this worker has perfenv {VERSION}: install {self.version} on it")
-        # The same for every entrant, so that differences are paired. Tuning has its own.
+        # The same for every agent, so that differences are paired. Tuning has its own.
         streams = np.random.SeedSequence(self.seed, spawn_key=(int(self.tuning), self.replicate))
         env_seed, agent_seed, scoring_seed = streams.generate_state(3).tolist()
         marks = checkpoints(self.samples).tolist()
-        recorder = Recorder(self.arena, marks, scoring_seed, final_only=self.tuning)
+        recorder = Recorder(self.variant, marks, scoring_seed, final_only=self.tuning)
         status, cause, retry = "ok", "", False
         with _ONE_AT_A_TIME, _thread_pools().limit(limits=1):
             try:
-                self.entrant.learn(
-                    self.arena.make(), self.samples, (env_seed, agent_seed), recorder
+                self.agent.learn(
+                    self.variant.make(), self.samples, (env_seed, agent_seed), recorder
                 )
             except (ImportError, MemoryError):
                 raise

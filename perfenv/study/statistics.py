@@ -4,6 +4,8 @@ import numpy as np
 import pandas as pd
 from scipy.special import stdtrit
 
+from perfenv.study.scores import SCORES
+
 CONFIDENCE = 0.95
 
 
@@ -41,11 +43,13 @@ def ranking(rows: pd.DataFrame) -> pd.DataFrame:
 
     risks = by_seed("risk")
     means = interval(risks)["mean"].dropna()
-    figures = {name: by_seed(name) for name in ("risk", "excess_risk", "mean_loss")}
+    shown = [score for score in SCORES if score.heading]
+    figures = {score.column: by_seed(score.column) for score in shown if not score.is_count}
     figures["behind"] = risks - (risks.loc[means.idxmin()] if len(means) else np.nan)
     for name, values in figures.items():
         table[[name, f"{name}_margin"]] = interval(values)
-    table["deployments"] = interval(by_seed("deployments"))["mean"]
+    for name in (score.column for score in shown if score.is_count):
+        table[name] = interval(by_seed(name))["mean"]
     table["runs"] = risks.shape[1]
     table["failed"] = (by_seed("status") != "ok").sum(axis=1)
     table.insert(0, "rank", table.risk.rank(method="min").astype("Int64"))

@@ -9,11 +9,11 @@ import json
 import os
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 from filelock import FileLock, Timeout
 
 from perfenv.core.files import write_atomically
+from perfenv.study.manifest import Json, Manifest
 
 FORMAT = 1
 _DRAWN = (
@@ -52,7 +52,7 @@ class Store:
         finally:
             lock.release()
 
-    def manifest(self) -> dict[str, Any]:
+    def manifest(self) -> Manifest:
         try:
             manifest = json.loads(self._manifest.read_bytes())
             version = int(manifest["format"])
@@ -69,13 +69,13 @@ class Store:
             )
         return manifest
 
-    def begin(self, manifest: dict[str, Any]) -> None:
+    def begin(self, manifest: Manifest) -> None:
         """Make this the folder's study, and remove what was drawn from an earlier one."""
         for path in self._drawn():
             path.unlink()
-        write_atomically(self._manifest, json.dumps({"format": FORMAT, **manifest}, indent=1))
+        write_atomically(self._manifest, json.dumps(manifest, indent=1))
 
-    def record(self, key: str) -> dict[str, Any] | None:
+    def record(self, key: str) -> dict[str, Json] | None:
         """A stored run. A damaged one counts as missing, and is run again."""
         try:
             return json.loads(self._path(key).read_bytes())
@@ -86,7 +86,7 @@ class Store:
         record = self.record(key)
         return record is not None and not record.get("retry")
 
-    def add(self, key: str, record: dict[str, Any]) -> None:
+    def add(self, key: str, record: dict[str, Json]) -> None:
         write_atomically(self._path(key), json.dumps(record))
 
     def _drawn(self) -> list[Path]:

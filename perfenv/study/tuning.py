@@ -1,4 +1,4 @@
-"""Tuning with Optuna: the same number of trials for every entrant, on seeds kept apart."""
+"""Tuning with Optuna: the same number of trials for every agent, on seeds kept apart."""
 
 import dataclasses
 import math
@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from perfenv.study.entrants import Entrant
+from perfenv.study.agent_specs import AgentSpec
+from perfenv.study.manifest import Tuning
 from perfenv.study.plan import Plan
 from perfenv.study.runs import Run
 from perfenv.study.store import Store
@@ -15,15 +16,11 @@ from perfenv.study.store import Store
 
 def tunable(plan: Plan) -> list[int]:
     """The positions in `plan.pairings` of those that have something to tune."""
-    return [
-        i for i, (_, entrant) in enumerate(plan.pairings) if plan.tune and entrant.search_space()
-    ]
+    return [i for i, (_, agent) in enumerate(plan.pairings) if plan.tune and agent.search_space()]
 
 
-def tune(
-    plan: Plan, store: Store, complete: Callable[[list[Run]], None]
-) -> dict[int, dict[str, Any]]:
-    """Replace each entrant in `plan` by its best trial, and return what that found and cost.
+def tune(plan: Plan, store: Store, complete: Callable[[list[Run]], None]) -> dict[int, Tuning]:
+    """Replace each agent in `plan` by its best trial, and return what that found and cost.
 
     The first trial is the defaults. The sampler is seeded and every trial is stored, so an
     interrupted search replays to the same place.
@@ -39,46 +36,50 @@ def tune(
             records: list[Any] = [store.record(run.key) for run in runs]
             risks = [r["risk"][-1] if r["status"] == "ok" else math.inf for r in records]
             searches[index].score(float(np.mean(risks)))
-    cost = {"trials": plan.tune, "samples": plan.tune * plan.tune_seeds * plan.samples}
+    cost = plan.tune * plan.tune_seeds * plan.samples
     for index, search in searches.items():
-        plan.pairings[index] = plan.pairings[index][0], search.entrant_with(search.best)
-    return {index: {**cost, "chosen": search.best} for index, search in searches.items()}
+        plan.pairings[index] = plan.pairings[index][0], search.agent_with(search.best)
+    return {
+        index: Tuning(trials=plan.tune, samples=cost, chosen=search.best)
+        for index, search in searches.items()
+    }
 
 
 class _Search:
-    def __init__(self, entrant: Entrant, plan: Plan) -> None:
+    def __init__(self, agent: AgentSpec, plan: Plan) -> None:
         import optuna
-        from optuna.distributions import FloatDistribution, IntDistribution
+        from optuna.distributions import BaseDistribution, FloatDistribution, IntDistribution
 
         optuna.logging.set_verbosity(optuna.logging.WARNING)
         sampler = optuna.samplers.TPESampler(
             seed=plan.seed % 2**32, n_startup_trials=max(3, plan.tune // 3)
         )
         self._study = optuna.create_study(sampler=sampler)
-        self._space: dict[str, Any] = {
-            name: (IntDistribution if isinstance(low + high, int) else FloatDistribution)(
-                low, high, log=True
-            )
-            for name, (low, high) in entrant.search_space().items()
+        self._space: dict[str, BaseDistribution] = {
+            name: IntDistribution(low, high, log=True)
+            if isinstance(low, int) and isinstance(high, int)
+            else FloatDistribution(low, high, log=True)
+            for name, (low, high) in agent.search_space().items()
         }
-        self._entrant = entrant
-        self._trial: Any = None
+        self._agent = agent
+        self._trial: optuna.Trial | None = None
         self._best_risk: float | None = None
-        self.best: dict[str, Any] = {}
+        self.best: dict[str, float] = {}
 
-    def propose(self) -> Entrant:
+    def propose(self) -> AgentSpec:
         if self._best_risk is None:
-            return self._entrant
+            return self._agent
         self._trial = self._study.ask(self._space)
-        return self.entrant_with(self._trial.params)
+        return self.agent_with(self._trial.params)
 
     def score(self, risk: float) -> None:
         if self._best_risk is None:
             self._best_risk = risk
             return
+        assert self._trial is not None
         self._study.tell(self._trial, risk)
         if risk < self._best_risk:
             self._best_risk, self.best = risk, self._trial.params
 
-    def entrant_with(self, settings: dict[str, Any]) -> Entrant:
-        return dataclasses.replace(self._entrant, settings=self._entrant.settings | settings)
+    def agent_with(self, settings: dict[str, float]) -> AgentSpec:
+        return dataclasses.replace(self._agent, settings=self._agent.settings | settings)

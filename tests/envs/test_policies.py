@@ -31,7 +31,20 @@ def test_both_checkers_pass(name, blind):
     check_env(env, skip_render_check=True)
     env_checker.check_env(env)
     assert env.action_space == gym.spaces.Box(-1, 1, env.unwrapped.action_space.shape, np.float32)
-    assert (env.step(env.action_space.high)[0] == 0).all() or not blind
+    seen = {env.step(env.action_space.high / 9)[0].tobytes() for _ in range(20)}
+    assert (len(seen) == 1) == blind
+
+
+def test_a_wrapped_spec_goes_to_json_and_back():
+    for wrapped in (Episodes(make("Pricing"), np.int64(7)), PolicyWrapper(make("Pricing"), 7)):
+        again = gym.make(gym.envs.registration.EnvSpec.from_json(wrapped.spec.to_json()))
+        for env in (wrapped, again):
+            env.reset(seed=0)
+        for _ in range(7):
+            ours, theirs = (env.step(np.full(5, 0.3)) for env in (wrapped, again))
+            assert_array_equal(ours[0], theirs[0])
+            assert ours[1:4] == theirs[1:4]
+        assert theirs[3]
 
 
 def test_actions_map_piecewise_linearly_and_rewards_by_one_fixed_line():

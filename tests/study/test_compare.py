@@ -269,7 +269,7 @@ def test_tuning_is_equal_separate_and_counted(compare, performed):
     study = compare(["dfo", clumsy, Still], samples=2000, tune=4, tune_seeds=2)
     dfo, spsa, still = study.manifest["entries"]
     for entry in (dfo, spsa):
-        trials = [run for run in performed if run.tuning and run.entrant.label == entry["agent"]]
+        trials = [run for run in performed if run.tuning and run.agent.label == entry["agent"]]
         assert len(trials) == 4 * 2
         assert (entry["tuning"]["trials"], entry["tuning"]["samples"]) == (4, 16_000)
     assert still["tuning"] is None

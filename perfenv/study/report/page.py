@@ -13,9 +13,9 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from perfenv.core.files import write_atomically
-from perfenv.study.arenas import title
 from perfenv.study.report import plots, tables
 from perfenv.study.results import Study
+from perfenv.study.variants import title
 
 _PAGES = jinja2.Environment(
     loader=jinja2.PackageLoader("perfenv.study.report", "."),

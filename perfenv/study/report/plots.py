@@ -11,8 +11,9 @@ from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from perfenv.study.arenas import title
+from perfenv.study.manifest import EnvEntry
 from perfenv.study.statistics import curve, ranking
+from perfenv.study.variants import title
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart, and four more from Paul Tol's.
 _COLOURS = (
@@ -52,7 +53,7 @@ def agent_styles(frame: pd.DataFrame) -> Styles:
     }
 
 
-def learning_figure(env: dict[str, Any], rows: pd.DataFrame, styles: Styles) -> Figure:
+def learning_figure(env: EnvEntry, rows: pd.DataFrame, styles: Styles) -> Figure:
     """The risk of each recommendation, beside the loss paid on the way."""
     figure = Figure(figsize=(10, 3.9), layout="constrained")
     left, right = figure.subplots(1, 2, sharex=True, gridspec_kw={"wspace": 0.05})
@@ -79,7 +80,7 @@ def learning_figure(env: dict[str, Any], rows: pd.DataFrame, styles: Styles) -> 
     return figure
 
 
-def sweep_figure(points: list[tuple[dict[str, Any], pd.DataFrame]], styles: Styles) -> Figure:
+def sweep_figure(points: list[tuple[EnvEntry, pd.DataFrame]], styles: Styles) -> Figure:
     """The final risk against the one field that was swept."""
     (field,) = points[0][0]["point"]
     has_optimum = all("optimum" in env["references"] for env, _ in points)

@@ -7,6 +7,7 @@ from typing import Any
 
 import pandas as pd
 
+from perfenv.study.manifest import EnvEntry
 from perfenv.study.statistics import ranking
 
 _LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
@@ -24,7 +25,7 @@ _LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
 TEXT_COLUMNS = ("Agent", "Kind", "Problem", "Paper", "Measured", "Verdict")
 
 
-def ranking_cells(env: dict[str, Any], rows: pd.DataFrame) -> pd.DataFrame:
+def ranking_cells(env: EnvEntry, rows: pd.DataFrame) -> pd.DataFrame:
     """The ranked table of one env, as text."""
     estimated = " (estimated)" if env["estimated"] else ""
     table = ranking(rows)

@@ -1,0 +1,65 @@
+"""What a study asks of every kind of agent."""
+
+import dataclasses
+import functools
+from typing import Any, ClassVar, Generic, TypeVar
+
+import gymnasium as gym
+
+from perfenv.core.arguments import unknown
+from perfenv.study.fingerprint import describe
+from perfenv.study.former_names import accepts_former_names
+from perfenv.study.manifest import Json, Kind
+from perfenv.study.recording import Recorder
+from perfenv.study.variants import EnvVariant
+
+Maker = TypeVar("Maker")
+SearchSpace = dict[str, tuple[float, float]]
+
+
+@accepts_former_names
+@dataclasses.dataclass
+class AgentSpec(Generic[Maker]):
+    """An agent with its label and settings, from which each run builds its own."""
+
+    label: str
+    maker: Maker
+    settings: dict[str, Any]
+    search: SearchSpace | None = None
+    """The ranges to tune over, in place of the maker's own."""
+    kind: ClassVar[Kind] = "policy"
+
+    def learn(self, env: gym.Env, samples: int, seeds: tuple[int, int], recorder: Recorder) -> None:
+        """Take exactly `samples` steps, reporting at each checkpoint. Seeds: the env's, its own."""
+        raise NotImplementedError
+
+    def check(self, variant: EnvVariant, samples: int) -> None:
+        """Raise now what would otherwise spoil every run."""
+
+    def seconds_per_sample(self, variant: EnvVariant) -> float:
+        """A rough figure, for the estimate of a study's length."""
+        return 2e-4
+
+    def defaults(self) -> dict[str, object]:
+        return {}
+
+    def own_search_space(self) -> SearchSpace:
+        return {}
+
+    def search_space(self) -> SearchSpace:
+        """What tuning may vary. A setting that the user fixed stays fixed."""
+        space = self.own_search_space() if self.search is None else self.search
+        return {name: span for name, span in space.items() if name not in self.settings}
+
+    @functools.cached_property
+    def description(self) -> Json:
+        return describe({"agent": self.maker, "settings": self.defaults() | self.settings})
+
+    def resolved(self, variant: EnvVariant, samples: int) -> Json:
+        """The description, with the settings that depend on the env and the budget."""
+        return self.description
+
+    def _check_names(self, allowed: list[str]) -> None:
+        for name in [*self.settings, *(self.search or ())]:
+            if name not in allowed:
+                raise unknown(f"setting of {self.label}", name, allowed)

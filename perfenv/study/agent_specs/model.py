@@ -1,0 +1,96 @@
+"""Agents that learn one θ, through `ask` and `tell`."""
+
+import copy
+import functools
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Protocol, runtime_checkable
+
+import gymnasium as gym
+
+import agents
+from agents.core.base import start_of
+from agents.core.holding import HoldingAgent
+from agents.core.online import OnlineAgent
+from perfenv import engine
+from perfenv.core.contracts import Learner
+from perfenv.study.agent_specs.base import AgentSpec, SearchSpace
+from perfenv.study.former_names import accepts_former_names
+from perfenv.study.recording import Recorder
+from perfenv.study.variants import EnvVariant
+
+
+@runtime_checkable
+class BuildsForEnv(Protocol):
+    def for_env(self, env: gym.Env, **options: object) -> Learner: ...
+
+
+@runtime_checkable
+class Tunable(Protocol):
+    search_space: SearchSpace
+
+
+@accepts_former_names
+class ModelSpec(AgentSpec[Learner | Callable[..., Learner]]):
+    """A class or a function called as `maker(space, theta0, seed=...)`, or an object to copy."""
+
+    kind = "model"
+
+    def learn(self, env: gym.Env, samples: int, seeds: tuple[int, int], recorder: Recorder) -> None:
+        def report(result: engine.Result) -> None:
+            recorder.model(result.theta, result.mean_loss[-1], result.deployments[-1])
+
+        engine.run(self._build(env, seeds[1]), env, samples, seed=seeds[0], callback=report)
+
+    def check(self, variant: EnvVariant, samples: int) -> None:
+        parameters = self._parameters
+        if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
+            self._check_names(
+                [name for name in parameters if name not in ("space", "theta0", "seed")]
+            )
+        if self._derives_from(agents.Agent):
+            self._build(variant.make(), seed=0)
+        elif self._factory is not None and not isinstance(self._factory, BuildsForEnv):
+            try:
+                inspect.signature(self._factory).bind(None, None, seed=0, **self.settings)
+            except TypeError as error:
+                raise ValueError(f"it must take (space, theta0, seed=...), but: {error}") from None
+
+    def seconds_per_sample(self, variant: EnvVariant) -> float:
+        if variant.problem is None or not variant.problem.compiled:
+            return 1.5e-5
+        if self._derives_from(OnlineAgent):
+            return 2e-7
+        return 1.5e-6 if self._derives_from(HoldingAgent) else 1e-5
+
+    def defaults(self) -> dict[str, object]:
+        return {
+            name: p.default
+            for name, p in self._parameters.items()
+            if p.default is not p.empty and p.default is not None
+        }
+
+    def own_search_space(self) -> SearchSpace:
+        return self._factory.search_space if isinstance(self._factory, Tunable) else {}
+
+    @functools.cached_property
+    def _factory(self) -> Callable[..., Learner] | None:
+        """None for an agent that is ready made."""
+        if isinstance(self.maker, type) or not isinstance(self.maker, Learner):
+            return self.maker
+        return None
+
+    @property
+    def _parameters(self) -> Mapping[str, inspect.Parameter]:
+        return {} if self._factory is None else inspect.signature(self._factory).parameters
+
+    def _derives_from(self, base: type) -> bool:
+        return isinstance(self.maker, type) and issubclass(self.maker, base)
+
+    def _build(self, env: gym.Env, seed: int) -> Learner:
+        if isinstance(self._factory, BuildsForEnv):
+            return self._factory.for_env(env, seed=seed, **self.settings)
+        if self._factory is not None:
+            return self._factory(env.action_space, start_of(env), seed=seed, **self.settings)
+        assert isinstance(self.maker, Learner)
+        return copy.deepcopy(self.maker)
