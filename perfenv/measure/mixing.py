@@ -1,127 +1,182 @@
-"""How fast a chain mixes, measured by its response to a change of θ.
-
-Three chains share their noise. One stays at θ₀, one stays at another θ, and the third switches
-from the first to the second. Its distance to the second, as a share of the distance between the
-other two, is ρᵗ for a geometric chain, and the sum of that share over time is ρ/(1 − ρ).
-"""
+"""How fast a chain mixes: how it responds to a change of θ, and whether it settles under one."""
 
 import math
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
 
-from perfenv.core.problem import Problem, finite_box, start
+from perfenv.core.problem import Problem, declared, start
 from perfenv.envs.env import PerformativeEnv
-from perfenv.envs.stepping import hold
+from perfenv.measure.budget import Budget, BudgetedEnv, OverBudgetError
+from perfenv.measure.places import Places
+from perfenv.measure.response import LAGS_TO_SEE, last_lag, mean_lag, remaining_shares
 from perfenv.measure.simulation import correlation_time
 
 HORIZONS = (32, 128, 512, 2048, 8192, 32768)
-_MAX_FEATURES = 64
-_SIGNIFICANT = 6  # standard errors
-_SETTLED_SHARE = 0.05
+_FEWEST_REPLICATES, _MOST_REPLICATES = 6, 256
+_STEPS_A_REPLICATE = 6  # in horizons: three chains, each before and after the change
+_LAGS_TO_FORGET = 10
+# The hold that shows whether a chain settles. A much shorter one cannot tell slow from never.
+_LONG_HOLD, _SHORTEST_HOLD = 2 * HORIZONS[-1], 256
+_TREND_BATCHES, _TREND_SIGNIFICANT = 32, 7
+
+
+@dataclass
+class Mixing:
+    rate: float | None = None
+    """That of the slowest response. None if the chain does not mix, or the budget ran out."""
+    fault: str | None = None
+    """How it shows that the chain does not mix."""
+    doubt: str | None = None
+    """What the budget left untested."""
+    responds: bool = False
+    """Whether θ moves the samples. If not, `rate` is that at which they forget their past."""
+    longest_seen: int = 0
+    """Where the rate is unknown for want of budget, the lag seems longer than this."""
 
 
 def measure_mixing_rate(problem: Problem, seed: int = 0) -> float | None:
-    """The rate of the slowest coordinate of the sample, or None if the chain does not mix."""
-    env, rng = PerformativeEnv(problem), np.random.default_rng(seed)
-    before, after = start(problem), theta_that_moves(problem)
-    if after is None:
-        return _rate_from_noise(env, seed, 2 * HORIZONS[-1])
-    budget = 2**15 if env.chain.kernel is None else 2**16
-    responded = False
-    for horizon in HORIZONS:
-        seeds = rng.integers(2**32, size=(int(np.clip(budget // horizon, 6, 256)), 2)).tolist()
-        stays, settled, switches = (
-            np.array([_path(env, first, second, horizon, *pair) for pair in seeds])
-            for first, second in ((before, before), (after, after), (before, after))
-        )
-        if not all(np.isfinite(paths).all() for paths in (stays, settled, switches)):
-            return None
-        shares = _remaining_shares(stays, settled, switches)
-        if shares is None:  # θ may move only the spread
-            shares = _remaining_shares(stays**2, settled**2, switches**2)
-        responded |= shares is not None
-        if shares is not None and (lag := _lag(shares)) is not None:
-            # A coordinate that ignores θ may still wander off for good.
-            rate, steps = 1 / (1 + max(lag, 0)), max(2 * HORIZONS[-1], int(500 * lag))
-            return rate if _rate_from_noise(env, seed, steps, may_rest=True) else None
-    return None if responded else _rate_from_noise(env, seed, 2 * HORIZONS[-1])
+    """The rate of the sample's slowest response, or None if the chain does not mix."""
+    return measure_mixing(BudgetedEnv(PerformativeEnv(problem)), seed).rate
 
 
-def settling_steps(problem: Any) -> int:
-    """Steps enough to forget the start: ten lags, by the declared rate or else the measured."""
-    rate = getattr(problem, "mixing_rate", None) or measure_mixing_rate(problem)
-    if rate is None:
+def settling_steps(problem: Problem, samples: float = math.inf) -> int:
+    """Steps enough to forget the start: ten lags, by the declared rate or else the measured.
+
+    Measuring takes at most `samples` steps. If they are too few, the answer is a cautious guess.
+    """
+    if rate := declared(problem).mixing_rate:
+        return math.ceil(_LAGS_TO_FORGET / rate)
+    mixing = measure_mixing(BudgetedEnv(PerformativeEnv(problem), Budget(steps=samples)), 0)
+    if mixing.fault:
         raise ValueError(
-            f"{type(problem).__name__} does not mix, so it has no risk: run `perfenv check` on it"
+            f"{type(problem).__name__} does not mix, so it has no risk: {mixing.fault}. "
+            "Run `perfenv check` on it"
         )
-    return math.ceil(10 / rate)
+    lag = 1 / mixing.rate if mixing.rate else max(mixing.longest_seen, HORIZONS[0])
+    return math.ceil(_LAGS_TO_FORGET * lag)
 
 
 def theta_that_moves(problem: Problem) -> np.ndarray | None:
     """A θ under which the samples differ from those under θ₀, if a few tries find one."""
-    env, theta0, (low, high) = PerformativeEnv(problem), start(problem), finite_box(problem)
+    return _theta_that_moves(BudgetedEnv(PerformativeEnv(problem)))
+
+
+def measure_mixing(env: BudgetedEnv, seed: int) -> Mixing:
+    mixing = Mixing()
+    try:
+        if (other := _theta_that_moves(env)) is not None:
+            _respond(env, other, np.random.default_rng(seed), mixing)
+        if not (mixing.fault or mixing.longest_seen):
+            _settle(env, seed, mixing)
+    except OverBudgetError:
+        mixing.doubt = "seeing whether it settles" if mixing.rate else "measuring its rate"
+    return mixing
+
+
+def _theta_that_moves(env: BudgetedEnv) -> np.ndarray | None:
+    places, steps = Places(env.problem), int(np.clip(env.steps_left / 50, 8, 1000))
+    theta0, low, high = places.start, places.low, places.high
     far = np.where(high - theta0 >= theta0 - low, high, low)
-    inside = np.random.default_rng(0).uniform(low, high, (8, len(low)))
-    unmoved = _path(env, theta0, theta0, 1000, 0, 1)
-    for theta in ((theta0 + far) / 2, high, low, *inside):
-        if not np.array_equal(_path(env, theta, theta, 1000, 0, 1), unmoved):
+    unmoved = _path(env, theta0, theta0, steps, 0, 1)
+    ends = places.project(np.array([(theta0 + far) / 2, high, low]))
+    # Projected, the first may hardly differ from θ₀: on a simplex, all three are its centre.
+    inside = places.inside(np.random.default_rng(0), 8)
+    for theta in (*ends, *inside) if places.polytope.keeps(far) else (*inside, *ends):
+        if not np.array_equal(_path(env, theta0, theta, steps, 0, 1), unmoved):
             return theta
     return None
 
 
+def _respond(env: BudgetedEnv, other: np.ndarray, rng: np.random.Generator, found: Mixing) -> None:
+    """Watch the switch from θ₀ to `other` over longer and longer horizons, until it is over."""
+    theta0, claimed = start(env.problem), declared(env.problem).mixing_rate or 1
+    effort = 2**15 if env.env.chain.kernel is None else 2**16
+    found.responds, responded = True, False
+    for horizon in HORIZONS:
+        affordable = env.steps_left / (_STEPS_A_REPLICATE * horizon)
+        if affordable < _FEWEST_REPLICATES:
+            if horizon > HORIZONS[0] and not responded:
+                return
+            found.doubt = f"responses slower than {horizon // 16} steps"
+            found.longest_seen = 0 if found.rate else horizon // 4
+            return
+        count = np.clip(
+            min(effort // horizon, affordable / 4), _FEWEST_REPLICATES, _MOST_REPLICATES
+        )
+        seeds = rng.integers(2**32, size=(int(count), 2)).tolist()
+        paths = np.array(
+            [
+                [_path(env, first, second, horizon, *pair) for pair in seeds]
+                for first, second in ((theta0, theta0), (other, other), (theta0, other))
+            ]
+        )
+        if not np.isfinite(paths).all():
+            found.rate, found.fault = None, "it never settles, and its samples overflow"
+            return
+        shares = remaining_shares(*paths)
+        if shares is None:  # θ may move only the spread
+            shares = remaining_shares(*paths**2)
+        responded |= shares is not None
+        if shares is not None and (lag := mean_lag(shares)) is not None:
+            lag = max(lag, last_lag(shares))
+            found.rate = 1 / (1 + lag)
+            # A small, slow response hides from a short horizon, so look as far as is declared.
+            if horizon >= LAGS_TO_SEE * lag and horizon >= 1 / claimed:
+                return
+    if responded and not found.rate:
+        found.fault = (
+            f"it never settles, for after {HORIZONS[-1]:,} steps under one θ it still depends on "
+            "its past"
+        )
+
+
 def _path(
-    env: PerformativeEnv, first: np.ndarray, second: np.ndarray, steps: int, seed: int, reseed: int
+    env: BudgetedEnv, first: np.ndarray, second: np.ndarray, steps: int, seed: int, reseed: int
 ) -> np.ndarray:
-    env.reset(seed=seed)
-    hold(env, first, steps, keep=False)
-    env.np_random = np.random.default_rng(reseed)  # different θs may have used different draws
-    return hold(env, second, steps)[1].reshape(steps, -1)[:, :_MAX_FEATURES].astype(float)
+    env.reset(seed)
+    env.losses(first, steps)
+    env.env.np_random = np.random.default_rng(reseed)  # different θs may have used different draws
+    return env.features(second, steps)[:, :-1]
 
 
-def _standard_error(replicates: np.ndarray) -> np.ndarray:
-    return replicates.std(axis=0, ddof=1) / math.sqrt(len(replicates))
+def _settle(env: BudgetedEnv, seed: int, found: Mixing) -> None:
+    """Hold θ₀, as what ignores θ may still wander off. If nothing responds, this gives the rate."""
+    wanted = max(_LONG_HOLD, int(500 / (found.rate or 1)))
+    steps = int(min(wanted, max(0.7 * env.steps_left, _SHORTEST_HOLD)))
+    env.reset(seed)
+    series = env.features(start(env.problem), steps)[steps // 4 :].T
+    moves = np.ptp(series, axis=1) > 1e-9 * abs(series).max(axis=1) + 1e-30
+    time = max(map(correlation_time, series[:-1][moves[:-1]]), default=1.0)
+    fault = None
+    if not np.isfinite(series).all():
+        fault = "it never settles, and its samples or losses overflow"
+    elif any(map(_has_trend, series[moves])):
+        fault = f"it never settles, but follows a trend through {steps:,} steps under one θ"
+    elif time > series.shape[1] / 50:
+        fault = f"it never settles, but wanders through {steps:,} steps under one θ"
+    elif not (moves[:-1].any() or found.rate):
+        fault = "it never moves, so it never forgets its start"
+    if fault and steps >= wanted / 4:
+        found.rate, found.fault = None, fault
+    elif fault:
+        found.doubt = f"seeing it settle, which it had not after {steps:,} steps"
+        found.longest_seen = steps // 50
+    else:
+        found.rate = found.rate or min(1, 2 / (1 + time))
+        if steps < wanted / 4:
+            found.doubt = found.doubt or f"a drift too slow to show in {steps:,} steps"
 
 
-def _remaining_shares(stays: np.ndarray, settled: np.ndarray, switches: np.ndarray) -> Any:
-    """By replicate, time and coordinate, for the coordinates that respond. None if none does."""
-    responses = (stays - settled).mean(axis=1)
-    response = responses.mean(axis=0)
-    responds = abs(response) > _SIGNIFICANT * _standard_error(responses)
-    return (switches - settled)[..., responds] / response[responds] if responds.any() else None
-
-
-def _lag(shares: np.ndarray) -> float | None:
-    """ρ/(1 − ρ) for the slowest coordinate, or None if the horizon was too short to see it."""
-    horizon = shares.shape[1]
-    tail = shares[:, -horizon // 4 :]
-    lingers = abs(tail.mean(axis=0)) > _SETTLED_SHARE + 3 * _standard_error(tail)
-    drifts = tail.mean(axis=1)
-    falls_short = drifts.mean(axis=0) > _SETTLED_SHARE + 3 * _standard_error(drifts)
-    if (lingers.mean(axis=0) > 0.5).any() or falls_short.any():
-        return None
-    # Sum over four lags, and no further, where there is only noise.
-    sums = shares.cumsum(axis=1)
-    enough = np.arange(1, horizon + 1)[:, None] >= 4 * (1 + sums.mean(axis=0))
-    if not enough.any(axis=0).all():
-        return None
-    lags = sums[:, enough.argmax(axis=0), np.arange(sums.shape[2])]
-    surely_slowest = np.argmax(lags.mean(axis=0) - 2 * _standard_error(lags))
-    return float(lags[:, surely_slowest].mean())
-
-
-def _rate_from_noise(
-    env: PerformativeEnv, seed: int, steps: int, may_rest: bool = False
-) -> float | None:
-    """The rate at which the chain forgets its own past under θ₀, or None if it does not."""
-    env.reset(seed=seed)
-    samples = hold(env, start(env.problem), steps)[1].reshape(steps, -1)
-    series = samples[steps // 4 :, :_MAX_FEATURES]
-    moving = [
-        column
-        for column in series.T.astype(float)
-        if np.ptp(column) > 1e-9 * abs(column).max() + 1e-30
-    ]
-    time = max(map(correlation_time, moving), default=1.0)
-    frozen = not moving and not may_rest
-    return None if frozen or time > len(series) / 50 else min(1, 2 / (1 + time))
+def _has_trend(series: np.ndarray) -> bool:
+    """Whether the means of batches follow a line, and still do in their later half."""
+    means = series[len(series) % _TREND_BATCHES :].reshape(_TREND_BATCHES, -1).mean(axis=1)
+    times = np.linspace(-1, 1, _TREND_BATCHES)
+    slope = times @ means / (times @ times)
+    rest = means - means.mean() - slope * times
+    # Neighbours that stray together are worth fewer than their number.
+    likeness = np.clip(rest[1:] @ rest[:-1] / (rest @ rest or 1), 0, 0.9)
+    error = rest.std(ddof=2) * math.sqrt((1 + likeness) / (1 - likeness) / (times @ times))
+    half = _TREND_BATCHES // 2
+    late_slope = np.polyfit(times[half:], means[half:], 1)[0]
+    return bool(abs(slope) > _TREND_SIGNIFICANT * error and late_slope / slope > 0.3)

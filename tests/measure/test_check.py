@@ -1,12 +1,22 @@
+import math
 import random
+from dataclasses import dataclass
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from helpers import FastSubscriptions, Subscriptions, make, subscriptions_risk
+from scipy.optimize import LinearConstraint
 
 import perfenv
-from perfenv.measure.mixing import measure_mixing_rate
+from perfenv.measure import budget
+from perfenv.measure.mixing import measure_mixing_rate, settling_steps
 from perfenv.problems import Credit, Pricing
+
+
+def check(problem):
+    """With no limit of time, so that a busy machine changes nothing."""
+    return perfenv.check(problem, seconds=math.inf)
 
 
 class Declared(FastSubscriptions):
@@ -25,10 +35,10 @@ class Declared(FastSubscriptions):
 
 def test_correct_problems_pass():
     """.ci/run checks every built-in as well."""
-    report = perfenv.check(Declared())
+    report = check(Declared())
     assert (report.ok, report.problems, len(report.passed)) == (True, [], 10)
-    assert perfenv.check(Subscriptions).mixing_rate == pytest.approx(0.05, rel=0.2)
-    assert perfenv.check("Pricing-v0").ok
+    assert check(Subscriptions).mixing_rate == pytest.approx(0.05, rel=0.2)
+    assert check("Pricing-v0").ok
 
 
 def moved(transition):
@@ -43,7 +53,7 @@ def test_every_wrong_declaration_is_caught():
         "optimum": (14.0,),
         "stable_point": (12.0,),
     }
-    report = perfenv.check(type("Planted", (Declared,), faults)())
+    report = check(type("Planted", (Declared,), faults)())
     assert {problem.partition(":")[0] for problem in report.problems} == set(faults)
     assert all(f"Correct `{problem.partition(':')[0]}`" in problem for problem in report.problems)
 
@@ -102,7 +112,7 @@ def test_every_wrong_declaration_is_caught():
     ],
 )
 def test_a_planted_fault_is_the_one_finding(base, fault, finding):
-    report = perfenv.check(type("Planted", (base,), fault)())
+    report = check(type("Planted", (base,), fault)())
     assert not report.ok
     (problem,) = report.problems
     assert finding in problem
@@ -146,3 +156,166 @@ def test_one_wandering_coordinate_is_enough_not_to_mix():
             return np.array([(state[0] + theta[0]) / 2, state[1] + rng.normal()])
 
     assert measure_mixing_rate(Wandering()) is None
+
+
+@dataclass(frozen=True)
+class TwoSpeeds(perfenv.Problem):
+    """Demand that answers the price at once, and again as a memory of it catches up."""
+
+    now: float = 30.0
+    later: float = 10.0
+    trend: float = 0.0
+    season: float = 0.0
+    mixing_rate: float = 0.05
+    theta0: tuple[float, ...] = (9.0,)
+    bounds: tuple[float, float] = (1.0, 30.0)
+    compiled = True
+
+    def initial_state(self, rng):
+        return np.array([500.0, 9.0, 0.0])
+
+    def transition(self, state, theta, rng):
+        state[1] += 0.05 * (theta[0] - state[1])
+        state[2] += 1
+        level = 2000 + self.trend * state[2] + self.season * np.sin(state[2] / 58)
+        state[0] = rng.poisson(level - self.now * theta[0] - self.later * state[1])
+        return state
+
+    def observe(self, state):
+        return state[:1]
+
+    def loss(self, theta, sample):
+        return -theta[0] * sample[0]
+
+
+@pytest.mark.parametrize("later", [10.0, 2.0, -20.0, -30.0])
+def test_the_slowest_response_counts(later):
+    report = check(TwoSpeeds(later=later))
+    assert report.ok
+    assert report.mixing_rate == pytest.approx(0.05, rel=0.3)
+
+
+def test_a_rate_declared_for_the_wrong_response_is_caught():
+    assert "slowest response" in check(TwoSpeeds(mixing_rate=1.0)).problems[0]
+    assert "slowest response" in check(TwoSpeeds(later=0.0)).problems[0]
+
+
+@pytest.mark.parametrize(("trend", "season"), [(1.0, 0.0), (2e-4, 0.0), (-1e-3, 50.0)])
+def test_demand_with_a_trend_never_settles(trend, season):
+    (problem,) = check(TwoSpeeds(trend=trend, season=season)).problems
+    assert "never settles" in problem
+
+
+def test_a_season_is_no_trend():
+    assert check(TwoSpeeds(season=200.0)).ok
+
+
+@pytest.mark.parametrize("samples", [100, 3000, 12_000, 100_000])
+def test_settling_steps_keeps_to_its_samples(samples):
+    steps = []
+
+    class Counted(Subscriptions):
+        def transition(self, state, theta, rng):
+            return state + 0.05 * (rng.poisson(1000 * np.exp(-theta[0] / 12)) - state)
+
+        def loss(self, theta, sample):
+            steps.append(1)
+            return super().loss(theta, sample)
+
+    problem = Counted(mixing_rate=None)
+    assert 100 <= settling_steps(problem, samples) <= 400  # ten lags are 200
+    assert len(steps) <= samples + 1
+
+
+@dataclass(frozen=True)
+class Shares(perfenv.Problem):
+    """It trails θ on a simplex. The optimum is on an edge, and the stable point a vertex."""
+
+    mixing_rate: float = 0.3
+    theta0: tuple[float, ...] = (1 / 3, 1 / 3, 1 / 3, 2.0)
+    bounds: tuple = ((0, 0, 0, 2), (np.inf, np.inf, np.inf, 2))
+    constraints = LinearConstraint([[1, 1, 1, 0]], 1, 1)
+    optimum = (0.75, 0.25, 0, 2)
+    stable_point = (1, 0, 0, 2)
+    compiled = True
+
+    def initial_state(self, rng):
+        return np.zeros(4)
+
+    def transition(self, state, theta, rng):
+        for i in range(4):
+            state[i] += self.mixing_rate * (theta[i] + 0.1 * rng.normal() - state[i])
+        return state
+
+    def loss(self, theta, sample):
+        return theta[0] * (sample[0] - 3) + theta[1] * (sample[1] - 2) + theta[2] * sample[2]
+
+    def risk(self, theta):
+        assert theta[:3].sum() == pytest.approx(1)
+        return theta[:3] @ (theta[:3] - [3, 2, 0])
+
+    def risk_gradient(self, theta):
+        return 2 * theta - [3, 2, 0, 0] + 7  # across the simplex, any slope will do
+
+
+def test_a_constrained_problem_is_tried_only_where_it_is_allowed():
+    report = check(Shares())
+    assert (report.problems, report.skipped) == ([], [])
+    assert {"risk", "risk_gradient", "optimum", "stable_point"} <= set(report.passed)
+
+
+def test_wrong_claims_on_a_simplex_are_caught(monkeypatch):
+    faults = {
+        "optimum": (1, 0, 0, 2),
+        "stable_point": (0.75, 0.25, 0, 2),
+        "risk_gradient": lambda self, theta: 2 * theta,
+    }
+    for name, fault in faults.items():
+        monkeypatch.setattr(Shares, name, fault)
+    assert {problem.partition(":")[0] for problem in check(Shares()).problems} == set(faults)
+
+
+@pytest.fixture
+def slow_network(monkeypatch):
+    """241 weights, under a clock that only the problem moves: 0.3 ms for each loss."""
+    clock = SimpleNamespace(now=0.0)
+    monkeypatch.setattr(budget, "time", SimpleNamespace(monotonic=lambda: clock.now))
+
+    @dataclass(frozen=True)
+    class Network(perfenv.Problem):
+        theta0: tuple[float, ...] = (0.1,) * 241
+        stable_point = (0.0,) * 241
+
+        def initial_state(self, rng):
+            return np.zeros(8)
+
+        def transition(self, state, theta, rng):
+            return state + 0.1 * (theta[:8] + rng.normal(size=8) - state)
+
+        def loss(self, theta, sample):
+            clock.now += 3e-4
+            return theta @ theta + sample @ sample
+
+    return Network(), clock
+
+
+def test_check_keeps_to_its_time_and_says_what_it_left(slow_network):
+    (problem, clock), started = slow_network, []
+    report = perfenv.check(problem, progress=started.append)
+    assert 15 < clock.now < 20.5
+    assert report.ok
+    assert report.mixing_rate == pytest.approx(0.1, rel=0.2)
+    left = [line.partition(":")[0] for line in report.skipped]
+    assert {"finite values", "stable_point"} <= set(left)
+    assert sorted(started) == sorted(left + report.passed)
+    assert "skipped stable_point: no time" in str(report)
+
+
+def test_with_hardly_any_time_nothing_is_called_wrong_or_right(slow_network):
+    problem, clock = slow_network
+    report = perfenv.check(problem, seconds=0.1)
+    assert clock.now < 0.2
+    assert (report.ok, report.mixing_rate) == (True, None)
+    assert not {"finite values", "mixing", "stable_point"} & set(report.passed)
+    with pytest.raises(ValueError, match="seconds"):
+        perfenv.check(problem, seconds=0)

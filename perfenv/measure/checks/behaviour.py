@@ -5,21 +5,25 @@ import itertools
 import pickle
 import random
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from perfenv.core.problem import Problem, finite_box, start
+from perfenv.core.problem import Problem, Truth, declared, polytope, start
 from perfenv.core.user_code import users_line
+from perfenv.envs.action_space import action_space_of
 from perfenv.envs.env import PerformativeEnv
 from perfenv.envs.stepping import hold
+from perfenv.measure.budget import Budget, BudgetedEnv, OverBudgetError, rows_of
+from perfenv.measure.places import Places
 
-_MAX_CORNERS = 256
-_STEPS_AT_A_POINT = 300
+_POINTS_INSIDE = 64
+_LONGEST_SHOWN = 16
+_STEPS_AT_A_POINT, _FEWEST_STEPS = 300, 20
 
 
-def _global_generators() -> tuple[Any, Any]:
-    return random.getstate(), np.random.get_state()  # noqa: NPY002
+def _global_generators() -> tuple[tuple[object, ...], dict[str, object]]:
+    return random.getstate(), np.random.get_state(legacy=False)  # noqa: NPY002
 
 
 @contextlib.contextmanager
@@ -39,6 +43,13 @@ def explain(error: Exception) -> str:
     return f"{type(error).__name__}{where}: {error}"
 
 
+def show(value: ArrayLike) -> str:
+    numbers = [f"{number:.6g}" for number in np.ravel(value)]
+    if len(numbers) > _LONGEST_SHOWN:
+        numbers[_LONGEST_SHOWN // 2 :] = [f"... {len(numbers)} in all"]
+    return f"[{', '.join(numbers)}]" if np.ndim(value) else numbers[0]
+
+
 def first_step(problem: Problem, seed: int) -> list[str]:
     env = PerformativeEnv(problem)
     env.reset(seed=seed)
@@ -46,12 +57,12 @@ def first_step(problem: Problem, seed: int) -> list[str]:
     return []
 
 
-def seeding(problem: Problem, seed: int) -> Iterator[str]:
+def seeding(problem: Problem, seed: int, budget: Budget | None = None) -> Iterator[str]:
+    steps = _steps_each(BudgetedEnv(PerformativeEnv(problem), budget), 20)
+
     def path() -> bytes:
         env = PerformativeEnv(problem)
-        first = env.reset(seed=seed)[0]
-        losses, samples = hold(env, start(problem), _STEPS_AT_A_POINT)
-        return b"".join(part.tobytes() for part in (first, losses, samples))
+        return pickle.dumps((env.reset(seed=seed)[0], hold(env, start(problem), steps)))
 
     before = pickle.dumps(_global_generators())
     repeats = path() == path()
@@ -67,49 +78,55 @@ def seeding(problem: Problem, seed: int) -> Iterator[str]:
         )
 
 
-def finite_values(problem: Any, seed: int) -> Iterator[str]:
-    env = PerformativeEnv(problem)
-    for theta in _corners_and_inside(problem, np.random.default_rng(seed)):
-        env.reset(seed=seed)
-        place = f"at theta={np.round(theta, 4).tolist()}"
-        try:
-            losses, samples = hold(env, theta, _STEPS_AT_A_POINT)
-            values = {"transition": samples, "loss": losses}
-            if hasattr(problem, "loss_gradient"):
-                values["loss_gradient"] = problem.loss_gradient(theta, samples[-1])
-            values |= {
-                name: getattr(problem, name)(theta)
-                for name in ("risk", "risk_gradient")
-                if hasattr(problem, name)
-            }
-        except Exception as error:
-            yield f"{place}, {explain(error)}. Fix it, or narrow `bounds`."
-            return
-        for name, value in values.items():
-            if not np.isfinite(value).all():
-                yield f"`{name}` gives NaN or infinity {place}. Guard it, or narrow `bounds`."
+def finite_values(problem: Problem, seed: int, budget: Budget | None = None) -> Iterator[str]:
+    env, places = BudgetedEnv(PerformativeEnv(problem), budget), Places(problem)
+    rng = np.random.default_rng(seed)
+    # In turns, so that a few are as varied as all.
+    pairs = itertools.zip_longest(places.corners(rng), places.inside(rng, _POINTS_INSIDE))
+    thetas = [places.start, places.centre, *(x for pair in pairs for x in pair if x is not None)]
+    steps, tried = _steps_each(env, 1.5 * len(thetas)), 0
+    with contextlib.suppress(OverBudgetError):
+        for theta in thetas:
+            env.reset(seed)
+            if fault := _fault_at(env.env, theta, steps):
+                yield fault
                 return
-        if not all(
-            extreme in env.observation_space for extreme in (samples.min(0), samples.max(0))
-        ):
-            yield f"a sample {place} is outside `observation_space`. Widen it, or leave it out."
-            return
+            tried += 1
+    if tried < len(thetas) or steps < _STEPS_AT_A_POINT:
+        raise OverBudgetError(
+            f"more than {steps} of {_STEPS_AT_A_POINT} steps at {tried} of {len(thetas)} θs"
+        )
 
 
 def env_contract(problem: Problem, seed: int) -> Iterator[str]:
     from gymnasium.utils.env_checker import check_env
 
+    env = PerformativeEnv(problem)
+    env.action_space = action_space_of(polytope(problem), start(problem))
     try:
-        check_env(PerformativeEnv(problem), skip_render_check=True)
+        check_env(env, skip_render_check=True)
     except AssertionError as error:
         yield f"Gymnasium's checker says what to change: {error}"
 
 
-def _corners_and_inside(problem: Problem, rng: np.random.Generator) -> np.ndarray:
-    low, high = finite_box(problem)
-    if 2**low.size <= _MAX_CORNERS:
-        upper = np.array(list(itertools.product([False, True], repeat=low.size)))
-    else:  # both extreme corners, and more and more mixed ones
-        upper = rng.random((_MAX_CORNERS, low.size)) < np.linspace(0, 1, _MAX_CORNERS)[:, None]
-    inside = rng.uniform(low, high, (64, low.size))
-    return np.vstack([start(problem), np.where(upper, high, low), (low + high) / 2, inside])
+def _steps_each(env: BudgetedEnv, holds: float) -> int:
+    return int(np.clip(env.steps_left / holds, _FEWEST_STEPS, _STEPS_AT_A_POINT))
+
+
+def _fault_at(env: PerformativeEnv, theta: np.ndarray, steps: int) -> str | None:
+    place, truth = f"at theta={show(theta)}", Truth(env.problem)
+    try:
+        losses, samples = hold(env, theta, steps)
+        values: dict[str, ArrayLike] = {"transition": rows_of(samples), "loss": losses}
+        if loss_gradient := declared(env.problem).loss_gradient:
+            values["loss_gradient"] = loss_gradient(theta, env.step(theta)[0])
+        for name, method in (("risk", truth.risk), ("risk_gradient", truth.risk_gradient)):
+            values |= {name: method(theta)} if method else {}
+    except Exception as error:
+        return f"{place}, {explain(error)}. Fix it, or narrow `bounds`."
+    for name, value in values.items():
+        if not np.isfinite(value).all():
+            return f"`{name}` gives NaN or infinity {place}. Guard it, or narrow `bounds`."
+    if not all(extreme in env.observation_space for extreme in (samples.min(0), samples.max(0))):
+        return f"a sample {place} is outside `observation_space`. Widen it, or leave it out."
+    return None

@@ -1,23 +1,26 @@
-"""The order of the checks, and their report."""
+"""The order of the checks, their shares of the time, and their report."""
 
 import dataclasses
 import functools
+import math
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from perfenv.core.arguments import seed_number
-from perfenv.core.problem import Problem
+from perfenv.core.arguments import real_number, seed_number
+from perfenv.core.problem import Problem, declared
 from perfenv.envs.env import PerformativeEnv
 from perfenv.envs.lookup import resolve
+from perfenv.measure.budget import Budget, BudgetedEnv, OverBudgetError
 from perfenv.measure.checks import behaviour, truth
-from perfenv.measure.mixing import HORIZONS, measure_mixing_rate, theta_that_moves
+from perfenv.measure.mixing import measure_mixing
 
 # The measurement is good to a factor of 2, so a declared rate is wrong only well beyond that.
 _RATE_TOLERANCE = 4
+# The most that a check may take of the time then left. Few take all of that.
+_FINITE_SHARE, _MIXING_SHARE, _CLAIM_SHARE = 0.3, 0.6, 0.7
 
 
 @dataclasses.dataclass
@@ -26,10 +29,13 @@ class Report:
     """What is wrong, each with what to change."""
     passed: list[str] = dataclasses.field(default_factory=list)
     mixing_rate: float | None = None
-    """As measured. None if the chain does not mix, or an earlier check failed."""
+    """As measured. None if the chain does not mix, an earlier check failed or time ran out."""
+    skipped: list[str] = dataclasses.field(default_factory=list)
+    """The checks that found nothing wrong but had no time to finish, each with what is left."""
 
     @property
     def ok(self) -> bool:
+        """Whether nothing was found to be wrong."""
         return not self.problems
 
     def __bool__(self) -> bool:
@@ -37,28 +43,32 @@ class Report:
 
     def __str__(self) -> str:
         lines = [f"ok      {name}" for name in self.passed]
+        lines += [f"skipped {rest}" for rest in self.skipped]
         lines += [f"FAILED  {problem}" for problem in self.problems]
         if self.mixing_rate is not None:
             lines.append(f"The measured mixing rate is {self.mixing_rate:.2g}.")
+        if self.skipped:
+            lines.append("For what there was no time for, raise --seconds (`seconds=` in Python).")
         return "\n".join(lines)
 
-    def _run(self, name: str, findings: Callable[[], Iterable[str]]) -> bool:
-        try:
-            found = list(findings())
-        except Exception as error:
-            found = [f"fix this {behaviour.explain(error)}"]
-        self.problems += [f"{name}: {finding}" for finding in found]
-        self.passed += [] if found else [name]
-        return not found
 
+def check(
+    problem: object,
+    *,
+    seed: int = 0,
+    seconds: float = 20,
+    progress: Callable[[str], object] | None = None,
+) -> Report:
+    """Test a problem by simulation. The later checks run only if those that they rest on pass.
 
-def check(problem: Any, *, seed: int = 0) -> Report:
-    """Test a problem by simulation. It may be given as an instance, a class, an env or an id.
-
-    The later checks rest on the earlier ones, so they run only if those pass.
+    Args:
+        problem: A `Problem`, as an instance, a class, an env or an id.
+        seconds: The time to spend, compiling included, or `math.inf`. `Report.skipped` says what
+            did not fit.
+        progress: Called with the name of each check as it starts.
     """
-    seed, report = seed_number(seed), Report()
-    problem = resolve(problem, {}, Path())[1]
+    budget = Budget(seconds if seconds == math.inf else real_number("seconds", seconds, above=0))
+    seed, problem = seed_number(seed), resolve(problem, {}, Path())[1]
     if not isinstance(problem, Problem):
         raise ValueError("check needs a perfenv.Problem: for other envs, use Gymnasium's check_env")
     with (
@@ -66,39 +76,79 @@ def check(problem: Any, *, seed: int = 0) -> Report:
         np.errstate(all="ignore"),
         behaviour.global_generators_restored(),
     ):
-        basics = (
-            ("the first step", behaviour.first_step),
-            ("seeding", behaviour.seeding),
-            ("finite values", behaviour.finite_values),
-            ("the env contract", behaviour.env_contract),
-        )
-        for name, findings in basics:
-            if not report._run(name, functools.partial(findings, problem, seed)):
-                return report
-        report._run("mixing", lambda: _mixing(problem, seed, report))
-        if report.mixing_rate is not None:
-            claims = truth.Claims(PerformativeEnv(problem), report.mixing_rate, seed)
-            for name in truth.NAMES:
-                if name in dir(problem):  # hasattr would run a property, and hide its errors
-                    report._run(name, getattr(claims, name))
-    return report
+        session = _Session(problem, seed, budget, progress)
+        if session.basics():
+            session.long_run()
+    return session.report
 
 
-def _mixing(problem: Problem, seed: int, report: Report) -> Iterable[str]:
-    report.mixing_rate = measured = measure_mixing_rate(problem, seed)
-    declared = getattr(problem, "mixing_rate", None)
-    if measured is None:
-        yield (
-            f"the chain does not mix: after {HORIZONS[-1]:,} steps under one θ it still depends on "
-            "its past. Make `transition` pull the state towards a law that depends on θ alone, as "
-            "in state + rate * (fresh - state)."
+@dataclasses.dataclass
+class _Session:
+    problem: Problem
+    seed: int
+    budget: Budget
+    progress: Callable[[str], object] | None
+    report: Report = dataclasses.field(default_factory=Report)
+
+    def basics(self) -> bool:
+        problem, seed = self.problem, self.seed
+        return (
+            self._run("the first step", lambda _: behaviour.first_step(problem, seed))
+            and self._run("seeding", functools.partial(behaviour.seeding, problem, seed))
+            and self._run(
+                "finite values",
+                functools.partial(behaviour.finite_values, problem, seed),
+                _FINITE_SHARE,
+            )
+            and self._run("the env contract", lambda _: behaviour.env_contract(problem, seed))
         )
-    elif (
-        declared
-        and not 1 / _RATE_TOLERANCE <= declared / measured <= _RATE_TOLERANCE
-        and theta_that_moves(problem) is not None
-    ):
-        yield (
-            f"mixing_rate is {declared:g}, but the chain responds to θ at {measured:.2g}. Agents "
-            "time their waits by it: change the field, or how `transition` uses it."
-        )
+
+    def long_run(self) -> None:
+        names = truth.claims_of(self.problem)
+        sound = self._run("mixing", self._mixing, _MIXING_SHARE if names else 1)
+        rate = self.report.mixing_rate or (declared(self.problem).mixing_rate if sound else None)
+        if rate is None:
+            self.report.skipped += [f"{name}: no time" for name in names if sound]
+            return
+        claims = truth.Claims(PerformativeEnv(self.problem), rate, self.seed)
+        for name in names:
+            share = 1 if name == names[-1] else _CLAIM_SHARE
+            self._run(name, functools.partial(claims.test, name), share)
+
+    def _run(
+        self, name: str, findings: Callable[[Budget], Iterable[str]], share: float = 1
+    ) -> bool:
+        """Whether the check found nothing wrong."""
+        if self.progress:
+            self.progress(name)
+        try:
+            self.budget.spend()
+            found = list(findings(Budget(share * self.budget.seconds)))
+        except OverBudgetError as rest:
+            self.report.skipped.append(f"{name}: no time" + (f" for {rest}" if rest.args else ""))
+            return True
+        except Exception as error:
+            found = [f"fix this {behaviour.explain(error)}"]
+        self.report.problems += [f"{name}: {finding}" for finding in found]
+        self.report.passed += [] if found else [name]
+        return not found
+
+    def _mixing(self, budget: Budget) -> Iterator[str]:
+        mixing = measure_mixing(BudgetedEnv(PerformativeEnv(self.problem), budget), self.seed)
+        self.report.mixing_rate = measured = mixing.rate
+        claimed = declared(self.problem).mixing_rate
+        ratio = claimed / measured if claimed and measured and mixing.responds else 1
+        if mixing.fault:
+            yield (
+                f"the chain does not mix: {mixing.fault}. Make `transition` pull the state towards "
+                "a law that depends on θ alone, as in state + rate * (fresh - state)."
+            )
+        # With less time than it wanted, the measurement may have missed a slower response.
+        elif ratio > _RATE_TOLERANCE or (ratio < 1 / _RATE_TOLERANCE and not mixing.doubt):
+            yield (
+                f"mixing_rate is {claimed:g}, but the chain's slowest response to θ is at "
+                f"{measured:.2g}. Agents time their waits by it: change the field, or how "
+                "`transition` uses it."
+            )
+        elif mixing.doubt:
+            raise OverBudgetError(mixing.doubt)

@@ -1,172 +1,255 @@
 """Checks of what a problem declares against what it does. Each yields what to change."""
 
+import contextlib
+import copy
+import functools
 import math
 from collections.abc import Callable, Iterator
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from perfenv.core.problem import box, finite_box, known_point, start
+from perfenv.core.contracts import Sample
+from perfenv.core.differences import slopes
+from perfenv.core.problem import Problem, Truth, declared
 from perfenv.envs.env import PerformativeEnv
-from perfenv.envs.stepping import hold
-from perfenv.measure.simulation import Estimate, batch_means, estimate_risk
+from perfenv.measure.budget import Budget, BudgetedEnv, OverBudgetError
+from perfenv.measure.checks.behaviour import show
+from perfenv.measure.places import Places
+from perfenv.measure.simulation import Estimate, batch_means, correlation_time
 
 NAMES = ("loss_gradient", "risk", "risk_gradient", "optimum", "stable_point")
 _SIGNIFICANT = 5.5  # standard errors: a false alarm in about 200,000 comparisons
 _RELATIVE = 1e-4
+# As shares of the region's width: the step of a difference, without noise and with it.
+_FINE_STEP, _COARSE_STEP = 1e-6, 0.02
+# Each batch of `batch_means` must long outlast the chain's memory, or its error is too small.
+_BATCHES = 32
+_MEMORIES = 10 * _BATCHES
+
+
+def claims_of(problem: Problem) -> list[str]:
+    """Those of `NAMES` that it declares. A property that fails is left for its check to show."""
+    truth = Truth(problem)
+    claims: tuple[Callable[[], object], ...] = (
+        lambda: declared(problem).loss_gradient,
+        lambda: truth.risk,
+        lambda: truth.risk_gradient,
+        lambda: truth.optimum,
+        lambda: truth.stable_point,
+    )
+    absent = []
+    for name, claim in zip(NAMES, claims, strict=True):
+        with contextlib.suppress(Exception):
+            absent += [name] if claim() is None else []
+    return [name for name in NAMES if name not in absent]
 
 
 class Claims:
+    """One method for each of `NAMES`. Each raises `OverBudgetError` if it was cut short."""
+
     def __init__(self, env: PerformativeEnv, mixing_rate: float, seed: int) -> None:
-        self._env, self._problem, self._seed = env, env.problem, seed
+        self._env, self._problem, self._seed = BudgetedEnv(env), env.problem, seed
+        self._truth, self._places = Truth(env.problem), Places(env.problem)
+        self._loss_gradient = declared(env.problem).loss_gradient
         self._settle = math.ceil(25 / mixing_rate)
-        self._samples = 40_000 if env.chain.kernel is None else 1_000_000
-        self._low, self._high = finite_box(env.problem)
-        self._width = self._high - self._low
-        shares = np.random.default_rng(seed).uniform(0.1, 0.9, (4, self._low.size))
-        self._inside = list(self._low + shares * self._width)
-        self._risk_is_right = False
+        self._full_length = 40_000 if env.chain.kernel is None else 1_000_000
+        rng = np.random.default_rng(seed)
+        self._inside, self._axes = list(self._places.inside(rng, 4, 0.8)), self._places.axes(rng)
+        self._risk_is_right = self._loss_gradient_is_right = False
+
+    def test(self, name: str, budget: Budget) -> Iterator[str]:
+        self._env = BudgetedEnv(self._env.env, budget)
+        tests = self.loss_gradient, self.risk, self.risk_gradient, self.optimum, self.stable_point
+        return tests[NAMES.index(name)]()
 
     def loss_gradient(self) -> Iterator[str]:
+        assert self._loss_gradient
         for theta in self._inside:
             for sample in self._settled_samples(theta, 5):
-                declared = np.asarray(self._problem.loss_gradient(theta, sample), dtype=float)
-                measured, slack = self._loss_slope(theta, sample)
-                if declared.shape != theta.shape or (abs(declared - measured) > slack).any():
-                    yield _mismatch(
-                        "loss_gradient", theta, declared, "differences of `loss` give", measured
-                    )
+                slope = self._slope(functools.partial(self._loss, sample=sample), theta)
+                claimed = self._loss_gradient(theta, sample)
+                if fault := self._wrong_slope("loss_gradient", "`loss`", theta, claimed, *slope):
+                    yield fault
                     return
+        self._loss_gradient_is_right = True
 
     def risk(self) -> Iterator[str]:
-        points = [start(self._problem), *self._inside]
-        if (best := known_point(self._problem, "optimum")) is not None and self._allowed(best):
+        assert self._truth.risk
+        points = [self._places.start, *self._inside]
+        if (best := self._truth.optimum) is not None and self._allowed(best):
             points.append(best)
-        declared = [float(self._problem.risk(theta)) for theta in points]
-        for theta, value in zip(points, declared, strict=True):
-            measured = self._simulated_risk(theta)
-            rounding = 1e-6 * np.ptp(declared) + 1e-12 * abs(value)
+        claims, length = [float(self._truth.risk(x)) for x in points], self._length(len(points))
+        for theta, value in zip(points, claims, strict=True):
+            measured = self._simulated_risk(theta, length)
+            rounding = 1e-6 * np.ptp(claims) + 1e-12 * abs(value)
             if not abs(value - measured.value) <= _SIGNIFICANT * measured.error + rounding:
-                yield _mismatch(
-                    "risk",
-                    theta,
-                    value,
-                    f"simulation gives, to ± {measured.error:.2g},",
-                    measured.value,
-                )
+                found = f"simulation gives, to ± {measured.error:.2g}, {show(measured.value)}"
+                yield _mismatch("risk", theta, f"returns {show(value)}, but {found}")
                 return
         self._risk_is_right = True
+        self._admit_if_short(length)
 
     def risk_gradient(self) -> Iterator[str]:
+        assert self._truth.risk_gradient
+        length = self._length(0 if self._risk_is_right else 2 * len(self._inside) * len(self._axes))
         for theta in self._inside:
-            declared = np.asarray(self._problem.risk_gradient(theta), dtype=float)
             if self._risk_is_right:
-                measured, slack = self._slope(self._problem.risk, theta)
+                slope = self._slope(lambda point: self._risk(point, length).value, theta)
             else:
-                measured, slack = self._simulated_slope(theta)
-            if declared.shape != theta.shape or (abs(declared - measured) > slack).any():
-                yield _mismatch(
-                    "risk_gradient", theta, declared, "differences of the risk give", measured
-                )
+                slope = self._simulated_slope(theta, length)
+            claimed = self._truth.risk_gradient(theta)
+            if fault := self._wrong_slope("risk_gradient", "the risk", theta, claimed, *slope):
+                yield fault
                 return
+        self._admit_if_short(length)
 
     def optimum(self) -> Iterator[str]:
-        if (best := known_point(self._problem, "optimum")) is None:
+        if (best := self._truth.optimum) is None:
             return
         if not self._allowed(best):
-            yield f"{_show(best)} is not a θ within `bounds`. Give the best θ that is."
+            yield f"{show(best)} is not a θ within `bounds` and `constraints`. Give one that is."
             return
         shares = (0.002, 0.02, 0.1) if self._risk_is_right else (0.03, 0.15)
-        moves = [
-            sign * share * axis
-            for share in shares
-            for axis in np.diag(self._width)[:16]
-            for sign in (1, -1)
-        ]
-        rivals = [np.clip(best + move, *box(self._problem)) for move in moves]
-        rivals += [start(self._problem), *self._inside]
-        own, risks = self._risk(best), [self._risk(theta) for theta in rivals]
+        # Towards the points inside too: from a vertex, every axis may lead out of the region.
+        ways = [*self._axes[:16], *-self._axes[:16], *(self._inside - best)]
+        rivals = [self._places.project(best + share * way) for share in shares for way in ways]
+        rivals += [self._places.start, *self._inside]
+        length = self._length(0 if self._risk_is_right else len(rivals) + 1)
+        own, risks = self._risk(best, length), [self._risk(theta, length) for theta in rivals]
         rounding = 1e-7 * np.ptp([risk.value for risk in risks])
         for theta, risk in sorted(zip(rivals, risks, strict=True), key=lambda pair: pair[1]):
             if own.value - risk.value > _SIGNIFICANT * math.hypot(own.error, risk.error) + rounding:
                 yield (
-                    f"the risk is {own.value:.6g} at {_show(best)}, but {risk.value:.6g} at "
-                    f"{_show(theta)}. Correct `optimum`, or remove it."
+                    f"the risk is {own.value:.6g} at {show(best)}, but {risk.value:.6g} at "
+                    f"{show(theta)}. Correct `optimum`, or remove it."
                 )
                 return
+        self._admit_if_short(length)
 
     def stable_point(self) -> Iterator[str]:
-        if (point := known_point(self._problem, "stable_point")) is None:
+        if (point := self._truth.stable_point) is None:
             return
         if not self._allowed(point):
-            yield f"{_show(point)} is not a θ within `bounds`. Give the one that SGD reaches."
-            return
-        low, high = box(self._problem)
-        mean, error = self._mean_loss_gradient(point, max(6400, 32 * self._settle))
-        elsewhere = abs(self._mean_loss_gradient(self._inside[0], 64)[0])
-        held_back = ((point <= low) & (mean > 0)) | ((point >= high) & (mean < 0))
-        if (~held_back & (abs(mean) > _SIGNIFICANT * error + _RELATIVE * elsewhere.max())).any():
             yield (
-                f"the mean gradient of the loss at {_show(point)} is {_show(mean)}, so retraining "
+                f"{show(point)} is not a θ within `bounds` and `constraints`. Give the one that "
+                "SGD reaches."
+            )
+            return
+        mean, error = self._mean_loss_gradient(point, max(6400, _BATCHES * self._settle))
+        elsewhere = abs(self._mean_loss_gradient(self._inside[0], 64)[0])
+        slack, units = _SIGNIFICANT * error + _RELATIVE * elsewhere.max(), self._places.units
+        if len(self._places.polytope.matrix):  # a face mixes the coordinates' errors
+            slack = np.linalg.norm(slack * units) / units
+        # What is left of the gradient once the walls have held back a small step against it.
+        step = _RELATIVE * units**2 / (abs(mean * units).max() or 1)
+        left = (self._places.project(point) - self._places.project(point - step * mean)) / step
+        if (abs(left) > slack + _FINE_STEP * abs(mean * units).max() / units).any():
+            yield (
+                f"the mean gradient of the loss at {show(point)} is {show(mean)}, so retraining "
                 "would move on. Correct `stable_point`, or remove it."
             )
 
     def _allowed(self, theta: np.ndarray) -> bool:
-        return theta.shape == self._low.shape and bool(self._env.chain.allows(theta))
+        return theta.shape == self._places.low.shape and bool(self._env.env.chain.allows(theta))
 
-    def _risk(self, theta: np.ndarray) -> Estimate:
-        if self._risk_is_right:
-            return Estimate(float(self._problem.risk(theta)), 0.0)
-        return self._simulated_risk(theta)
+    def _length(self, simulations: int) -> int:
+        """The samples for each of so many simulations, with time to spare."""
+        if not simulations:
+            return self._full_length
+        length = int(min(self._full_length, 0.7 * self._env.steps_left / simulations))
+        if length < min(_BATCHES * self._settle, self._full_length):
+            raise OverBudgetError
+        return length
 
-    def _simulated_risk(self, theta: np.ndarray) -> Estimate:
-        return estimate_risk(
-            self._env, theta, settle=self._settle, samples=self._samples, seed=self._seed
-        )
+    def _admit_if_short(self, length: int) -> None:
+        if length < self._full_length:
+            raise OverBudgetError(
+                f"more than {length:,} of {self._full_length:,} samples at each θ"
+            )
 
-    def _settled_samples(self, theta: np.ndarray, count: int) -> np.ndarray:
-        self._env.reset(seed=self._seed)
-        return hold(self._env, theta, self._settle + count)[1][self._settle :]
+    def _risk(self, theta: np.ndarray, length: int) -> Estimate:
+        if self._risk_is_right and self._truth.risk:
+            self._env.budget.spend()
+            return Estimate(float(self._truth.risk(theta)), 0.0)
+        return self._simulated_risk(theta, length)
+
+    def _simulated_risk(self, theta: np.ndarray, length: int) -> Estimate:
+        self._env.reset(self._seed)
+        self._env.losses(theta, self._settle)
+        losses = self._env.losses(theta, max(length, _BATCHES * self._settle))
+        # Near some θ the chain may be far slower than was measured.
+        while len(losses) < _MEMORIES * correlation_time(losses) and len(losses) < 128 * length:
+            losses = np.append(losses, self._env.losses(theta, len(losses)))
+        return batch_means(losses)
+
+    def _settled_samples(self, theta: np.ndarray, count: int) -> Iterator[Sample]:
+        self._env.reset(self._seed)
+        self._env.losses(theta, self._settle)
+        for _ in range(count):
+            self._env.budget.spend()
+            yield self._env.env.step(theta)[0]
+
+    def _loss(self, theta: np.ndarray, sample: Sample) -> float:
+        self._env.budget.spend()
+        return self._problem.loss(theta.copy(), copy.deepcopy(sample))
 
     def _mean_loss_gradient(self, theta: np.ndarray, count: int) -> np.ndarray:
         """Two rows: the mean and its standard error."""
-        samples = self._settled_samples(theta, count)
-        gradients = np.array([self._loss_slope(theta, sample)[0] for sample in samples])
-        return np.transpose([batch_means(column) for column in gradients.T])
-
-    def _loss_slope(self, theta: np.ndarray, sample: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return self._slope(lambda point: self._problem.loss(point, sample), theta)
+        steps, box = _FINE_STEP * self._places.units, self._places.polytope
+        gradients = [
+            self._loss_gradient(theta, sample)
+            if self._loss_gradient and self._loss_gradient_is_right
+            else slopes(
+                functools.partial(self._loss, sample=sample), theta, steps, box.low, box.high
+            )
+            for sample in self._settled_samples(theta, count)
+        ]
+        return np.transpose([batch_means(column) for column in np.array(gradients).T])
 
     def _slope(
         self, function: Callable[[np.ndarray], float], theta: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Central differences, and how far from them the true gradient may be."""
-        low, high = self._env.chain.low, self._env.chain.high
-        moves = np.diag(1e-6 * self._width)
-        above, below = np.minimum(theta + moves, high), np.maximum(theta - moves, low)
-        upper, lower = (np.array([function(point) for point in side]) for side in (above, below))
-        span = np.diag(above - below)
-        slope = (upper - lower) / span
-        return slope, _RELATIVE * abs(slope * span).max() / span + 1e-13 * abs(upper) / span
+        """The change along each axis by central differences, and how far off that may be."""
+        origin, steps = np.zeros(len(self._axes)), np.full(len(self._axes), _FINE_STEP)
+        slope = slopes(lambda shares: function(theta + shares @ self._axes), origin, steps)
+        rounding = 1e-13 * abs(function(theta)) / (2 * steps)
+        return slope, _RELATIVE * abs(slope).max(initial=0) + rounding
 
-    def _simulated_slope(self, theta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        steps = 0.02 * self._width
+    def _simulated_slope(self, theta: np.ndarray, length: int) -> tuple[np.ndarray, np.ndarray]:
         upper, lower = (
-            np.transpose([self._simulated_risk(theta + move) for move in np.diag(sign * steps)])
-            for sign in (1, -1)
+            np.transpose([self._simulated_risk(theta + step * axis, length) for axis in self._axes])
+            for step in (_COARSE_STEP, -_COARSE_STEP)
         )
-        slope = (upper[0] - lower[0]) / (2 * steps)
-        noise = _SIGNIFICANT * np.hypot(upper[1], lower[1]) / (2 * steps)
-        return slope, noise + 0.1 * abs(slope * steps).max() / steps
+        slope = (upper[0] - lower[0]) / (2 * _COARSE_STEP)
+        noise = _SIGNIFICANT * np.hypot(upper[1], lower[1]) / (2 * _COARSE_STEP)
+        return slope, noise + 0.1 * abs(slope).max()
+
+    def _wrong_slope(
+        self,
+        name: str,
+        source: str,
+        theta: np.ndarray,
+        claimed: ArrayLike,
+        slope: np.ndarray,
+        slack: np.ndarray,
+    ) -> str | None:
+        gradient = np.asarray(claimed, dtype=float)
+        if gradient.shape != theta.shape:
+            return _mismatch(name, theta, f"has the shape {gradient.shape}, and not θ's")
+        misses = abs(self._axes @ gradient - slope) - slack
+        if (misses <= 0).all():
+            return None
+        axis = self._axes[worst := misses.argmax()]
+        length, (moved, *others) = np.linalg.norm(axis), np.flatnonzero(axis)
+        way = show(axis / length) if others else f"theta[{moved}]"
+        return _mismatch(
+            name,
+            theta,
+            f"returns {show(gradient)}, a slope of {axis @ gradient / length:.6g} along {way}, but "
+            f"differences of {source} give {slope[worst] / length:.6g}",
+        )
 
 
-def _show(value: Any) -> str:
-    numbers = ", ".join(f"{number:.6g}" for number in np.ravel(value))
-    return f"[{numbers}]" if np.ndim(value) else numbers
-
-
-def _mismatch(name: str, theta: np.ndarray, declared: Any, source: str, measured: Any) -> str:
-    return (
-        f"at theta={_show(theta)} it returns {_show(declared)}, but {source} {_show(measured)}. "
-        f"Correct `{name}`, or remove it: it is optional."
-    )
+def _mismatch(name: str, theta: np.ndarray, fault: str) -> str:
+    return f"at theta={show(theta)} it {fault}. Correct `{name}`, or remove it: it is optional."
