@@ -1,0 +1,40 @@
+import gymnasium as gym
+import numpy as np
+from numpy.typing import ArrayLike
+
+from agents.core.holding import HoldingAgent
+from perfenv.core.constraints import Constraints
+
+# Nothing is learnt, so any long hold will do.
+_HOLD = 2**16
+
+
+class Keep(HoldingAgent):
+    """Deploys `theta0` for ever. In a study it shows what doing nothing earns.
+
+    Example:
+        >>> import gymnasium as gym, perfenv
+        >>> env = gym.make("perfenv/Quartic-v0")
+        >>> perfenv.run(Keep.for_env(env), env, 1000, seed=0).theta
+        array([6.])
+    """
+
+    keeps_constraints = True
+
+    def __init__(
+        self,
+        space: gym.spaces.Box,
+        theta0: ArrayLike | None = None,
+        *,
+        seed: int | None = None,
+        constraints: Constraints = None,
+    ) -> None:
+        super().__init__(space, theta0, seed=seed, constraints=constraints)
+        self._deploy(self._theta, wait=_HOLD)
+
+    @property
+    def status(self) -> str:
+        return "it keeps its start by design"
+
+    def _learn(self, losses: np.ndarray, samples: None) -> None:
+        self._deploy(self._theta, wait=_HOLD)
