@@ -7,10 +7,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from agents.core.directions import random_frame
-from agents.core.holding import HoldingAgent
+from agents.core.newton import newton_point
+from agents.core.probing import MAX_BLOCK, ProbingAgent, Proposal, Stage
 from agents.core.settling import BLOCKS, Settled, rounding, settle
-from agents.core.state import Count, Rows, Series, Shape
+from agents.core.state import Count, Rows, Shape
 from agents.core.surface import Remainder, Surface
+from perfenv.core.constraints import Constraints
 from perfenv.core.errors import UnsuitableError
 
 # Lengths are in half-widths of the box, so that no coordinate's unit matters.
@@ -30,7 +32,7 @@ _TRIAL_PAIRS = 2  # while the lag is unknown, holds may be wasted, so a stage ha
 _MAX_PAIRS = 10  # so that θ moves several times a sweep where there are many coordinates
 _MIN_SWEEP_PAIRS = 5  # with fewer holds, pooling them cannot show a drift
 _SWEEP_SHARE = 1 / 8  # of the samples so far, spent on a sweep: holds grow with no budget
-_MAX_BLOCK, _MAX_BATCH = 2**18, 2**16  # bound a hold's length, and the memory that it takes
+_WILD = 4  # times the scatter within the calmer holds: such a probe is near a cliff
 
 _FIT_SWEEPS, _DESIGN_SWEEPS = 20, 10  # how far back the fit looks, and the choice of radius
 _MAX_HOLDS = 800  # a fit costs the cube of this
@@ -47,23 +49,20 @@ _NEGATIVE_CURVATURE_DOUBT = 2  # a negative curvature shows how wrong the others
 _MIN_CURVATURE_BY_SLOPE = 0.3  # keeps the unconstrained step within about three radii
 
 
-@dataclass
-class State:
+@dataclass(kw_only=True)
+class State(Stage):
     frame: Rows
     """Orthogonal directions not yet probed."""
     history: Annotated[np.ndarray, Shape(None, lambda d: 2 * d + 2)]
     """One row to a hold: its probe, its offset from θ in radii, its mean and its variance."""
     offsets: Annotated[np.ndarray, Shape("holds", "d")]
     """This stage's probes, in radii from θ."""
-    probes: Annotated[np.ndarray, Shape("holds", "d")]
-    blocks: Series
-    """The mean loss in each block of this stage so far."""
-    block: Count = 1
-    """The samples in a block."""
     min_block: Count = 1
     """The shortest block that has not been found too short for the lag."""
     last_stage: Count = 1
-    """The samples seen when the last stage ended."""
+    """The age when the last stage ended."""
+    born: Count = 0
+    """When the world last changed. The samples since then are the age."""
     radius: float = _FIRST_RADIUS
     noise_growth: float = 0.0
     """The noise's standard deviation grows as the radius to this power."""
@@ -71,7 +70,7 @@ class State:
     roughness: float = _FIRST_REMAINDER.roughness
 
 
-class AutoDFO(HoldingAgent):
+class AutoDFO(ProbingAgent):
     """Derivative-free optimisation with nothing to tune. It needs only rewards and a finite box.
 
     Each stage holds probes at θ ± ru and θ ± ru/2, along orthogonal directions u, and then:
@@ -79,9 +78,10 @@ class AutoDFO(HoldingAgent):
     1. cuts the transient off each hold, or finds the holds too short and doubles them;
     2. fits a quadratic with a remainder to the means of all recent holds;
     3. sets r to where such probes would tell most about the gradient;
-    4. takes a Newton step of at most r.
+    4. takes a Newton step of at most r, which the next stage's first hold must confirm.
 
-    Holds grow with the samples seen, so it needs no budget. docs/autodfo.md explains each choice.
+    Holds grow with the samples seen, so it needs no budget. If the world changes, it starts afresh
+    from where it is. docs/autodfo.md explains each choice.
 
     Example:
         >>> import gymnasium as gym, perfenv
@@ -90,12 +90,18 @@ class AutoDFO(HoldingAgent):
         array([ 5., -5., -5.,  5., -5.])
     """
 
+    _blocks_per_hold = BLOCKS
     _state: State
 
     def __init__(
-        self, space: gym.spaces.Box, theta0: ArrayLike | None = None, *, seed: int | None = None
+        self,
+        space: gym.spaces.Box,
+        theta0: ArrayLike | None = None,
+        *,
+        seed: int | None = None,
+        constraints: Constraints = None,
     ) -> None:
-        super().__init__(space, theta0, seed=seed)
+        super().__init__(space, theta0, seed=seed, constraints=constraints)
         d = self._region.size
         if not self._region.closed:
             raise UnsuitableError(
@@ -105,89 +111,122 @@ class AutoDFO(HoldingAgent):
         if d > _MAX_SIZE:
             raise UnsuitableError(f"AutoDFO takes up to {_MAX_SIZE} coordinates, got {d}: use SPSA")
         none = np.empty((0, d))
-        self._state = State(none, np.empty((0, 2 * d + 2)), none, none, np.empty(0))
-        self._begin_stage(_TRIAL_PAIRS)
+        self._state = State(probes=none, frame=none, offsets=none, history=np.empty((0, 2 * d + 2)))
+        self._begin()
+
+    @property
+    def status(self) -> str:
+        if len(self._state.history) < _MIN_HOLDS:
+            return "it was still measuring the lag"
+        return "" if self._has_moved else "no θ that it tried did clearly better"
 
     @property
     def _sweep(self) -> int:
         """The holds that it takes to probe every direction."""
-        return 2 * max(self._region.size, _MIN_SWEEP_PAIRS)
+        return 2 * max(self._region.basis.shape[1], _MIN_SWEEP_PAIRS)
 
-    def _begin_stage(self, pairs: int) -> None:
+    def _timing(self) -> tuple[int, int]:
+        s = self._state
+        grown = int(_SWEEP_SHARE * (self.samples - s.born) / (self._sweep * BLOCKS))
+        return min(max(s.min_block, grown), MAX_BLOCK), 0
+
+    def _choose_probes(self, narrowing: float) -> np.ndarray:
         s, region = self._state, self._region
+        self._widen(max(narrowing, _MIN_RADIUS / s.radius))
+        pairs = min(self._sweep // 2, _MAX_PAIRS) if len(s.history) else _TRIAL_PAIRS
         while len(s.frame) < pairs:
-            s.frame = np.vstack([s.frame, random_frame(self._rng, region.size)])
+            frame = random_frame(self._rng, region.basis.shape[1]) @ region.basis.T
+            s.frame = np.vstack([s.frame, frame])
         directions, s.frame = s.frame[:pairs], s.frame[pairs:]
         lengths = np.resize(_PROBE_LENGTHS, pairs) * self._rng.uniform(*_JITTER, pairs)
         offsets = directions * lengths[:, None]
-        s.offsets = np.stack([offsets, -offsets], axis=1).reshape(-1, region.size)
-        s.probes = region.project(self._theta + s.radius * region.scales * s.offsets)
-        grown = int(_SWEEP_SHARE * self.samples / (self._sweep * BLOCKS))
-        s.block = min(max(s.min_block, grown), _MAX_BLOCK)
-        s.blocks = np.empty(0)
-        self._deploy_next()
+        s.offsets = np.hstack([offsets, -offsets]).reshape(-1, region.size)
+        return region.project(self._theta + s.radius * region.scales * s.offsets)
 
-    def _deploy_next(self) -> None:
+    def _widen(self, factor: float) -> None:
         s = self._state
-        hold, done = divmod(len(s.blocks), BLOCKS)
-        blocks = min(BLOCKS - done, max(1, _MAX_BATCH // s.block))
-        self._deploy(s.probes[hold], batch=blocks * s.block)
+        s.radius *= factor
+        s.misfit, s.roughness = Remainder(s.misfit, s.roughness).at_radius(factor)
 
-    def _learn(self, losses: np.ndarray, samples: None) -> None:
+    def _forget(self, shift: float | None) -> None:
         s = self._state
-        s.blocks = np.append(s.blocks, losses.reshape(-1, s.block).mean(axis=1))
-        if len(s.blocks) < BLOCKS * len(s.probes):
-            self._deploy_next()
-        elif (settled := settle(s.blocks.reshape(-1, BLOCKS))) is None:
-            # Earlier holds were no longer than these, so they cannot be trusted either.
-            s.min_block, s.history = 2 * s.block, s.history[:0]
-            s.radius = max(s.radius, _FIRST_RADIUS)
-            self._begin_stage(_TRIAL_PAIRS)
+        s.history = s.history[:0]
+        if shift is not None:
+            s.born, s.min_block, s.radius, s.noise_growth = self.samples, 1, _FIRST_RADIUS, 0.0
+            s.misfit, s.roughness = _FIRST_REMAINDER
+
+    def _improve(self, centre: np.ndarray, blocks: np.ndarray) -> Proposal:
+        if (settled := settle(blocks)) is None:
+            return self._lengthen(centre, blocks)
+        noise, spread = self._remember(settled)
+        theta = self._fit(noise, spread)
+        radii = np.linalg.norm((theta - self._theta) / self._region.scales) / self._state.radius
+        typical = math.sqrt(np.sort(settled.variances)[len(blocks) // 2])
+        return Proposal(theta, spread * float(radii), typical)
+
+    def _lengthen(self, centre: np.ndarray, blocks: np.ndarray) -> Proposal:
+        """After holds that did not settle. Earlier ones were no longer, so they are dropped too."""
+        s, theta = self._state, self._theta
+        s.min_block, s.history = 2 * s.block, s.history[:0]
+        late = blocks[:, BLOCKS // 2 :]
+        scatters = late.std(axis=1)
+        calm = np.sort(scatters)[len(scatters) // 4]
+        if len(centre) and scatters[late.mean(axis=1).argmax()] > _WILD * calm:
+            # The worst probe may never settle, like a queue that grows without end.
+            self._widen(max(1 / _RADIUS_STEP, _MIN_RADIUS / s.radius))
+            theta = self._best_probe(blocks)
         else:
-            self._improve(*self._remember(settled))
-            self._begin_stage(min(self._sweep // 2, _MAX_PAIRS))
+            s.radius = max(s.radius, _FIRST_RADIUS)
+        return Proposal(theta, math.inf, float(calm) / math.sqrt(BLOCKS // 2))
 
     def _remember(self, settled: Settled) -> tuple[float, float]:
         """Store a stage. Returns the noise of a wide hold, and the spread of the stage's means."""
         s, spread = self._state, float(settled.means.std())
-        variances = settled.variances + (_NOISE_FLOOR * spread) ** 2 + rounding(settled.means) ** 2
+        rare = self._outliers.kept_variance / (BLOCKS * s.block)
+        variances = np.maximum(settled.variances, rare)
+        variances += (_NOISE_FLOOR * spread) ** 2 + rounding(settled.means) ** 2
         wide = np.linalg.norm(s.offsets, axis=1) > _WIDE
         outer, inner = (np.exp(np.log(variances[side]).mean()) for side in (wide, ~wide))
         s.noise_growth += _GROWTH_WEIGHT * (np.log2(outer / inner) / 2 - s.noise_growth)
         # A hold's own variance is itself noisy, so it is pulled towards its fellows'.
         variances = (variances + np.where(wide, outer, inner)) / 2
         # Older holds were shorter, so they carry more bias than their variances admit.
-        s.history[:, -1] *= self.samples / s.last_stage
-        s.last_stage = self.samples
+        age = self.samples - s.born
+        s.history[:, -1] *= age / s.last_stage
+        s.last_stage = age
         rows = np.column_stack([s.probes, s.offsets, settled.means, variances])
         s.history = np.vstack([s.history, rows])[-min(_FIT_SWEEPS * self._sweep, _MAX_HOLDS) :]
         return math.sqrt(outer), spread
 
-    def _improve(self, noise: float, spread: float) -> None:
+    def _fit(self, noise: float, spread: float) -> np.ndarray:
+        """Set the radius, and return the next θ."""
         s, d, history = self._state, self._region.size, self._state.history
         unit = s.radius * self._region.scales
-        z = (history[:, :d] - self._theta) / unit
+        z = (history[:, :d] - self._theta) / unit @ self._region.basis
         near = np.linalg.norm(z, axis=1) < _REACH
+        if near.sum() < _MIN_HOLDS:
+            return self._theta
         variances = history[near, -1] / noise**2
         values = (history[near, -2] - np.average(history[near, -2], weights=1 / variances)) / noise
-        if len(values) < _MIN_HOLDS:
-            return
         scale = _PRIOR_WIDTH * max(spread / noise, 1)
         surface = Surface(z[near], variances, scale)
         remainder = surface.likeliest(values, Remainder(s.misfit, s.roughness))
         factor, slope_noise = self._best_widening(remainder, scale)
-        s.radius *= factor
-        s.misfit, s.roughness = remainder.at_radius(factor)
-        if np.sum(values**2 / variances) > _SIGNAL[0] * len(values) + _SIGNAL[1]:
-            step = self._newton_step(*surface.derivatives(values, remainder), slope_noise, unit)
-            step *= min(1, factor / (np.linalg.norm(step) or 1))
-            self._theta = self._region.project(self._theta + unit * step)
+        s.misfit, s.roughness = remainder
+        self._widen(factor)
+        signal = np.sum(values**2 / variances) > _SIGNAL[0] * len(values) + _SIGNAL[1]
+        if not (signal or self._outliers.real):
+            return self._theta
+        gradient, hessian = surface.derivatives(values, remainder)
+        step = self._newton_point(gradient, hessian, slope_noise, s.radius / factor) - self._theta
+        step *= min(1, factor / (np.linalg.norm(step / unit) or 1))
+        return self._region.project(self._theta + step)
 
     def _best_widening(self, remainder: Remainder, scale: float) -> tuple[float, float]:
         """The factor on the radius that would pin the gradient down best, and its error now."""
         s, d = self._state, self._region.size
-        widest = max(1, math.sqrt(d) / 2)
-        offsets = s.history[-_DESIGN_SWEEPS * self._sweep :, d : 2 * d]
+        widest = max(1, math.sqrt(self._region.basis.shape[1]) / 2)
+        offsets = s.history[-_DESIGN_SWEEPS * self._sweep :, d : 2 * d] @ self._region.basis
         lengths, growth = np.linalg.norm(offsets, axis=1), max(s.noise_growth, 0)
 
         def variance(factor: float) -> float:
@@ -208,12 +247,10 @@ class AutoDFO(HoldingAgent):
             factor = 1.0
         return factor, math.sqrt(now)
 
-    def _newton_step(
-        self, gradient: np.ndarray, hessian: np.ndarray, slope_noise: float, unit: np.ndarray
+    def _newton_point(
+        self, gradient: np.ndarray, hessian: np.ndarray, slope_noise: float, radius: float
     ) -> np.ndarray:
-        """Within the box, in radii. Curvature that is small or lost in noise is raised."""
-        from scipy.optimize import lsq_linear
-
+        """From derivatives in units of `radius`. Curvature small or lost in noise is raised."""
         curvatures, axes = np.linalg.eigh(hessian)
         least = max(
             _MIN_CURVATURE_SHARE * abs(curvatures).mean(),
@@ -221,11 +258,9 @@ class AutoDFO(HoldingAgent):
             min(slope_noise, 1),
             _MIN_CURVATURE_BY_SLOPE * np.linalg.norm(gradient),
         )
-        roots = np.sqrt(np.maximum(curvatures, least) / least)
-        room = (self._region.low - self._theta) / unit, (self._region.high - self._theta) / unit
-        return lsq_linear(
-            roots[:, None] * axes.T, -(gradient @ axes) / (least * roots), room, method="bvls"
-        ).x
+        axes = axes / np.sqrt(np.maximum(curvatures, least))
+        moves = radius * self._region.basis @ axes
+        return newton_point(self._region, self._theta, moves, gradient @ axes)
 
 
 __path__: list[str] = []  # this was a package, and the modules that it had still import
