@@ -1,0 +1,268 @@
+import math
+from dataclasses import dataclass
+from typing import Annotated
+
+import gymnasium as gym
+import numpy as np
+from numpy.typing import ArrayLike
+
+from agents.core import settings
+from agents.core.directions import random_frame
+from agents.core.newton import newton_point
+from agents.core.probing import MAX_BLOCK, ProbingAgent, Proposal, Stage
+from agents.core.quadratic import Quadratic, fit_quadratic
+from agents.core.settling import rounding
+from agents.core.state import Count, Shape
+from agents.core.transients import BLOCKS, fit_means
+from perfenv.core.constraints import Constraints
+from perfenv.core.errors import UnsuitableError
+
+# Reaches are in half-widths of the box, times the fourth root of the number of directions.
+_FIRST_REACH = 0.3  # opposite probes cancel the slope, so far from the optimum this costs little
+_MAX_REACH = 0.5  # along a flat direction: wide enough to see past a plateau
+_MIN_REACH = 1e-6  # below this, differences of the loss are lost in its rounding
+_REACH_CHANGE = (0.4, 2)  # from one round to the next, so that the last fit still speaks for it
+_PROBE_COST = 1.25  # in units of d√(V/n). With a known curvature ½ is best, but it must be learnt
+_GAIN_SHARE = 0.3  # while steps still gain more than that, a probe may cost this share of it
+_MAX_STEP = 1.5  # in reaches along each direction, as a root mean square
+_MIN_CURVATURE_SHARE = 0.1  # of the mean: a flatter direction is more likely a misfit one
+
+_LAGS_PER_HOLD = 4  # with the transient fitted, a hold need not outlast it
+# Where no lag is declared, the shortest hold grows steadily, as a slow lag can hide in short ones.
+_FIRST_HOLD, _HOLD_GROWTH, _SAFE_HOLD = 48, 32, 400
+_SLOW, _RELAXING = 0.7, 0.9  # holds double on this probability of a longer lag, or else ease back
+_WAIT_SHARE = 0.15  # of a hold, dropped: whatever the lag, the bias then vanishes as holds grow
+_ROUND_SHARE = 0.12  # of the age, spent on a round's probes: holds grow with no budget
+_MIN_AGE_SHARE = 1 / 20  # of the samples since a change, so that misfit cannot keep holds short
+_CHANGE_AGE = 4  # in units of d²V/shift²: the age at which probes would cost a share of the shift
+
+_ROUNDS, _MAX_HOLDS, _MAX_SIZE = 10, 850, 200  # a fit costs the cube of its holds: two rounds fit
+_WILD = 3  # times the usual scatter within a hold: such a hold is near a cliff, and counts less
+_RESOLUTION, _MISFIT = 0.003, 0.01  # of the spread between holds: the least noise in blocks, means
+_FIRST_CURVATURE, _MIN_CURVATURE = 0.3, 0.1  # as shares of that spread, and of a hold's noise
+_ON_A_FACE = 0.01  # in reaches
+
+
+@dataclass(frozen=True)
+class Settings:
+    lag: float | None
+    """The declared samples in which a transient shrinks by a factor of e."""
+
+
+@dataclass(kw_only=True)
+class State(Stage):
+    reach: Annotated[np.ndarray, Shape("directions", "directions")]
+    """Maps the unit sphere to the probes, in half-widths along the region's basis."""
+    points: Annotated[np.ndarray, Shape("rounds", "round", "directions")]
+    """The θ of recent holds, from the start and in the same units."""
+    means: Annotated[np.ndarray, Shape("rounds", "round")]
+    variances: Annotated[np.ndarray, Shape("rounds", "round")]
+    min_hold: float
+    slow: bool = False
+    """Whether the last round's holds were too short for the lag."""
+    born: float = 0.0
+    """When the data that still hold began. The samples since then are the age, n."""
+    changed: float = 0.0
+    """The same, as it was left by the last change in the world."""
+    variance: float = 0.0
+    """V: a hold's length times the variance of its mean."""
+    curvature: float = 0.0
+    cost: float = 0.0
+    """What a probe is meant to add to the loss."""
+    rounds: Count = 0
+
+
+class Thrifty(ProbingAgent):
+    """Pays as little as it can while it learns, and follows a world that changes.
+
+    It needs only rewards, and has nothing to tune. Each round holds θ, and then θ ± Mu along d
+    orthogonal directions u. It then:
+
+    1. estimates where each hold was heading, and the long-run variance V of the noise;
+    2. fits a quadratic to recent rounds, and halves the age n if they disagree;
+    3. takes a Newton step, which the next round's first hold must confirm;
+    4. sets M so that each probe costs about d√(V/n), which balances probing against erring.
+
+    docs/thrifty.md explains each choice.
+
+    Args:
+        mixing_rate: Sets the shortest hold. Without it, the agent measures the lag.
+
+    Example:
+        >>> import gymnasium as gym, perfenv
+        >>> env = gym.make("perfenv/Pricing-v0")
+        >>> result = perfenv.run(Thrifty.for_env(env, seed=0), env, 1e6, seed=0)
+        >>> bool(-result.mean_loss[-1] > 61)  # the best prices earn 62.5
+        True
+    """
+
+    _blocks_per_hold = BLOCKS
+    _remedy = "the risk has no minimum, so bound the action space"
+    _settings: Settings
+    _state: State
+
+    def __init__(
+        self,
+        space: gym.spaces.Box,
+        theta0: ArrayLike | None = None,
+        *,
+        seed: int | None = None,
+        constraints: Constraints = None,
+        mixing_rate: float | None = None,
+    ) -> None:
+        super().__init__(space, theta0, seed=seed, constraints=constraints)
+        if (size := self._region.size) > _MAX_SIZE:
+            raise UnsuitableError(
+                f"Thrifty takes up to {_MAX_SIZE} coordinates, got {size}: use DFOPlus"
+            )
+        lag = settings.steps_per_e_fold(settings.lag_factor(mixing_rate))
+        self._settings = Settings(None if mixing_rate is None else lag)
+        d = self._region.basis.shape[1]
+        self._state = State(
+            probes=np.empty((0, size)),
+            reach=_FIRST_REACH * d**0.25 * np.eye(d),
+            points=np.empty((0, 2 * d + 1, d)),
+            means=np.empty((0, 2 * d + 1)),
+            variances=np.empty((0, 2 * d + 1)),
+            min_hold=_FIRST_HOLD if mixing_rate is None else _LAGS_PER_HOLD * lag,
+        )
+        self._begin()
+
+    @property
+    def status(self) -> str:
+        s = self._state
+        if not s.rounds:
+            needed = (2 * len(s.reach) + 2) * (s.wait + BLOCKS * s.block)
+            return f"its first round of probes takes {needed:,} samples"
+        if s.slow:
+            return "it was still measuring the lag"
+        return "" if self._has_moved else "no θ that it tried did better"
+
+    def _timing(self) -> tuple[int, int]:
+        s = self._state
+        hold = max(s.min_hold, _ROUND_SHARE * (self.samples - s.born) / (2 * len(s.reach)))
+        block = max(1, int(hold * (1 - _WAIT_SHARE) / BLOCKS))
+        return min(block, MAX_BLOCK), max(int(hold) - BLOCKS * block, 0)
+
+    def _choose_probes(self, narrowing: float) -> np.ndarray:
+        s, region = self._state, self._region
+        s.reach = narrowing * s.reach
+        moves = random_frame(self._rng, len(s.reach)) @ s.reach @ region.basis.T * region.scales
+        return region.project(self._theta + np.hstack([moves, -moves]).reshape(-1, region.size))
+
+    def _forget(self, shift: float | None) -> None:
+        s = self._state
+        if shift is None:
+            s.points, s.means, s.variances = s.points[:0], s.means[:0], s.variances[:0]
+        elif s.rounds:  # the fit finds for itself whether the slopes moved with the level
+            d = len(s.reach)
+            s.born = s.changed = max(
+                s.born, self.samples - _CHANGE_AGE * d**2 * s.variance / shift**2
+            )
+            room = _FIRST_REACH * d**0.25 / np.linalg.norm(s.reach, 2)
+            widening = max(min(math.sqrt(_GAIN_SHARE * abs(shift) / s.cost), room), 1)
+            s.reach, s.cost = widening * s.reach, widening**2 * s.cost
+
+    def _improve(self, centre: np.ndarray, blocks: np.ndarray) -> Proposal:
+        s, d = self._state, len(self._state.reach)
+        noise = self._remember(np.vstack([centre, blocks]))
+        # From here on, lengths are in the probes' mean reach and losses in a hold's noise.
+        unit = float(np.linalg.norm(s.reach)) / math.sqrt(d)
+        curvature = s.curvature * unit**2 or _FIRST_CURVATURE * float(s.means[-1].std())
+        points = (s.points - s.points[-1, 0]) / unit
+        fit = fit_quadratic(points, s.means / noise, s.variances / noise**2, curvature / noise)
+        s.curvature = max(abs(np.trace(fit.hessian)) / (2 * d), _MIN_CURVATURE) * noise / unit**2
+        if fit.doubt > 1:
+            s.variances[:-1] *= fit.doubt
+            oldest = self.samples - _MIN_AGE_SHARE * (self.samples - s.changed)
+            s.born = min((s.born + self.samples) / 2, oldest)
+
+        theta, gain = self._newton_step(fit, unit)
+        # Outliers that were cut may yet turn out to depend on θ, and only wide probes can tell.
+        variance = max(s.variance, self._outliers.variance)
+        balanced = _PROBE_COST * d * math.sqrt(variance / (self.samples - s.born))
+        s.cost = max(balanced, _GAIN_SHARE * gain * noise)
+        self._fit_reach(fit, theta, unit, s.cost / noise)
+        return Proposal(theta, gain * noise, noise)
+
+    def _remember(self, blocks: np.ndarray) -> float:
+        """Store a round, whose first row is θ's own. Returns the noise of a hold's mean."""
+        s, lag = self._state, self._settings.lag
+        scatters = blocks[:, BLOCKS // 4 :].std(axis=1)
+        levels, middle = blocks.mean(axis=1), len(blocks) // 2
+        usual, effect = np.sort([scatters, abs(levels - levels[0])])[:, middle].tolist()
+        spread = min(float(levels.std()), _WILD * effect + usual)
+        resolution = _RESOLUTION * spread + rounding(blocks)
+        wildness = np.maximum((scatters + resolution) / (_WILD * (usual + resolution)), 1)
+        longest = math.inf if lag is None else 2 * max(lag / s.block, 1)
+        means = fit_means(blocks / wildness[:, None], resolution, longest)
+
+        length = BLOCKS * s.block
+        if lag is None:
+            s.slow = means.slow > _SLOW
+            eased = min(s.min_hold + _HOLD_GROWTH, max(_RELAXING * s.min_hold, _SAFE_HOLD))
+            s.min_hold = 2.0 * (s.wait + length) if s.slow else eased
+        latest = means.variance * length
+        # One round's figure is rough. But the noise can fall fast as θ improves.
+        s.variance = (s.variance + latest) / 2 if 0 < s.variance < 2 * latest else latest
+        variances = wildness**4 * max(s.variance, latest, self._outliers.kept_variance) / length
+        variances += (_MISFIT * spread) ** 2 + rounding(blocks) ** 2
+
+        kept = min(_ROUNDS, _MAX_HOLDS // len(blocks))
+        points = self._along_basis(np.vstack([self._theta, s.probes]) - self._region.start)
+        s.points = np.concatenate([s.points, [points]])[-kept:]
+        s.means = np.concatenate([s.means, [means.values * wildness]])[-kept:]
+        s.variances = np.concatenate([s.variances, [variances]])[-kept:]
+        s.rounds += 1
+        return math.sqrt(variances.min())
+
+    def _newton_step(self, fit: Quadratic, unit: float) -> tuple[np.ndarray, float]:
+        """The next θ and its gain. Curvature that is small or lost in noise is raised."""
+        d, reach = len(fit.gradient), self._state.reach / unit
+        curvatures, axes = np.linalg.eigh(reach @ fit.hessian @ reach)
+        least = max(
+            _MIN_CURVATURE_SHARE * abs(curvatures).mean(),
+            math.sqrt(max(np.sum(reach @ fit.gradient_covariance * reach) / d, _MISFIT**2)),
+            np.linalg.norm(reach @ fit.gradient) / (_MAX_STEP * math.sqrt(d)),
+        )
+        axes = reach @ axes / np.sqrt(np.maximum(curvatures, least))
+        slopes = fit.gradient @ axes
+        theta = newton_point(self._region, self._theta, unit * self._region.basis @ axes, slopes)
+        step = np.linalg.solve(axes, self._along_basis(theta - self._theta) / unit)
+        return theta, max(-float(step @ (slopes + step / 2)), 0.0)
+
+    def _fit_reach(self, fit: Quadratic, theta: np.ndarray, unit: float, cost: float) -> None:
+        """Shape the probes around `theta` so that each adds about `cost` to the loss."""
+        s, region, d = self._state, self._region, len(fit.gradient)
+        curvatures, axes = np.linalg.eigh(fit.hessian)
+        curvatures = np.maximum(curvatures, _MIN_CURVATURE_SHARE * abs(curvatures).mean())
+        # Off a face the loss rises at once, and not just with the square of the distance.
+        gradient = fit.gradient + fit.hessian @ self._along_basis(theta - self._theta) / unit
+        if len(walls := self._slopes_off_faces(theta, gradient, unit)):
+            steepness = len(walls) / (2 * d * cost) * walls.T @ walls
+            curvatures, axes = np.linalg.eigh((axes * curvatures) @ axes.T + steepness)
+        now = np.linalg.norm(s.reach @ axes, axis=0)
+        wanted = unit * np.sqrt(2 * cost / np.maximum(curvatures, cost * _MIN_REACH**2))
+        # An open box has no width, so there the way that θ has come sets the scale.
+        width = max(1, abs((theta - region.start) / region.scales).max() / 2)
+        lengths = wanted.clip(*np.outer(_REACH_CHANGE, now))
+        s.reach = (axes * lengths.clip(_MIN_REACH, _MAX_REACH * d**0.25 * width)) @ axes.T
+
+    def _slopes_off_faces(self, theta: np.ndarray, gradient: np.ndarray, unit: float) -> np.ndarray:
+        """The part of the gradient that each face at `theta` holds back, as rows."""
+        from scipy.optimize import nnls
+
+        region = self._region
+        normals, limits = region.polytope.half_spaces
+        room, normals = limits - normals @ theta, normals * region.scales
+        along = normals @ region.basis
+        lengths = np.linalg.norm(along, axis=1)
+        faces = lengths > _MIN_REACH * np.linalg.norm(normals, axis=1)  # equalities have none
+        faces &= room < _ON_A_FACE * unit * lengths
+        if not faces.any():
+            return along[:0]
+        outwards = along[faces] / lengths[faces, None]
+        return nnls(outwards.T, -gradient, maxiter=30 * len(outwards))[0][:, None] * outwards
+
+    def _along_basis(self, moves: np.ndarray) -> np.ndarray:
+        return moves / self._region.scales @ self._region.basis
