@@ -11,11 +11,13 @@ from agents.core.base import Agent, load
 from agents.dfo import DFOLambda
 from agents.epoch_dfo import EpochDFO
 from agents.greedy_sgd import GreedySGD
+from agents.keep import Keep
 from agents.lazy_sgd import LazySGD
 from agents.perfgd import PerfGD, StatefulPerfGD
 from agents.rrm import RepeatedRiskMinimization
 from agents.rsgf import RSGF
 from agents.spsa import SPSA
+from agents.thrifty import Thrifty
 from agents.two_point import TwoPointSameSample, TwoPointTwoSamples
 from agents.two_stage import TwoStage
 from perfenv.core import aliases
@@ -24,6 +26,8 @@ from perfenv.core.errors import DivergedError, UnsuitableError
 # The names that studies use, each with its class and the settings that the name implies.
 STUDY_NAMES: dict[str, tuple[type[Agent], dict[str, float]]] = {
     "auto": (AutoDFO, {}),
+    "thrifty": (Thrifty, {}),
+    "keep": (Keep, {}),
     "dfo": (DFOLambda, {}),
     "dfo-gd": (DFOLambda, {"tau0": 0}),
     "sgd-gd": (GreedySGD, {}),
@@ -52,10 +56,12 @@ __all__ = [
     "DivergedError",
     "EpochDFO",
     "GreedySGD",
+    "Keep",
     "LazySGD",
     "PerfGD",
     "RepeatedRiskMinimization",
     "StatefulPerfGD",
+    "Thrifty",
     "TwoPointSameSample",
     "TwoPointTwoSamples",
     "TwoStage",

@@ -32,6 +32,7 @@ _BUILT_INS = (
     "Credit-v0",
     "RideShare-v0",
     "Promotion-v0",
+    "Queue-v0",
 )
 _HOMES = {
     "CompileError": "core.errors",

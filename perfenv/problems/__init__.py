@@ -6,6 +6,7 @@ from perfenv.problems.parking import Parking
 from perfenv.problems.pricing import Pricing
 from perfenv.problems.promotion import Promotion
 from perfenv.problems.quartic import Quartic
+from perfenv.problems.queue import Queue
 from perfenv.problems.regression import Regression
 from perfenv.problems.ride_share import RideShare
 
@@ -16,6 +17,7 @@ __all__ = [
     "Pricing",
     "Promotion",
     "Quartic",
+    "Queue",
     "Regression",
     "RideShare",
 ]
