@@ -1,0 +1,156 @@
+"""An env whose action is a policy, so that agents of one θ can search what SB3 searches."""
+
+import copy
+import itertools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Self, SupportsFloat
+
+import gymnasium as gym
+import numpy as np
+from numpy.typing import ArrayLike
+
+from perfenv.core.arguments import real_number, whole_number
+from perfenv.core.constraints import MAX_SIZE, Constraints, Polytope
+from perfenv.core.contracts import Sample
+from perfenv.core.errors import UnsuitableError
+from perfenv.envs.env import PerformativeEnv
+from perfenv.envs.feedback.chain import FeedbackChain
+from perfenv.envs.feedback.inner import Inner
+from perfenv.envs.feedback.policy import FeedbackPolicy, hidden_weights
+
+# How far all the weights at their limits swing θ, in half-widths. A chain that never ends is run
+# near its best fixed θ, and wide probes unsettle it. An episode may need all the range there is.
+_SWING, _EPISODIC_SWING = 0.5, 3.0
+# The running mean lags the chain by this factor: it follows a new bias, but not the noise.
+_CENTRING_LAGS = 5
+_USUAL_RATE = 0.1
+# Agents wait until 1% of a transient is left. The rate declared makes that one episode.
+_LEFT_AFTER_WAITING = 0.01
+_MAX_PARAMETERS = 10**6
+
+
+@dataclass(frozen=True)
+class Search:
+    """What `for_env` reads of a `Feedback` env, as it would of a problem."""
+
+    theta0: np.ndarray
+    mixing_rate: float | None
+    constraints: Constraints
+
+
+class Feedback(gym.Env[Sample, np.ndarray]):
+    """`env` under a policy, whose parameters are the action. One step is one step of `env`.
+
+    The parameters are a bias in θ's own units, then weights on the standardised last sample. They
+    start as the constant `theta0`. The θ deployed is the nearest that the bounds and constraints
+    allow. Where episodes end, the action at an episode's first step holds until its last.
+
+    Args:
+        env: Any Gymnasium env with a Box of actions. Its samples, rewards and `info` pass through.
+        hidden: The sizes of tanh layers between the sample and θ.
+        swing: How far the weights can move θ, in half-widths of its box for a typical sample. By
+            default 0.5, or 3 where episodes end.
+    """
+
+    action_space: gym.spaces.Box
+
+    def __init__(self, env: gym.Env, hidden: Sequence[int] = (), *, swing: float | None = None):
+        if not isinstance(env, gym.Env):
+            raise TypeError(f"env must be one gymnasium.Env, got {env!r}")
+        if isinstance(hidden, str) or not isinstance(hidden, Sequence):
+            raise ValueError(f"hidden must be a list of layer sizes, such as (8,), got {hidden!r}")
+        self.env, self.observation_space = env, env.observation_space
+        self.metadata, self.render_mode = env.metadata, env.render_mode
+        inner = Inner.of(env)
+        sizes = [inner.features, *(whole_number("a size in hidden", size) for size in hidden)]
+        self._known_to_end = self._ends = inner.episode_steps is not None
+        if swing is None:
+            swing = _EPISODIC_SWING if self._ends else _SWING
+        theta0, low, high = _start_and_box(inner, sizes, real_number("swing", swing, above=0))
+        self.action_space = gym.spaces.Box(low, high, dtype=np.float64)
+        rate = inner.mixing_rate
+        if inner.episode_steps is not None:
+            rate = 1 - _LEFT_AFTER_WAITING ** (1 / (inner.episode_steps - 0.5))
+        self.problem = Search(theta0, rate, _on_the_bias(inner.allowed, theta0.size))
+        centring = 0.0 if self._ends else (rate or _USUAL_RATE) / _CENTRING_LAGS
+        self._first = FeedbackPolicy(
+            inner.space, inner.allowed, inner.units, inner.flatten, sizes, centring
+        ).with_parameters(theta0)
+        self._policy = copy.deepcopy(self._first)
+        self.chain = FeedbackChain(self._policy, self.action_space, inner.chain)
+        self.has_reset = self._mid_episode = False
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Sample, dict[str, Any]]:
+        """With a seed, the samples' running statistics start afresh too."""
+        sample, info = self.env.reset(seed=seed, options=options)
+        super().reset(seed=seed)
+        if seed is not None:
+            self._policy.take_statistics(self._first)
+            self._ends = self._known_to_end
+        self._policy.see(sample)
+        self.has_reset, self._mid_episode = True, False
+        return sample, info
+
+    def step(self, action: ArrayLike) -> tuple[Sample, SupportsFloat, bool, bool, dict[str, Any]]:
+        if not self.has_reset:
+            raise gym.error.ResetNeeded("call env.reset() before env.step()")
+        if self._mid_episode:
+            self.chain.checked(action)
+        else:
+            self.chain.deploy(action)
+        sample, reward, terminated, truncated, info = self.env.step(self._policy.act())
+        self._policy.see(sample)
+        self._mid_episode = self._ends
+        self._ends = self._ends or bool(terminated or truncated)
+        return sample, reward, terminated, truncated, info
+
+    def policy(self, parameters: ArrayLike) -> FeedbackPolicy:
+        """The map from samples to θ, for use on `env` itself, from the statistics so far."""
+        return self._policy.with_parameters(self.chain.checked(parameters))
+
+    def fork(self) -> Self:
+        """A copy to score parameters on. Its `reset` returns to the statistics as they are now."""
+        twin = copy.deepcopy(self)
+        twin._first = copy.deepcopy(self._policy)
+        return twin
+
+    def running_chain(self) -> FeedbackChain:
+        """For the compiled engine."""
+        if not self.has_reset:
+            raise gym.error.ResetNeeded("call env.reset() before env.step()")
+        assert isinstance(self.env.unwrapped, PerformativeEnv)
+        self.env.unwrapped.running_chain()
+        return self.chain
+
+    def render(self) -> Any:
+        return self.env.render()
+
+    def close(self) -> None:
+        self.env.close()
+
+
+def _start_and_box(inner: Inner, sizes: list[int], swing: float) -> tuple[np.ndarray, ...]:
+    layers = [*sizes, inner.theta0.size]
+    if (count := sum(n * (m + 1) for m, n in itertools.pairwise(layers))) > _MAX_PARAMETERS:
+        raise UnsuitableError(
+            f"a policy may have up to {_MAX_PARAMETERS:,} parameters, got {count:,}"
+        )
+    hidden_start, hidden_limit = hidden_weights(sizes)
+    moves = inner.units * (inner.allowed.low < inner.allowed.high)
+    limit = np.append(hidden_limit, np.repeat(swing * moves / math.sqrt(sizes[-1]), sizes[-1]))
+    theta0 = np.concatenate([inner.theta0, hidden_start, np.zeros(moves.size * sizes[-1])])
+    return theta0, np.append(inner.allowed.low, -limit), np.append(inner.allowed.high, limit)
+
+
+def _on_the_bias(allowed: Polytope, size: int) -> Constraints:
+    """The same constraints, so that no agent loses its way where the projection hides the slope."""
+    if not len(allowed.matrix) or size > MAX_SIZE:
+        return None
+    from scipy.optimize import LinearConstraint
+
+    matrix = np.pad(allowed.matrix, ((0, 0), (0, size - allowed.low.size)))
+    return LinearConstraint(matrix, allowed.lower, allowed.upper)
