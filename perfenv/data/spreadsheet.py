@@ -1,50 +1,115 @@
-"""Tables as people save them: title rows, empty rows, other delimiters and decimal commas."""
+"""Tables as people save them: CSV of any dialect or an Excel workbook, with rows that are not data.
+
+Credit tables and sales logs are both read here.
+"""
 
 import csv
 import io
-import os
 import re
 import warnings
+import zipfile
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
-import numpy as np
 import pandas as pd
 
 from perfenv.core.arguments import unknown
+from perfenv.core.files import FilePath
+from perfenv.data.cells import decimal_mark, is_number, numbers, where
+
+__all__ = ["Table", "column_key", "is_total", "numbers", "read_csv", "read_table", "where"]
 
 MAX_ROWS = 10_000_000
 MAX_BYTES = 2 * 2**30
 _DELIMITERS = ",;\t|"
 _MAX_TITLE_LINES = 100
 _MAX_HEADER_CHARACTERS = 100_000
+_MAX_FOOTER_LINES = 10
+_MISSING = ["", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "None", "<NA>", "-", "–"]
+_TOTAL = re.compile(
+    r"\s*((grand|sub)[ -]?)?(total[es]?|totaal|sum(me|a)?|gesamt(summe|ergebnis)?|average|mean)"
+    r"( g[eé]n[eé]ral)?\W*",
+    re.IGNORECASE,
+)
 
 
-def column_key(name: Any) -> str:
+class Table(NamedTuple):
+    cells: pd.DataFrame
+    """Under the header's names, and indexed by the line of the file."""
+    decimal: str | None
+    """The decimal mark, if the table shows it."""
+
+
+def column_key(name: object) -> str:
     """What is left of a column's name without letter case, spaces, hyphens and underscores."""
     return re.sub(r"[\s_-]+", "", str(name).casefold())
 
 
-def where(flags: pd.Series) -> str:
-    """The place of the first true flag: a file's line, or a DataFrame's row."""
-    return f"{'line' if flags.index.name == 'line' else 'row'} {flags.index[flags.argmax()]}"
+def positions(name: object, header: Sequence[object]) -> list[int]:
+    """Which columns are called `name`. Failing any, those that add a unit, as in "Price (€)"."""
+    for names in (header, [re.sub(r"[(\[].*[)\]]\s*$", "", str(own)) for own in header]):
+        if found := [i for i, own in enumerate(names) if column_key(own) == column_key(name)]:
+            return found
+    return []
 
 
-def read_csv(path: str | os.PathLike[str], known_column: str) -> pd.DataFrame:
+def is_total(cell: object) -> bool:
+    return isinstance(cell, str) and bool(_TOTAL.fullmatch(cell))
+
+
+def read_csv(path: FilePath, known_column: str) -> pd.DataFrame:
     """The table whose header is the first line that names `known_column`, indexed by line."""
-    if not Path(path).is_file():
-        raise ValueError(f"data names a file that does not exist: {path}")
-    if Path(path).stat().st_size > MAX_BYTES:
+    return read_table(path, {"label": known_column}).cells
+
+
+def read_table(
+    path: FilePath, wanted: dict[str, str], *, names: str | None = None, encoding: str = "utf-8-sig"
+) -> Table:
+    """The table under the first line that has every column in `wanted` (by its role).
+
+    Empty rows, a row of units, repeated headers, totals and footnotes are left out. The column
+    `names` holds names, so no word in it is taken for a missing value or for the label of a total.
+    """
+    file = Path(path)
+    if not file.is_file():
+        raise ValueError(f"there is no file {path}")
+    if file.stat().st_size > MAX_BYTES:
         raise ValueError(f"{path} is larger than {MAX_BYTES >> 30} GiB: keep fewer rows or columns")
+    if file.suffix.lower() in (".xls", ".xlsb", ".ods", ".numbers"):
+        raise ValueError(f"{path} is a kind of workbook that cannot be read: save it as .xlsx")
+    if file.suffix.lower() in (".xlsx", ".xlsm"):
+        cells, usual_mark = _workbook(file, wanted), None
+    else:
+        cells, usual_mark = _delimited(file, wanted, names, encoding)
+    name_columns = [] if names is None else positions(names, list(cells))
+    others = [i for i in range(cells.shape[1]) if i not in name_columns]
+    for position in range(cells.shape[1]):
+        blanks = _MISSING if position in others else [""]
+        cells.isetitem(position, _stripped(cells.iloc[:, position], blanks))
+    cells = _data_rows(cells.dropna(how="all"), others)
+    return Table(cells, decimal_mark(cells.iloc[:, i] for i in others) or usual_mark)
+
+
+def _delimited(
+    path: Path, wanted: dict[str, str], name_column: str | None, encoding: str
+) -> tuple[pd.DataFrame, str | None]:
     try:
-        text = Path(path).read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError:
-        raise ValueError(f"{path} is not UTF-8 text: save it as 'CSV UTF-8'") from None
+        text = path.read_text(encoding=encoding)
+    except UnicodeError:
+        expected = "UTF-8" if encoding == "utf-8-sig" else encoding
+        raise ValueError(f"{path} is not {expected} text: save it as 'CSV UTF-8'") from None
+    except LookupError:
+        raise ValueError(f"unknown encoding {encoding!r}: try cp1252 or utf-16") from None
     if text.count("\n") > MAX_ROWS + _MAX_TITLE_LINES:
         raise ValueError(f"{path} has more than {MAX_ROWS:,} rows: keep fewer")
     *top, _ = f"{text}\n".split("\n", _MAX_TITLE_LINES)
-    line, delimiter, names = _find_header(top, known_column)
+    splits = [(line, delimiter) for line in range(len(top)) for delimiter in _DELIMITERS]
+    found, header = _find_header(path, (_split(top[i], mark) for i, mark in splits), wanted)
+    line, delimiter = splits[found][0] + 1, splits[found][1]
     body = "\n" * line + text[sum(len(above) + 1 for above in top[:line]) :]
+    # Only between bare commas is 20.000 surely twenty. And a name such as 007 must stay as it is.
+    plain = delimiter == "," and '"' not in body and name_column is None
 
     with warnings.catch_warnings(action="error", category=pd.errors.ParserWarning):
         try:
@@ -52,67 +117,110 @@ def read_csv(path: str | os.PathLike[str], known_column: str) -> pd.DataFrame:
                 io.StringIO(body),
                 sep=delimiter,
                 skiprows=line,
-                names=range(len(names) + 1),  # one spare, to see rows that are too long
+                names=range(len(header) + 1),  # one spare, to see rows that are too long
                 index_col=False,
                 skip_blank_lines=False,
                 skipinitialspace=True,
-                # Where semicolons are the custom, 20.000 may well be twenty thousand.
-                dtype=None if delimiter == "," else str,
+                keep_default_na=plain,
+                na_values=[""],
+                dtype=None if plain else object,
                 low_memory=False,
             )
         except (pd.errors.ParserError, pd.errors.ParserWarning) as error:
             raise ValueError(f"{path} has rows that do not fit its header: {error}") from None
     table.index = pd.RangeIndex(line + 1, line + 1 + len(table), name="line")
-    if (too_long := table.pop(len(names)).notna()).any():
+    if (too_long := table.pop(len(header)).notna()).any():
         raise ValueError(
-            f"{path}, {where(too_long)}, has more cells than the header's {len(names)}"
+            f"{path}, {where(too_long)}, has more cells than the header's {len(header)}"
         )
-    return table.set_axis(names, axis=1)
+    return table.set_axis(header, axis=1), "." if delimiter == "," else None
 
 
-def _find_header(lines: list[str], known_column: str) -> tuple[int, str, list[str]]:
-    widest: list[str] = []
-    for number, line in enumerate(lines, 1):
-        for delimiter in _DELIMITERS:
-            cells = csv.reader(
-                [line[:_MAX_HEADER_CHARACTERS]], delimiter=delimiter, skipinitialspace=True
-            )
-            names = [cell.strip() for cell in next(cells)]
-            if sum(map(bool, names)) > 1 and column_key(known_column) in map(column_key, names):
-                return number, delimiter, names
-            widest = max(widest, names, key=len)
-    if len(widest) < 2:
+def _split(line: str, delimiter: str) -> list[str]:
+    cells = csv.reader([line[:_MAX_HEADER_CHARACTERS]], delimiter=delimiter, skipinitialspace=True)
+    return [cell.strip() for cell in next(cells)]
+
+
+def _workbook(path: Path, wanted: dict[str, str]) -> pd.DataFrame:
+    try:
+        sheets = pd.read_excel(
+            path, None, header=None, dtype=object, keep_default_na=False, engine="openpyxl"
+        )
+    except (zipfile.BadZipFile, KeyError, SyntaxError, OSError, ValueError) as error:
+        raise ValueError(f"{path} is not an Excel workbook that can be read: {error}") from None
+    tables, faults = {}, []
+    for title, sheet in sheets.items():
+        top = sheet.head(_MAX_TITLE_LINES).fillna("").to_numpy()
+        try:
+            row, header = _find_header(path, ([str(c).strip() for c in own] for own in top), wanted)
+        except ValueError as fault:
+            faults.append(fault)
+            continue
+        sheet.index = pd.RangeIndex(1, len(sheet) + 1, name="line")
+        tables[title] = sheet.iloc[row + 1 :].set_axis(header, axis=1)
+    if not tables:
+        raise faults[0]
+    if len(tables) > 1:
+        raise ValueError(f"{path} has such a table on each of the sheets {list(tables)}: keep one")
+    return tables.popitem()[1]
+
+
+def _find_header(
+    path: Path, rows: Iterable[list[str]], wanted: dict[str, str]
+) -> tuple[int, list[str]]:
+    """The first row with every wanted name. Failing that, what the likeliest row lacks."""
+    likeliest, best = [], (0, 1)
+    for number, row in enumerate(rows):
+        score = sum(bool(positions(name, row)) for name in wanted.values()), sum(map(bool, row))
+        if score[1] > 1 and score[0] == len(wanted):
+            return number, row
+        if score[1] > 1 and score > best:
+            likeliest, best = row, score
+    if not likeliest:
         raise ValueError(
-            "data must have a header row, with commas, semicolons, tabs or | between names"
+            f"{path} must have a header row, with commas, semicolons, tabs or | between names"
         )
-    raise unknown("column in label:", known_column, widest)
+    role, name = next(pair for pair in wanted.items() if not positions(pair[1], likeliest))
+    raise unknown(f"column in {role}:", name, likeliest)
 
 
-def numbers(column: pd.Series) -> np.ndarray:
-    """The column as finite floats. The error completes the sentence "column 'x' ..."."""
-    values = column
-    if not pd.api.types.is_numeric_dtype(column):
-        text = column.astype(str).str.strip().str.replace("−", "-")
-        values = pd.to_numeric(_with_decimal_points(text), errors="coerce")
-    values = values.astype(float)
-    if (odd := ~np.isfinite(values)).any():
-        raise ValueError(
-            f"has text where a finite number should be, {str(column[odd].iloc[0])!r} at "
-            f"{where(odd)}: write plain numbers, with no units or thousands separators, or leave "
-            "it out of features"
-        )
-    return values.to_numpy()
+def _stripped(column: pd.Series, blanks: list[str]) -> pd.Series:
+    """The column with no space round its text, and NaN for the `blanks`."""
+    if pd.api.types.is_numeric_dtype(column):
+        return column
+    codes, cells = pd.factorize(column)
+    bare = pd.Series([c.strip() if isinstance(c, str) else c for c in cells] + [None], dtype=object)
+    return bare.mask(bare.isin(blanks)).take(codes).set_axis(column.index)
 
 
-def _with_decimal_points(text: pd.Series) -> pd.Series:
-    marks = [mark for mark in ".," if text.str.contains(mark, regex=False).any()]
-    if len(marks) != 1:
-        return text
-    marked = text.str.contains(marks[0], regex=False)
-    # If every value has the mark, both readings give the same standardised column.
-    if text[marked].str.fullmatch(r"[+-]?[1-9]\d{0,2}[.,]\d{3}").all() and not marked.all():
-        raise ValueError(
-            f"is ambiguous: in {text[marked].iloc[0]!r} at {where(marked)}, {marks[0]!r} could "
-            "mark decimals or thousands. Save it with no thousands separators, or more decimals"
-        )
-    return text.str.replace(",", ".")
+def _data_rows(table: pd.DataFrame, others: list[int]) -> pd.DataFrame:
+    """`others` are the columns that do not hold names."""
+    if len(table) > 1 and _is_row_of_units(table.iloc[0, others], table.iloc[1, others]):
+        table = table.iloc[1:]
+    skip = (table.iloc[:, others] == table.columns[others]).sum(axis=1) > 1  # the header again
+    for position in others:
+        column = table.iloc[:, position]
+        if not pd.api.types.is_numeric_dtype(column):
+            labelled = column.isin(filter(is_total, column.unique()))
+            # Among numbers and dates the word is a label. Among words, it is one in the last row.
+            if labelled.any() and not re.search(r"\d", str(column.iloc[labelled.argmin()])):
+                labelled &= (labelled.sum() == 1) & (column.index == column.index[-1])
+            skip |= labelled
+    for line, row in table.tail(_MAX_FOOTER_LINES).iloc[::-1].iterrows():
+        if not (skip[line] or _is_footnote(row.dropna(), len(row))):
+            break
+        skip[line] = True
+    return table[~skip]
+
+
+def _is_row_of_units(row: pd.Series, below: pd.Series) -> bool:
+    """Such as "EUR" and "(1000s)": words throughout, above numbers."""
+    cells = [re.sub(r"[(\[].*[)\]]|^[01]/[01]$", "", str(cell)) for cell in row.dropna()]
+    wordy = not any(re.search(r"(?<![A-Za-z])\d", cell) for cell in cells)
+    return wordy and any(map(is_number, below[row.notna().to_numpy()]))
+
+
+def _is_footnote(filled: pd.Series, width: int) -> bool:
+    """A line of prose under the table."""
+    prose = len(filled) == 1 and re.search(r"[^\W\d]{4}\S* +\S|^[#*]", str(filled.iloc[0]))
+    return width > 1 and bool(prose)

@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 
 from perfenv.core.arguments import unknown
-from perfenv.data.spreadsheet import MAX_ROWS, column_key, numbers, read_csv, where
+from perfenv.data.cells import numbers, where
+from perfenv.data.spreadsheet import MAX_ROWS, column_key, positions, read_table
 from perfenv.problems.common import sigmoid
 
 MAX_FEATURES = 200
@@ -39,10 +40,11 @@ def synthetic(count: int, seed: int, features: Any, strategic: Any) -> Applicant
 def from_table(data: Any, label: Any, features: Any, strategic: Any) -> Applicants:
     if label is None:
         raise ValueError("label must name the column that says who defaulted")
+    decimal = None
     if isinstance(data, str | os.PathLike):
-        data = read_csv(data, label)
+        data, decimal = read_table(data, {"label": label})
     elif not isinstance(data, pd.DataFrame):
-        raise ValueError(f"data must be a CSV path or a DataFrame, got a {type(data).__name__}")
+        raise ValueError(f"data must be a file's path or a DataFrame, got a {type(data).__name__}")
     data = data.dropna(how="all")
     if not 2 <= len(data) <= MAX_ROWS:
         raise ValueError(f"data must have from 2 to {MAX_ROWS:,} rows, got {len(data):,}")
@@ -62,8 +64,9 @@ def from_table(data: Any, label: Any, features: Any, strategic: Any) -> Applican
 
     columns, faults = [], []
     for position in (*chosen, outcome):
+        column = data.iloc[:, position]
         try:
-            columns.append((_outcomes if position == outcome else _feature)(data.iloc[:, position]))
+            columns.append(_outcomes(column) if position == outcome else _feature(column, decimal))
         except ValueError as fault:
             faults.append(f"  column {names[position]!r} {fault}")
     if faults:
@@ -73,17 +76,17 @@ def from_table(data: Any, label: Any, features: Any, strategic: Any) -> Applican
 
 def _positions(argument: str, wanted: Any, names: list[Any]) -> list[int]:
     """Where the `wanted` columns are, whatever their letter case and spacing."""
-    positions = []
+    found = []
     for name in [wanted] if isinstance(wanted, str) else wanted:
-        matches = [i for i, own in enumerate(names) if column_key(own) == column_key(name)]
+        matches = positions(name, names)
         if not matches:
             raise unknown(f"column in {argument}:", name, map(str, names))
         if len(matches) > 1:
             raise ValueError(f"{argument}: {len(matches)} columns are called {name!r}; rename them")
-        if matches[0] in positions:
+        if matches[0] in found:
             raise ValueError(f"{argument} names {name!r} twice")
-        positions += matches
-    return positions
+        found += matches
+    return found
 
 
 def _require_complete(column: pd.Series) -> None:
@@ -94,9 +97,9 @@ def _require_complete(column: pd.Series) -> None:
         )
 
 
-def _feature(column: pd.Series) -> np.ndarray:
+def _feature(column: pd.Series, decimal: str | None) -> np.ndarray:
     _require_complete(column)
-    values = numbers(column)
+    values = numbers(column, decimal)
     if values.min() == values.max():
         raise ValueError(
             f"is constant ({values[0]:g}), so it says nothing: leave it out of features"

@@ -102,7 +102,7 @@ def test_tables_as_people_save_them(tmp_path, text):
     ("text", "fields", "message"),
     [
         (CLEAN.replace("3000", ""), {}, "'Income' has 1 missing value.*line 4"),
-        (CLEAN.replace("3000", "$3000"), {}, r"'Income' has text.*'\$3000' at line 4"),
+        (CLEAN.replace("3000", "3k"), {}, "'Income' has text.*'3k' at line 4"),
         (CLEAN.replace("3000", "inf"), {}, "'Income' has text where a finite number"),
         (CLEAN.replace(",1\n", ",0\n"), {}, "'Default' is the label, and has only one class"),
         (CLEAN.replace("5,1\n", "5,maybe\n"), {}, "'Default'.*'maybe' at line 5"),

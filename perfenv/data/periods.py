@@ -1,0 +1,115 @@
+"""A period is a date or a whole number. This reads them, and lays them on a line of equal steps."""
+
+import datetime
+import re
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+import numpy as np
+import pandas as pd
+from dateutil import parser
+
+from perfenv.data.cells import where
+
+Period = datetime.date | int
+DateOrder = Literal["day-first", "month-first"]
+
+_TIME = r"(?:[ T,]+\d{1,2}:\d\d.*)?"
+_WEEKDAY = r"(?:[A-Za-z]{2,9}[.,]* +)?"
+_YEAR_FIRST = re.compile(rf"{_WEEKDAY}(\d{{4}})([-/.])(\d\d?)(?:\2(\d\d?))?{_TIME}")
+_YEAR_LAST = re.compile(rf"{_WEEKDAY}(\d\d?)([-/.]) ?(\d\d?)\2 ?(\d{{4}}|\d\d){_TIME}")
+_ISO_WEEK = re.compile(r"(\d{4})-?W(\d\d?)")
+_COMPACT = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d")
+_WHOLE = re.compile(r"(?:(?:day|week|wk|w|month|period) ?)?(-?\d{1,9})(?:[.,]0+)?", re.IGNORECASE)
+DAYS_A_YEAR = 365.25
+
+
+class Timeline(NamedTuple):
+    steps: np.ndarray
+    """How many steps each period lies after the first."""
+    days: float | None
+    """The days in a step, if the periods are dates."""
+
+
+def periods(column: pd.Series, order: DateOrder | None = None) -> pd.Series:
+    """The column as periods. An error completes the sentence "column 'x' ..."."""
+    codes, cells = pd.factorize(column)
+    day_first, month_first = ([_period(cell, first) for cell in cells] for first in (True, False))
+    if order is None and day_first != month_first and None not in day_first + month_first:
+        cell = next(c for c, d, m in zip(cells, day_first, month_first, strict=True) if d != m)
+        raise ValueError(
+            f"is ambiguous: in {cell!r} at {where(column == cell)}, the day or the month could "
+            "come first. Say which with --dates day-first or --dates month-first, or write dates "
+            "as 2027-01-31"
+        )
+    by_order = {"day-first": day_first, "month-first": month_first}
+    read = by_order[order] if order else min(by_order.values(), key=lambda own: own.count(None))
+    for cell, value in zip(cells, read, strict=True):
+        if value is None or type(value) is not type(read[0]):
+            raise ValueError(
+                f"must hold dates written one way, or whole numbers, but has {str(cell)!r} at "
+                f"{where(column == cell)}"
+            )
+    return pd.Series(np.array([*read, None], dtype=object)[codes], column.index, dtype=object)
+
+
+def period(value: object) -> Period:
+    """One period, given as an argument."""
+    day_first, month_first = _period(value, True), _period(value, False)
+    if day_first is not None and month_first is not None and day_first != month_first:
+        raise ValueError(f"in {value!r} the day or the month could come first: write 2027-01-31")
+    if (read := month_first if day_first is None else day_first) is None:
+        raise ValueError(f"a period must be a date (2027-01-31) or a whole number, got {value!r}")
+    return read
+
+
+def timeline(ascending: Sequence[Period]) -> Timeline:
+    """Dates are taken a month, some weeks or a day apart: whichever keeps them all distinct."""
+    dates = [own for own in ascending if isinstance(own, datetime.date)]
+    if not dates:
+        return Timeline(np.array(ascending) - ascending[0], None)
+    days = np.array([date.toordinal() for date in dates]) - dates[0].toordinal()
+    gaps = np.diff(days) if len(days) > 1 else np.ones(1)
+    months = np.array([12 * date.year + date.month for date in dates])
+    if gaps.min() >= 28 and (gaps % 7).any() and np.diff(months).all():
+        return Timeline(months - months[0], DAYS_A_YEAR / 12)
+    week = 7 * max(round(np.median(gaps) / 7), 1)
+    for step in (week, 7):  # a week's date may slip by a day or two, as round a holiday
+        if gaps.min() > step / 2 and np.diff(steps := np.round(days / step).astype(int)).all():
+            return Timeline(steps, step)
+    return Timeline(days, 1)
+
+
+def _period(cell: object, day_first: bool) -> Period | None:
+    if isinstance(cell, datetime.date | np.datetime64):
+        return None if pd.isna(cell) else pd.Timestamp(cell).date()
+    text = str(cell).strip().lstrip("'")
+    try:
+        if _COMPACT.fullmatch(text):
+            return datetime.date.fromisoformat(text)
+        if whole := _WHOLE.fullmatch(text):
+            return int(whole[1])
+        if week := _ISO_WEEK.fullmatch(text):
+            return datetime.date.fromisocalendar(int(week[1]), int(week[2]), 1)
+        if parts := _YEAR_FIRST.fullmatch(text):
+            if parts[4] is None and parts[2] == ".":  # 2027.5 is a number
+                return None
+            return datetime.date(int(parts[1]), int(parts[3]), int(parts[4] or 1))
+        if parts := _YEAR_LAST.fullmatch(text):
+            day, month = (parts[1], parts[3]) if day_first else (parts[3], parts[1])
+            year = parser.parserinfo().convertyear(int(parts[4]))
+            return datetime.date(year, int(month), int(day))
+        return _with_month_name(text)
+    except (ValueError, OverflowError):
+        return None
+
+
+def _with_month_name(text: str) -> datetime.date | None:
+    if not re.search(r"jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec", text, re.IGNORECASE):
+        return None
+    # The parser fills in what is missing from the default, which shows up a date with no year.
+    one, other = (
+        parser.parse(text, default=datetime.datetime(year, 1, 1), ignoretz=True).date()
+        for year in (2000, 2004)
+    )
+    return one if one == other else None
