@@ -1,0 +1,147 @@
+from dataclasses import dataclass
+from typing import Annotated, Any, ClassVar, Self
+
+import gymnasium as gym
+import numpy as np
+from numpy.typing import ArrayLike
+
+from agents.core import settings
+from agents.core.holding import HoldingAgent, Progress
+from agents.core.state import Count, Shape, Vector
+from perfenv.core.arguments import real_number
+from perfenv.core.errors import UnsuitableError
+from perfenv.core.pricing import rule
+from perfenv.core.pricing import shop as shops
+from perfenv.core.pricing.model import MEMORY
+from perfenv.core.pricing.shop import History, Shop, nearest_allowed
+
+_ByPeriod = Annotated[np.ndarray, Shape("periods", "d")]
+# Until the rewards have shown an item's cost, it is taken to be this share of the old price.
+_COST_GUESS = 0.5
+
+
+@dataclass(frozen=True)
+class Settings:
+    seed: Count
+    max_step: float
+    season: Count
+    probe_periods: Count
+
+
+@dataclass
+class State:
+    """The latest periods, and the prices that the probe under way heads for."""
+
+    prices: _ByPeriod
+    units: _ByPeriod
+    profits: Annotated[np.ndarray, Shape("periods")]
+    target: Vector
+
+
+class Planner(HoldingAgent):
+    """Sets prices from hundreds of periods, by a model of sales.
+
+    θ holds prices, `theta0` the old ones, a sample the units sold at each, and the reward is the
+    profit, from which it reads the unit costs. It models an immediate and a lagged response, the
+    season and drift. It aims at the best long-run prices, and probes round them at random, as far
+    as the doubt about them warrants. `perfenv.Live` follows the same rule.
+
+    Args:
+        max_step: The largest change between periods, as a share of the price.
+        season: The periods in a cycle, or None where there is none.
+        probe_periods: How long each probe lasts, and so how often the model is fitted.
+    """
+
+    needs = "samples"
+    search_space: ClassVar = {"probe_periods": (3, 40)}
+    _settings: Settings
+    _state: State
+
+    def __init__(
+        self,
+        space: gym.spaces.Box,
+        theta0: ArrayLike | None = None,
+        *,
+        seed: int | None = None,
+        max_step: float = shops.DEFAULT_MAX_STEP,
+        season: int | None = shops.DEFAULT_SEASON,
+        probe_periods: int = shops.DEFAULT_PROBE_PERIODS,
+        constraints: object = None,
+    ) -> None:
+        super().__init__(space, theta0, seed=seed, constraints=constraints)
+        region = self._region
+        if not (region.closed and region.low.min() > 0):
+            raise UnsuitableError("Planner sets prices, so the bounds must be finite and above 0")
+        if region.size > shops.MAX_ITEMS:
+            raise UnsuitableError(
+                f"Planner takes at most {shops.MAX_ITEMS} items, not {region.size}"
+            )
+        if not 0 < (max_step := real_number("max_step", max_step)) <= 1:
+            raise ValueError(f"max_step is a share, such as 0.05, in (0, 1]; got {max_step:g}")
+        self._settings = Settings(
+            seed=int(self._rng.integers(2**63) if seed is None else seed),
+            max_step=max_step,
+            season=settings.count("season", 1 if season is None else season),
+            probe_periods=settings.count("probe_periods", probe_periods),
+        )
+        nothing = np.zeros((0, region.size))
+        first = rule.aim(self._shop(), History(nothing, nothing), 0)
+        self._state = State(nothing, nothing, np.zeros(0), first.probe)
+        self._step_from(region.start)
+
+    @classmethod
+    def for_env(cls, env: gym.Env, **options: Any) -> Self:
+        agent = super().for_env(env, **options)
+        if agent._sample_shape is None or np.prod(agent._sample_shape) != agent._region.size:
+            raise UnsuitableError("Planner needs samples that are one quantity sold for each price")
+        return agent
+
+    @property
+    def status(self) -> str:
+        waiting = self._told < self._settings.probe_periods
+        return f"its first fit comes after {self._settings.probe_periods} samples" * waiting
+
+    def _checked_samples(self, samples: object, count: int) -> np.ndarray:
+        shape = self._sample_shape
+        rows = super()._checked_samples(samples, count)
+        if rows[0].size != self._region.size or rows.min() < 0:
+            self._sample_shape = shape
+            raise ValueError("a sample must hold one quantity sold, at least 0, for each price")
+        return rows
+
+    def _learn(self, losses: np.ndarray, samples: np.ndarray) -> None:
+        before, count = self._state, len(losses)
+        state = State(
+            np.vstack([before.prices, np.tile(self._probe, (count, 1))])[-MEMORY:],
+            np.vstack([before.units, samples.reshape(count, -1)])[-MEMORY:],
+            np.append(before.profits, -losses)[-MEMORY:],
+            before.target,
+        )
+        if self._told % self._settings.probe_periods == 0:
+            history = History(state.prices, state.units)
+            self._theta, state.target = rule.aim(self._shop(state), history, self._told)
+        self._state = state
+        self._step_from(self._probe)
+
+    def _step_from(self, last: np.ndarray) -> None:
+        """Head for the target. Once there, hold it to the end of the probe."""
+        prices, length = nearest_allowed(self._shop(), self._state.target, last), 1
+        if (prices == self._state.target).all():
+            length = self._settings.probe_periods - self._told % self._settings.probe_periods
+        self._deploy(prices, batch=length)
+
+    def _shop(self, state: State | None = None) -> Shop:
+        """With a `state`, the costs are the least change to the guess that explains its profits."""
+        region = self._region
+        cost = _COST_GUESS * region.start
+        if state is not None:
+            unexplained = ((state.prices - cost) * state.units).sum(axis=1) - state.profits
+            # Differences from the mean, so that a fixed cost a period does no harm.
+            units = state.units - state.units.mean(axis=0)
+            cost = cost + np.linalg.lstsq(units, unexplained - unexplained.mean())[0]
+        return Shop(region.start, cost, region.low, region.high, **vars(self._settings))
+
+    def _resume(self, progress: Progress) -> None:
+        super()._resume(progress)
+        if not (self._settings.season and self._settings.probe_periods):
+            raise ValueError("season and probe_periods must be at least 1")

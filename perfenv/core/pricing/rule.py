@@ -1,0 +1,57 @@
+"""The decision rule: aim at the best prices, and probe round them while that pays."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import hadamard
+
+from perfenv.core.pricing.model import learn
+from perfenv.core.pricing.profit import choose
+from perfenv.core.pricing.shop import History, Shop
+
+_DRAWS = 128
+# A probe's reach, as a multiple of the doubt about the best price. What a probe costs and what
+# that doubt costs both grow as the square, so this fixes the ratio of the two.
+_REACH = 0.9
+# As shares of the price: the least keeps watch for change, and the most stays on known ground.
+_LEAST_REACH, _MOST_REACH = 0.005, 0.07
+# After this many periods the most shrinks, as what one more probe can add does, but only so far.
+_BOLD_PERIODS, _MOST_REACH_LATE = 112, 0.03
+
+
+class Aim(NamedTuple):
+    """What holds for one probe."""
+
+    recommended: np.ndarray
+    probe: np.ndarray
+
+
+def probe_start(shop: Shop, period: int) -> int:
+    return period - period % shop.probe_periods
+
+
+def aim(shop: Shop, history: History, period: int) -> Aim:
+    """The aim for the probe that starts at `period`, which is where `history` ends."""
+    recommended, doubt = shop.old, np.full(len(shop.old), np.inf)
+    if period:
+        recommended, rivals = choose(shop, learn(shop, history, _DRAWS))
+        doubt = np.sqrt(np.mean(np.log(rivals / recommended) ** 2, axis=0))
+    most = max(_MOST_REACH / max(period / _BOLD_PERIODS, 1) ** 0.5, _MOST_REACH_LATE)
+    reach = recommended * np.clip(_REACH * doubt, _LEAST_REACH, most)
+    reach = np.maximum(reach, (shop.tick or 0) * 0.51)  # or rounding would undo it
+    signs = _signs(shop, period // shop.probe_periods)
+    return Aim(recommended, np.clip(recommended + signs * reach, shop.low, shop.high))
+
+
+def _signs(shop: Shop, probe: int) -> np.ndarray:
+    """Up or down for each item, by a fair coin. Each probe is followed by its mirror image.
+
+    The pairs are rows of a shuffled Hadamard matrix, so that no two items move together for long.
+    """
+    items = len(shop.old)
+    size = 2 ** (items - 1).bit_length()
+    (shuffle, row), mirrored = divmod(probe // 2, size), probe % 2
+    rng = np.random.default_rng([shop.seed, shuffle])
+    design = rng.permutation(hadamard(size))[:, rng.permutation(size)[:items]]
+    flips = rng.choice([-1, 1], (size, 1)) * rng.choice([-1, 1], items)
+    return (design * flips)[row] * (-1 if mirrored else 1)

@@ -1,0 +1,106 @@
+"""A shop, what it has sold, and the prices that it may charge."""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+# A fit's time grows with the cube of the items. At 50 it takes about a second.
+MAX_ITEMS = 50
+DEFAULT_MAX_STEP = 0.05
+# A week of days. Where there is no such cycle, looking for one costs next to nothing.
+DEFAULT_SEASON = 7
+# Four weeks of days: long enough for most of a slow response to show.
+DEFAULT_PROBE_PERIODS = 28
+# In ticks: 7.35 / 0.01 must count as 735, on whichever side floating point leaves it.
+_ROUNDING = 1e-7
+
+
+class Belief(NamedTuple):
+    """What an earlier log showed, by item. An infinite error says that it showed nothing."""
+
+    long_run: np.ndarray
+    long_run_se: np.ndarray
+    later: np.ndarray
+    later_se: np.ndarray
+    mixing_rate: float
+
+
+@dataclass(frozen=True, eq=False)
+class Shop:
+    """The old prices, the unit costs and the limits, with one entry to an item."""
+
+    old: np.ndarray
+    cost: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
+    seed: int = 0
+    max_step: float = DEFAULT_MAX_STEP
+    season: int = DEFAULT_SEASON
+    probe_periods: int = DEFAULT_PROBE_PERIODS
+    tick: float | None = None
+    order: tuple[int, ...] = ()
+    """Items whose prices must each be at most the next."""
+    belief: Belief | None = None
+
+
+class History(NamedTuple):
+    """One row to a period, with no gaps. Units are NaN where the result is not known."""
+
+    prices: np.ndarray
+    units: np.ndarray
+
+    def before(self, period: int) -> "History":
+        return History(self.prices[:period], self.units[:period])
+
+
+def lagged(x: np.ndarray, mixing_rate: float, start: np.ndarray | float = 0.0) -> np.ndarray:
+    """h ← h + γ(x − h) down the rows of `x`, from h = `start`."""
+    # Doubling the reach of each partial sum takes log₂(rows) passes, where a loop would take rows.
+    h, kept, reach = mixing_rate * (x - start), 1 - mixing_rate, 1
+    while reach < len(h) and kept > np.finfo(float).eps:
+        h[reach:] += kept * h[:-reach]
+        kept, reach = kept * kept, 2 * reach
+    return h + start
+
+
+def nearest_allowed(shop: Shop, wanted: np.ndarray, last: np.ndarray | None = None) -> np.ndarray:
+    """The prices near `wanted` that keep the bounds, the tick, the order and a step from `last`.
+
+    If `last` is so far outside the limits that no step leads back in, the step alone gives way.
+    """
+    low, high = _ordered(shop, *_in_ticks(shop, shop.low, shop.high))
+    if last is not None:
+        down, up = _in_ticks(shop, last * (1 - shop.max_step), last * (1 + shop.max_step))
+        down = np.minimum(down, up)  # a step may hold no tick at all
+        low, high = _ordered(shop, np.clip(down, low, high), np.clip(up, low, high))
+    prices = wanted / (shop.tick or 1)
+    chain = list(shop.order)
+    if chain:
+        # Where neighbours are out of order, or their steps cannot meet, each gives half.
+        middle = (low + high) / 2
+        low, high = np.minimum(low, middle), np.maximum(high, middle)
+        rising = np.maximum.accumulate(prices[chain])
+        prices[chain] = (rising + np.minimum.accumulate(prices[chain][::-1])[::-1]) / 2
+    prices = np.clip(prices, low, high)
+    return prices if shop.tick is None else _from_ticks(np.round(prices), shop.tick)
+
+
+def _in_ticks(shop: Shop, low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    if shop.tick is None:
+        return low, high
+    return np.ceil(low / shop.tick - _ROUNDING), np.floor(high / shop.tick + _ROUNDING)
+
+
+def _from_ticks(ticks: np.ndarray, tick: float) -> np.ndarray:
+    """As a person would type them: 7.35, not 7.3500000000000005."""
+    return np.round(ticks * tick, 6 - math.floor(math.log10(tick)))
+
+
+def _ordered(shop: Shop, low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The ranges, less the prices that would leave a neighbour in the order no room."""
+    low, high, chain = low.copy(), high.copy(), list(shop.order)
+    low[chain] = np.maximum.accumulate(low[chain])
+    high[chain] = np.minimum.accumulate(high[chain][::-1])[::-1]
+    return low, high
