@@ -1,0 +1,128 @@
+"""The two pages: what a log showed, and how the experiment stands."""
+
+import base64
+import io
+import math
+import textwrap
+import warnings
+from typing import TYPE_CHECKING
+
+import jinja2
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from perfenv.core.files import FilePath, write_atomically
+
+if TYPE_CHECKING:
+    from perfenv.live.fitted import FittedShop
+    from perfenv.live.report import Report
+
+_BLUE, _ORANGE, _GREY = "#0072B2", "#D55E00", "#8a8a8a"
+# More items than this are in the table only, and longer series are drawn as means of blocks.
+_MAX_PLOTTED, _MAX_POINTS = 24, 400
+_COLUMNS = 3
+_PAGES = jinja2.Environment(
+    loader=jinja2.PackageLoader("perfenv.live", "templates"),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+
+
+def write_fit_page(fitted: "FittedShop", path: FilePath) -> None:
+    table, sales = fitted.table, fitted.sales
+    plotted = np.sort(np.argsort(-np.nansum(sales.units * sales.prices, axis=0))[:_MAX_PLOTTED])
+    names = [sales.items[i] for i in plotted]
+    prices, price_axes = _panels(names, "price")
+    units, unit_axes = _panels(names, "units")
+    for i, price_axis, unit_axis in zip(plotted, price_axes, unit_axes, strict=True):
+        _draw(price_axis, sales.prices[:, i], color=_BLUE, drawstyle="steps-post")
+        _draw(unit_axis, sales.units[:, i], color=_GREY, linestyle="", marker=".", markersize=3)
+        _draw(unit_axis, fitted.expected[:, i], color=_BLUE)
+        if np.nanmin(sales.units[:, i], initial=np.inf) > 0 and table.results.iloc[i]:
+            unit_axis.set_yscale("log")
+            unit_axis.yaxis.set_major_formatter("{x:,.0f}")
+            low, high = unit_axis.get_ylim()
+            unit_axis.yaxis.set_minor_formatter("{x:,.0f}" if high < 5 * low else "")
+    clear = table.iloc[plotted].drop(fitted.unclear, errors="ignore")
+    page = _PAGES.get_template("fit.html.jinja").render(
+        fitted=fitted,
+        unclear=fitted.unclear,
+        effects=_png(_effects_figure(clear)) if len(clear) else None,
+        prices=_png(prices),
+        units=_png(units),
+        plotted=len(plotted),
+    )
+    write_atomically(path, page)
+
+
+def write_report_page(report: "Report", path: FilePath) -> None:
+    items, shop, history = report.plan.items, report.plan.shop, report.history
+    images = {}
+    if len(history.prices):
+        names = items[:_MAX_PLOTTED]
+        (prices, price_axes), (units, unit_axes) = _panels(names, "price"), _panels(names, "units")
+        for i, (price_axis, unit_axis) in enumerate(zip(price_axes, unit_axes, strict=True)):
+            price_axis.axhspan(shop.low[i], shop.high[i], color="#f1f1f1")
+            price_axis.axhline(shop.old[i], color=_GREY, linewidth=1)
+            price_axis.axhline(report.recommended[items[i]], color=_ORANGE, linestyle="--")
+            _draw(price_axis, history.prices[:, i], color=_BLUE, drawstyle="steps-post")
+            _draw(
+                unit_axis, history.units[:, i], color=_BLUE, linestyle="", marker=".", markersize=3
+            )
+            unit_axis.set_ylim(bottom=0)
+        images = {"prices": _png(prices), "units": _png(units)}
+    page = _PAGES.get_template("report.html.jinja").render(report=report, images=images)
+    write_atomically(path, page)
+
+
+def _effects_figure(table: pd.DataFrame) -> Figure:
+    figure = Figure(figsize=(10, 1.1 + 0.36 * len(table)), layout="constrained")
+    axis, rows = figure.subplots(), np.arange(len(table))
+    for name, label, colour, shift in (
+        ("now", "in the same period", _BLUE, -0.15),
+        ("long_run", "in the long run", _ORANGE, 0.15),
+    ):
+        error = 1.96 * table[f"{name}_se"]
+        axis.errorbar(table[name], rows + shift, xerr=error, fmt="o", color=colour, label=label)
+    axis.axvline(0, color=_GREY, linewidth=1)
+    axis.set_yticks(rows, [_short(name) for name in table.index], parse_math=False)
+    axis.set(ylim=(len(table) - 0.5, -0.5), xlabel="% change in units for a 1% rise in price")
+    axis.spines[["top", "right"]].set_visible(False)
+    figure.legend(loc="outside upper right", ncols=2, frameon=False)
+    return figure
+
+
+def _panels(names: list[str], quantity: str) -> tuple[Figure, list[Axes]]:
+    columns = min(len(names), _COLUMNS)
+    rows = math.ceil(len(names) / columns)
+    figure = Figure(figsize=(10, 0.4 + 1.9 * rows), layout="constrained")
+    axes = [figure.add_subplot(rows, columns, i + 1) for i in range(len(names))]
+    for axis, name in zip(axes, names, strict=True):
+        axis.set_title(_short(name), loc="left", fontsize=10, parse_math=False)
+        axis.spines[["top", "right"]].set_visible(False)
+        axis.tick_params(which="both", labelsize=8)
+    figure.supxlabel("periods since the first", fontsize=9)
+    figure.supylabel(quantity, fontsize=9)
+    return figure, axes
+
+
+def _draw(axis: Axes, series: np.ndarray, **style: str | float) -> None:
+    block = math.ceil(len(series) / _MAX_POINTS) if len(series) > 3 * _MAX_POINTS else 1
+    means = pd.Series(series).groupby(np.arange(len(series)) // block * block).mean()
+    axis.plot(means.index, means.to_numpy(), linewidth=0.9, **style)  # type: ignore[arg-type]
+
+
+def _short(name: str) -> str:
+    return textwrap.shorten(name, 36, placeholder="…") if " " in name[:35] else name[:36]
+
+
+def _png(figure: Figure) -> str:
+    image = io.BytesIO()
+    with warnings.catch_warnings():  # the tables show a name whose letters the font lacks
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        figure.savefig(image, format="png", dpi=130)
+    return base64.b64encode(image.getvalue()).decode()

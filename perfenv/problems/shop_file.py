@@ -1,0 +1,53 @@
+"""The JSON file of a fitted shop. It holds what a log showed, and the fields of a `Retail`."""
+
+import json
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from perfenv.core.files import FilePath, write_atomically
+from perfenv.problems.retail import Retail
+
+FORMAT = 1
+_KIND = "perfenv shop"
+
+
+class ShopFile(NamedTuple):
+    effects: dict[str, dict[str, float | None]]
+    """By item, in the order of the fields: the columns of `FittedShop.effects`, and `clear`."""
+    fields: dict[str, Any]
+    notes: list[str]
+
+
+def write(path: FilePath, shop: ShopFile) -> None:
+    content = {"kind": _KIND, "format": FORMAT, **shop._asdict()}
+    write_atomically(
+        path, json.dumps(content, indent=1, ensure_ascii=False, allow_nan=False) + "\n"
+    )
+
+
+def read(path: FilePath) -> ShopFile:
+    refusal = f"{path} is not a shop that `perfenv fit` wrote"
+    try:
+        content = json.loads(Path(path).read_text(encoding="utf-8-sig"))
+    except ValueError as error:
+        raise ValueError(f"{refusal}: {error}") from None
+    if not isinstance(content, dict) or content.get("kind") != _KIND:
+        raise ValueError(refusal)
+    if content.get("format") != FORMAT:
+        raise ValueError(
+            f"{path} has format {content.get('format')}, and this perfenv reads format {FORMAT}: "
+            "upgrade perfenv"
+        )
+    for name, kind in zip(ShopFile._fields, (dict, dict, list), strict=True):
+        if not isinstance(content.get(name), kind):
+            raise ValueError(f"{refusal}: it has no {name}")
+    return ShopFile(*(content[name] for name in ShopFile._fields))
+
+
+def load_problem(path: FilePath) -> Retail:
+    """The simulated shop that behaves as the fitted log did."""
+    fields = read(path).fields
+    try:
+        return Retail(**fields)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{path} has a bad field: {error}") from None
