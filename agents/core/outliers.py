@@ -18,6 +18,7 @@ _ROUNDING = 1e-12  # of the median: nearer losses are the same number
 # The very largest outliers are too few to say how often they come, so they are always cut back
 # to the next: the first five, and one in 50 after that, up to the number that is remembered.
 _FREAKS, _FREAK_SHARE, _REMEMBERED = 5, 1 / 50, 64
+_DOMINANT = 10  # squared widths: 50 times the variance of a normal loss
 _MEMORY = 0.85  # the weight of earlier stages in the outliers' variance, which moves with θ
 # The squared z-scores at which a slope is believed, and disbelieved again. The gap keeps the
 # verdict from flickering.
@@ -40,6 +41,8 @@ class Outliers:
     """Of what lay beyond the fence, in those samples."""
     kept_squares: float = 0.0
     """Of the part of it that was let through."""
+    widths: float = 0.0
+    """The squared width of the middle three quarters, summed over the same samples."""
     real: bool = False
     """Whether they have been seen to depend on θ."""
 
@@ -57,13 +60,19 @@ class Outliers:
         """What they do add. A hold that met none of them is no more precise for that."""
         return self.kept_squares / max(self.samples, 1)
 
+    @property
+    def dominant(self) -> bool:
+        """Whether they make far more noise than the other losses do."""
+        return self.squares > _DOMINANT * self.widths
+
     def screen(self, losses: np.ndarray, probe: int | None) -> tuple[np.ndarray, float]:
         """Losses from one θ, which may be the stage's `probe`, as they count; and their median."""
         ordered = np.sort(losses[:: len(losses) // _QUANTILE_SAMPLES or 1])
         edge = len(ordered) // 8
-        median, width = float(ordered[len(ordered) // 2]), ordered[-1 - edge] - ordered[edge]
+        median, width = ordered.item(len(ordered) // 2), float(ordered[-1 - edge] - ordered[edge])
         fence = _FENCE * width + _ROUNDING * abs(median)
         self.samples += len(losses)
+        self.widths += len(losses) * width**2
         if median - fence <= losses.min() and losses.max() <= median + fence:
             return losses, median
 
@@ -85,6 +94,7 @@ class Outliers:
         """End a stage whose probes lay at `offsets`. Returns whether the verdict has changed."""
         self.samples *= _MEMORY
         self.squares *= _MEMORY
+        self.widths *= _MEMORY
         self.kept_squares *= _MEMORY
         if not self.cuts.any():
             return False
