@@ -23,6 +23,7 @@ _SECOND_DIP = -4  # in such steps: where the cubic term is small, rather than ca
 _WORTH_CHANGING = 0.95  # the cost is itself an estimate, so a smaller gain is ignored
 _DEAR_RADIUS = 0.8  # wide probes cost loss: at this share of the widest, a variance counts double
 _MAX_MISFIT = 25  # in units of a hold's noise: beyond it, the fit says too little about the slope
+_MAX_UNREVIEWED = 4  # stages: choosing the radius takes most of the time, and it seldom changes
 _FIRST_REMAINDER = Remainder(misfit=1.0, roughness=0.1)  # mid-range; the first fit moves it
 
 _PROBE_LENGTHS = (1.0, 0.5)  # in radii: two lengths tell the cubic term from the slope
@@ -68,6 +69,11 @@ class State(Stage):
     """The noise's standard deviation grows as the radius to this power."""
     misfit: float = _FIRST_REMAINDER.misfit
     roughness: float = _FIRST_REMAINDER.roughness
+    slope_noise: float = 1.0
+    """The error of an entry of the gradient, in a hold's noise for each radius."""
+    steady_reviews: Count = 0
+    """How many reviews of the radius in a row have left it alone."""
+    stages_to_review: Count = 0
 
 
 class AutoDFO(ProbingAgent):
@@ -150,7 +156,7 @@ class AutoDFO(ProbingAgent):
 
     def _forget(self, shift: float | None) -> None:
         s = self._state
-        s.history = s.history[:0]
+        s.history, s.steady_reviews, s.stages_to_review = s.history[:0], 0, 0
         if shift is not None:
             s.born, s.min_block, s.radius, s.noise_growth = self.samples, 1, _FIRST_RADIUS, 0.0
             s.misfit, s.roughness = _FIRST_REMAINDER
@@ -167,7 +173,8 @@ class AutoDFO(ProbingAgent):
     def _lengthen(self, centre: np.ndarray, blocks: np.ndarray) -> Proposal:
         """After holds that did not settle. Earlier ones were no longer, so they are dropped too."""
         s, theta = self._state, self._theta
-        s.min_block, s.history = 2 * s.block, s.history[:0]
+        s.min_block = 2 * s.block
+        self._forget(None)
         late = blocks[:, BLOCKS // 2 :]
         scatters = late.std(axis=1)
         calm = np.sort(scatters)[len(scatters) // 4]
@@ -204,21 +211,27 @@ class AutoDFO(ProbingAgent):
         unit = s.radius * self._region.scales
         z = (history[:, :d] - self._theta) / unit @ self._region.basis
         near = np.linalg.norm(z, axis=1) < _REACH
-        if near.sum() < _MIN_HOLDS:
+        if np.count_nonzero(near) < _MIN_HOLDS:
             return self._theta
         variances = history[near, -1] / noise**2
         values = (history[near, -2] - np.average(history[near, -2], weights=1 / variances)) / noise
         scale = _PRIOR_WIDTH * max(spread / noise, 1)
         surface = Surface(z[near], variances, scale)
-        remainder = surface.likeliest(values, Remainder(s.misfit, s.roughness))
-        factor, slope_noise = self._best_widening(remainder, scale)
-        s.misfit, s.roughness = remainder
-        self._widen(factor)
+        remainder, factor = Remainder(s.misfit, s.roughness), 1.0
+        if s.stages_to_review:
+            s.stages_to_review -= 1
+        else:
+            remainder = surface.likeliest(values, remainder)
+            factor, s.slope_noise = self._best_widening(remainder, scale)
+            s.misfit, s.roughness = remainder
+            self._widen(factor)
+            s.steady_reviews = s.steady_reviews + 1 if factor == 1 and s.watch else 0
+            s.stages_to_review = min(s.steady_reviews, _MAX_UNREVIEWED)
         signal = np.sum(values**2 / variances) > _SIGNAL[0] * len(values) + _SIGNAL[1]
         if not (signal or self._outliers.real):
             return self._theta
         gradient, hessian = surface.derivatives(values, remainder)
-        step = self._newton_point(gradient, hessian, slope_noise, s.radius / factor) - self._theta
+        step = self._newton_point(gradient, hessian, s.radius / factor) - self._theta
         step *= min(1, factor / (np.linalg.norm(step / unit) or 1))
         return self._region.project(self._theta + step)
 
@@ -247,15 +260,13 @@ class AutoDFO(ProbingAgent):
             factor = 1.0
         return factor, math.sqrt(now)
 
-    def _newton_point(
-        self, gradient: np.ndarray, hessian: np.ndarray, slope_noise: float, radius: float
-    ) -> np.ndarray:
+    def _newton_point(self, gradient: np.ndarray, hessian: np.ndarray, radius: float) -> np.ndarray:
         """From derivatives in units of `radius`. Curvature small or lost in noise is raised."""
         curvatures, axes = np.linalg.eigh(hessian)
         least = max(
             _MIN_CURVATURE_SHARE * abs(curvatures).mean(),
             -_NEGATIVE_CURVATURE_DOUBT * curvatures[0],
-            min(slope_noise, 1),
+            min(self._state.slope_noise, 1),
             _MIN_CURVATURE_BY_SLOPE * np.linalg.norm(gradient),
         )
         axes = axes / np.sqrt(np.maximum(curvatures, least))

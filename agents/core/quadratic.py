@@ -9,6 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from agents.core.cholesky import cholesky, solve_lower
+
 # Prior variances, against that of the newest round's values: wide, so that they hardly pull.
 _SLOPE, _CURVATURE, _LEVEL = 2, 8, 200
 # The prior on how the curvature differs between directions does pull, as a round says little of it.
@@ -35,8 +37,6 @@ def fit_quadratic(
     The newest points are about 1 from 0, and their variances about 1. `curvature` is a guess at the
     mean coefficient of the squares.
     """
-    from scipy.linalg.lapack import dpotrf, dtrtrs
-
     rounds, holds, size = points.shape
     z, scale = points.reshape(-1, size), max(float(values[-1].var()), 1)
     values = (values - values[:, :1]).ravel()
@@ -51,16 +51,16 @@ def fit_quadratic(
     while True:
         doubts = np.append(np.full(rounds - 1, doubt), 1)[:, None]
         np.fill_diagonal(prior, diagonal + (doubts * variances).ravel())
-        factor = dpotrf(prior, lower=True)[0]
-        surprises = dtrtrs(factor, values, lower=True)[0]
+        factor = cholesky(prior.copy())
+        surprises = solve_lower(factor, values)
         if rounds == 1 or doubt > _MAX_DOUBT or surprises[-holds:] @ surprises[-holds:] < usual:
             break
         doubt *= _DOUBT_STEP
 
-    weights = dtrtrs(factor, surprises, lower=True, trans=1)[0]
+    weights = solve_lower(factor, surprises, transposed=True)
     moments = (z.T * weights) @ z
     on_axes = _CURVATURE * scale * np.trace(moments) + uneven * moments.diagonal()
-    explained = dtrtrs(factor, _SLOPE * scale * z, lower=True)[0]
+    explained = solve_lower(factor, _SLOPE * scale * z)
     return Quadratic(
         _SLOPE * scale * weights @ z,
         2 * (np.diag(on_axes) + uneven * _CROSS_TERMS * moments),

@@ -54,11 +54,11 @@ def rounding(values: np.ndarray) -> float:
 
 def _transient_blocks(blocks: np.ndarray, floor: float) -> int:
     """White's MSER rule, pooled: the cut that leaves the holds' means the least squared error."""
-    cuts = range(_LATEST_CUT + 1)
-    errors = np.log(
-        [(blocks[:, cut:].var(axis=1, ddof=1) + floor) / (BLOCKS - cut) for cut in cuts]
-    )
-    errors += _PRICE_OF_A_CUT * np.array(cuts)[:, None]
+    cuts = np.arange(_LATEST_CUT + 1)[:, None]
+    kept, counts = 1.0 * (np.arange(BLOCKS) >= cuts), BLOCKS - cuts
+    rises = (blocks - blocks[:, -1:]).T  # or the level would swamp the squares
+    variances = (kept @ rises**2 - (kept @ rises) ** 2 / counts) / (counts - 1)
+    errors = np.log((variances + floor) / counts) + _PRICE_OF_A_CUT * cuts
     regret = np.minimum(errors - errors.min(axis=0), 1)  # capped, or one outlier would decide
     return int(regret.sum(axis=1).argmin())
 

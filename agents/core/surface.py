@@ -10,6 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from agents.core.cholesky import cholesky, solve_lower
+
 # The factors by which the search moves the misfit and the roughness, and their limits.
 _MISFIT_STEP, _ROUGHNESS_STEP = 8.0, 2.5
 _MISFITS, _ROUGHNESSES = (1e-3, 1e12), (0.01, 1.0)
@@ -34,8 +36,8 @@ class Remainder(NamedTuple):
 
     def at_radius(self, factor: float) -> "Remainder":
         return Remainder(
-            float(np.clip(self.misfit * factor**6, *_MISFITS)),
-            float(np.clip(self.roughness * factor**2, *_ROUGHNESSES)),
+            float(min(max(self.misfit * factor**6, _MISFITS[0]), _MISFITS[1])),
+            float(min(max(self.roughness * factor**2, _ROUGHNESSES[0]), _ROUGHNESSES[1])),
         )
 
 
@@ -48,10 +50,12 @@ class Surface:
     def __init__(self, z: np.ndarray, variances: np.ndarray, scale: float) -> None:
         self._z, self._variances, self._prior = z, variances, min(scale, _RANGE) ** 2
         self._products = t = z @ z.T
-        squares, norms = z * z, np.diag(t)
-        curvature = np.outer(norms, norms) + squares @ squares.T + _CROSS_TERMS * t * t
-        self._quadratic = self._prior * (1 + t + curvature)
-        self._cubes = t * (t * t + np.outer(norms, norms) / 2)
+        squares, norms, t_squared = z * z, t.diagonal()[:, None], t * t
+        terms = np.hstack([np.ones_like(norms), z, norms, squares])
+        self._quadratic = self._prior * terms @ terms.T + self._prior * _CROSS_TERMS * t_squared
+        self._cubes = t * (t_squared + norms / 2 * norms.T)
+        self._remainders: dict[float, np.ndarray] = {}
+        self._factors: dict[Remainder, np.ndarray] = {}
 
     def likeliest(self, values: np.ndarray, start: Remainder) -> Remainder:
         """Climb the marginal likelihood on a logarithmic grid."""
@@ -79,28 +83,24 @@ class Surface:
         self, values: np.ndarray, remainder: Remainder
     ) -> tuple[np.ndarray, np.ndarray]:
         """The posterior means of the gradient and the Hessian at z = 0."""
-        from scipy.linalg import cho_solve
-
-        z = self._z
-        weights = self._prior * cho_solve(
-            (self._factor(remainder), True), values, check_finite=False
-        )
+        z, factor = self._z, self._factor(remainder)
+        weights = self._prior * solve_lower(factor, solve_lower(factor, values), transposed=True)
         moments = (z.T * weights) @ z
         on_axes = np.diag(np.trace(moments) + np.diag(moments))
         return weights @ z, 2 * (on_axes + _CROSS_TERMS * moments)
 
     def slope_variance(self, remainder: Remainder) -> float:
         """The posterior variance of an entry of the gradient, on average."""
-        explained = _solve(self._factor(remainder), self._prior * self._z)
+        explained = solve_lower(self._factor(remainder), self._prior * self._z)
         return max(
             self._prior - np.sum(explained**2) / self._z.shape[1], _LEAST_VARIANCE * self._prior
         )
 
     def _cost(self, values: np.ndarray, remainder: Remainder) -> float:
         factor = self._factor(remainder)
-        squares = np.sum(_solve(factor, values) ** 2)
+        squares = np.sum(solve_lower(factor, values) ** 2)
         # If the noise was underestimated, that must not be taken for misfit.
-        inflation = np.clip(squares / len(values), 1, _MAX_INFLATION)
+        inflation = min(max(squares / len(values), 1), _MAX_INFLATION)
         return (
             squares / inflation
             + len(values) * np.log(inflation)
@@ -108,18 +108,13 @@ class Surface:
         )
 
     def _factor(self, remainder: Remainder) -> np.ndarray:
-        from scipy.linalg import cholesky
-
-        covariance = np.exp(remainder.roughness * self._products)
-        covariance *= self._cubes
-        covariance *= remainder.misfit
-        covariance += self._quadratic
-        diagonal = np.einsum("ii->i", covariance)
-        diagonal += self._variances + _JITTER * diagonal
-        return cholesky(covariance.T, lower=True, overwrite_a=True, check_finite=False)
-
-
-def _solve(factor: np.ndarray, right: np.ndarray) -> np.ndarray:
-    from scipy.linalg import solve_triangular
-
-    return solve_triangular(factor, right, lower=True, check_finite=False)
+        misfit, roughness = remainder
+        if roughness not in self._remainders:
+            self._remainders[roughness] = np.exp(roughness * self._products) * self._cubes
+        if remainder not in self._factors:
+            covariance = misfit * self._remainders[roughness]
+            covariance += self._quadratic
+            diagonal = np.einsum("ii->i", covariance)
+            diagonal += self._variances + _JITTER * diagonal
+            self._factors[remainder] = cholesky(covariance)
+        return self._factors[remainder]
