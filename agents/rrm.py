@@ -7,8 +7,13 @@ from numpy.typing import ArrayLike
 
 from agents.core import settings
 from agents.core.holding import HoldingAgent
+from agents.core.minimise import Function, minimise
+from agents.core.settling import rounding
 from agents.core.state import Count
 from perfenv.core.contracts import Loss, LossGradient
+
+# The points at which convexity is checked: the way to a corner is cut into eighths.
+_SHARES = np.linspace(0, 1, 9)
 
 
 @dataclass(frozen=True)
@@ -27,7 +32,8 @@ class RepeatedRiskMinimization(HoldingAgent):
 
     As published, and by default, it is undamped. It then cycles where ℓ is not strongly convex or
     the population reacts strongly: `proximal` cures the first, and `damping` the second.
-    The refit is the best of L-BFGS-B from θ and from the box's lowest and highest corners.
+    The refit is by L-BFGS-B from θ. Unless ℓ is convex on the way there, the box's lowest and
+    highest corners are tried as starts too.
 
     Args:
         batch: The samples in each refit.
@@ -80,9 +86,16 @@ class RepeatedRiskMinimization(HoldingAgent):
         def gradient(theta: np.ndarray) -> np.ndarray:
             return self._oracle.gradient(theta, samples) + proximal * (theta - held)
 
-        starts = [held, region.low, region.high] if region.closed else [held]
-        refit = min(
-            (region.minimise(objective, start, gradient) for start in starts), key=objective
-        )
+        refits = [minimise(region, objective, held, gradient)]
+        for corner in (region.low, region.high) if region.closed else ():
+            if not _convex_between(objective, refits[0], corner):
+                refits.append(minimise(region, objective, corner, gradient))
+        refit = min(refits, key=objective) if len(refits) > 1 else refits[0]
         self._theta = region.project(held + self._settings.damping * (refit - held))
         self._deploy(self._theta, wait=self._settings.wait, batch=self._settings.batch)
+
+
+def _convex_between(function: Function, lowest: np.ndarray, corner: np.ndarray) -> bool:
+    """Whether `function` rises ever more steeply from `lowest` to `corner`."""
+    values = np.array([function((1 - share) * lowest + share * corner) for share in _SHARES])
+    return bool((np.diff(np.diff(values), prepend=0) >= -rounding(values)).all())

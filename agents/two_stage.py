@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike
 
 from agents.core import settings
 from agents.core.location import LocationAgent
+from agents.core.minimise import minimise
 from agents.core.state import Count, Shape, Vector
 from perfenv.core.contracts import Loss, LossGradient
 
@@ -109,6 +110,8 @@ class TwoStage(LocationAgent):
         response = (
             np.linalg.lstsq(self._state.gram, self._state.cross)[0][:-1].T / self._settings.spread
         )
-        return self._region.minimise(
-            lambda theta: self._shifted_loss(theta, base, response @ (theta - start)), start
+        return minimise(
+            self._region,
+            lambda theta: self._shifted_loss(theta, base, response @ (theta - start)),
+            start,
         )

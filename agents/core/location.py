@@ -4,13 +4,26 @@ from typing import Any, Self
 
 import gymnasium as gym
 import numpy as np
+from numpy.typing import ArrayLike
 
 from agents.core.holding import HoldingAgent
 from perfenv.core.errors import UnsuitableError
 
+_MAX_SIZE = 2000  # the fit takes the square of this in memory, and the cube in time
+
 
 class LocationAgent(HoldingAgent):
     needs = "loss"
+
+    def __init__(
+        self, space: gym.spaces.Box, theta0: ArrayLike | None = None, **shared: Any
+    ) -> None:
+        super().__init__(space, theta0, **shared)
+        if (size := self._region.size) > _MAX_SIZE:
+            raise UnsuitableError(
+                f"{type(self).__name__} takes up to {_MAX_SIZE} coordinates, got {size}: use "
+                "DFOPlus or SPSA"
+            )
 
     @classmethod
     def for_env(cls, env: gym.Env, **options: Any) -> Self:
