@@ -163,14 +163,14 @@ class AutoDFO(ProbingAgent):
 
     def _improve(self, centre: np.ndarray, blocks: np.ndarray) -> Proposal:
         if (settled := settle(blocks)) is None:
-            return self._lengthen(centre, blocks)
+            return self._lengthen(blocks)
         noise, spread = self._remember(settled)
         theta = self._fit(noise, spread)
         radii = np.linalg.norm((theta - self._theta) / self._region.scales) / self._state.radius
         typical = math.sqrt(np.sort(settled.variances)[len(blocks) // 2])
         return Proposal(theta, spread * float(radii), typical)
 
-    def _lengthen(self, centre: np.ndarray, blocks: np.ndarray) -> Proposal:
+    def _lengthen(self, blocks: np.ndarray) -> Proposal:
         """After holds that did not settle. Earlier ones were no longer, so they are dropped too."""
         s, theta = self._state, self._theta
         s.min_block = 2 * s.block
@@ -178,11 +178,14 @@ class AutoDFO(ProbingAgent):
         late = blocks[:, BLOCKS // 2 :]
         scatters = late.std(axis=1)
         calm = np.sort(scatters)[len(scatters) // 4]
-        if len(centre) and scatters[late.mean(axis=1).argmax()] > _WILD * calm:
-            # The worst probe may never settle, like a queue that grows without end.
-            self._widen(max(1 / _RADIUS_STEP, _MIN_RADIUS / s.radius))
+        # Some θ never settle, like a queue that grows without end: a wild probe, or θ itself if
+        # the loss there has run off. Longer holds alone would be no way out.
+        wild = s.watch and scatters[late.mean(axis=1).argmax()] > _WILD * calm
+        if wild or s.born:
             theta = self._best_probe(blocks)
-        else:
+        if wild:
+            self._widen(max(1 / _RADIUS_STEP, _MIN_RADIUS / s.radius))
+        elif not self._near_cliff:
             s.radius = max(s.radius, _FIRST_RADIUS)
         return Proposal(theta, math.inf, float(calm) / math.sqrt(BLOCKS // 2))
 
@@ -255,7 +258,7 @@ class AutoDFO(ProbingAgent):
         if remainder.misfit > _MAX_MISFIT or min(cost(1 / step), cost(step**_SECOND_DIP)) < enough:
             factor = max(1 / step, _MIN_RADIUS / s.radius)
         elif remainder.at_radius(step).misfit < _MAX_MISFIT and cost(step) < enough:
-            factor = min(step, widest / s.radius)
+            factor = min(1 if self._near_cliff else step, widest / s.radius)
         else:
             factor = 1.0
         return factor, math.sqrt(now)

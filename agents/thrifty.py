@@ -8,12 +8,12 @@ from numpy.typing import ArrayLike
 
 from agents.core import settings
 from agents.core.directions import random_frame
-from agents.core.newton import newton_point
+from agents.core.newton import held_back, newton_point
 from agents.core.probing import MAX_BLOCK, ProbingAgent, Proposal, Stage
 from agents.core.quadratic import Quadratic, fit_quadratic
 from agents.core.settling import rounding
 from agents.core.state import Count, Shape
-from agents.core.transients import BLOCKS, fit_means
+from agents.core.transients import BLOCKS, read_round
 from perfenv.core.constraints import Constraints
 from perfenv.core.errors import UnsuitableError
 
@@ -21,11 +21,12 @@ from perfenv.core.errors import UnsuitableError
 _FIRST_REACH = 0.3  # opposite probes cancel the slope, so far from the optimum this costs little
 _MAX_REACH = 0.5  # along a flat direction: wide enough to see past a plateau
 _MIN_REACH = 1e-6  # below this, differences of the loss are lost in its rounding
-_REACH_CHANGE = (0.4, 2)  # from one round to the next, so that the last fit still speaks for it
-_PROBE_COST = 1.25  # in units of d√(V/n). With a known curvature ½ is best, but it must be learnt
+_NARROWER, _WIDER = 0.4, 2  # the most in a round, so that the last fit still speaks for the next
+_PROBE_COST = 1.1  # in units of d√(V/n). With a known curvature ½ is best, but it must be learnt
 _GAIN_SHARE = 0.3  # while steps still gain more than that, a probe may cost this share of it
-_MAX_STEP = 1.5  # in reaches along each direction, as a root mean square
 _MIN_CURVATURE_SHARE = 0.1  # of the mean: a flatter direction is more likely a misfit one
+_MIN_PROVEN_SHARE = 0.3  # of a curvature that is lost in noise, so that the probes widen by degrees
+_ON_A_FACE = 0.01  # in reaches
 
 _LAGS_PER_HOLD = 4  # with the transient fitted, a hold need not outlast it
 # Where no lag is declared, the shortest hold grows steadily, as a slow lag can hide in short ones.
@@ -37,10 +38,9 @@ _MIN_AGE_SHARE = 1 / 20  # of the samples since a change, so that misfit cannot 
 _CHANGE_AGE = 4  # in units of d²V/shift²: the age at which probes would cost a share of the shift
 
 _ROUNDS, _MAX_HOLDS, _MAX_SIZE = 10, 850, 200  # a fit costs the cube of its holds: two rounds fit
-_WILD = 3  # times the usual scatter within a hold: such a hold is near a cliff, and counts less
-_RESOLUTION, _MISFIT = 0.003, 0.01  # of the spread between holds: the least noise in blocks, means
+_MAX_OWN_DOUBT = 64  # on a round that contradicts the rest: the world may have changed during it
+_MISFIT = 0.01  # of the spread between holds: their least noise, as no risk is quite a quadratic
 _FIRST_CURVATURE, _MIN_CURVATURE = 0.3, 0.1  # as shares of that spread, and of a hold's noise
-_ON_A_FACE = 0.01  # in reaches
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ class State(Stage):
     points: Annotated[np.ndarray, Shape("rounds", "round", "directions")]
     """The θ of recent holds, from the start and in the same units."""
     means: Annotated[np.ndarray, Shape("rounds", "round")]
-    variances: Annotated[np.ndarray, Shape("rounds", "round")]
+    variances: Annotated[np.ndarray, Shape("rounds")]
     min_hold: float
     slow: bool = False
     """Whether the last round's holds were too short for the lag."""
@@ -67,6 +67,7 @@ class State(Stage):
     variance: float = 0.0
     """V: a hold's length times the variance of its mean."""
     curvature: float = 0.0
+    """The mean coefficient of the squares, in the last fit."""
     cost: float = 0.0
     """What a probe is meant to add to the loss."""
     rounds: Count = 0
@@ -123,7 +124,7 @@ class Thrifty(ProbingAgent):
             reach=_FIRST_REACH * d**0.25 * np.eye(d),
             points=np.empty((0, 2 * d + 1, d)),
             means=np.empty((0, 2 * d + 1)),
-            variances=np.empty((0, 2 * d + 1)),
+            variances=np.empty(0),
             min_hold=_FIRST_HOLD if mixing_rate is None else _LAGS_PER_HOLD * lag,
         )
         self._begin()
@@ -165,7 +166,7 @@ class Thrifty(ProbingAgent):
 
     def _improve(self, centre: np.ndarray, blocks: np.ndarray) -> Proposal:
         s, d = self._state, len(self._state.reach)
-        noise = self._remember(np.vstack([centre, blocks]))
+        calm, noise = self._remember(np.vstack([centre, blocks]))
         # From here on, lengths are in the probes' mean reach and losses in a hold's noise.
         unit = float(np.linalg.norm(s.reach)) / math.sqrt(d)
         curvature = s.curvature * unit**2 or _FIRST_CURVATURE * float(s.means[-1].std())
@@ -174,47 +175,40 @@ class Thrifty(ProbingAgent):
         s.curvature = max(abs(np.trace(fit.hessian)) / (2 * d), _MIN_CURVATURE) * noise / unit**2
         if fit.doubt > 1:
             s.variances[:-1] *= fit.doubt
+            s.variances[-1] *= min(fit.doubt, _MAX_OWN_DOUBT)
             oldest = self.samples - _MIN_AGE_SHARE * (self.samples - s.changed)
             s.born = min((s.born + self.samples) / 2, oldest)
 
         theta, gain = self._newton_step(fit, unit)
         # Outliers that were cut may yet turn out to depend on θ, and only wide probes can tell.
-        variance = max(s.variance, self._outliers.variance)
+        variance = max(calm * s.variance, self._outliers.variance)
         balanced = _PROBE_COST * d * math.sqrt(variance / (self.samples - s.born))
         s.cost = max(balanced, _GAIN_SHARE * gain * noise)
         self._fit_reach(fit, theta, unit, s.cost / noise)
         return Proposal(theta, gain * noise, noise)
 
-    def _remember(self, blocks: np.ndarray) -> float:
-        """Store a round, whose first row is θ's own. Returns the noise of a hold's mean."""
+    def _remember(self, blocks: np.ndarray) -> tuple[float, float]:
+        """Store a round, whose first row is θ's own. Returns `Round.calm`, and a hold's noise."""
         s, lag = self._state, self._settings.lag
-        scatters = blocks[:, BLOCKS // 4 :].std(axis=1)
-        levels, middle = blocks.mean(axis=1), len(blocks) // 2
-        usual, effect = np.sort([scatters, abs(levels - levels[0])])[:, middle].tolist()
-        spread = min(float(levels.std()), _WILD * effect + usual)
-        resolution = _RESOLUTION * spread + rounding(blocks)
-        wildness = np.maximum((scatters + resolution) / (_WILD * (usual + resolution)), 1)
-        longest = math.inf if lag is None else 2 * max(lag / s.block, 1)
-        means = fit_means(blocks / wildness[:, None], resolution, longest)
-
         length = BLOCKS * s.block
+        held = read_round(blocks, math.inf if lag is None else 2 * max(lag / s.block, 1))
         if lag is None:
-            s.slow = means.slow > _SLOW
+            s.slow = held.slow > _SLOW
             eased = min(s.min_hold + _HOLD_GROWTH, max(_RELAXING * s.min_hold, _SAFE_HOLD))
             s.min_hold = 2.0 * (s.wait + length) if s.slow else eased
-        latest = means.variance * length
+        latest = held.variance * length
         # One round's figure is rough. But the noise can fall fast as θ improves.
         s.variance = (s.variance + latest) / 2 if 0 < s.variance < 2 * latest else latest
-        variances = wildness**4 * max(s.variance, latest, self._outliers.kept_variance) / length
-        variances += (_MISFIT * spread) ** 2 + rounding(blocks) ** 2
+        variance = max(s.variance, latest, self._outliers.kept_variance) / length
+        variance += (_MISFIT * held.spread) ** 2 + rounding(blocks) ** 2
 
         kept = min(_ROUNDS, _MAX_HOLDS // len(blocks))
         points = self._along_basis(np.vstack([self._theta, s.probes]) - self._region.start)
         s.points = np.concatenate([s.points, [points]])[-kept:]
-        s.means = np.concatenate([s.means, [means.values * wildness]])[-kept:]
-        s.variances = np.concatenate([s.variances, [variances]])[-kept:]
+        s.means = np.concatenate([s.means, [held.tamed(math.sqrt(variance))]])[-kept:]
+        s.variances = np.append(s.variances, variance)[-kept:]
         s.rounds += 1
-        return math.sqrt(variances.min())
+        return held.calm, math.sqrt(variance)
 
     def _newton_step(self, fit: Quadratic, unit: float) -> tuple[np.ndarray, float]:
         """The next θ and its gain. Curvature that is small or lost in noise is raised."""
@@ -223,7 +217,7 @@ class Thrifty(ProbingAgent):
         least = max(
             _MIN_CURVATURE_SHARE * abs(curvatures).mean(),
             math.sqrt(max(np.sum(reach @ fit.gradient_covariance * reach) / d, _MISFIT**2)),
-            np.linalg.norm(reach @ fit.gradient) / (_MAX_STEP * math.sqrt(d)),
+            np.linalg.norm(reach @ fit.gradient) / math.sqrt(d),  # no step beyond the probes
         )
         axes = reach @ axes / np.sqrt(np.maximum(curvatures, least))
         slopes = fit.gradient @ axes
@@ -235,34 +229,21 @@ class Thrifty(ProbingAgent):
         """Shape the probes around `theta` so that each adds about `cost` to the loss."""
         s, region, d = self._state, self._region, len(fit.gradient)
         curvatures, axes = np.linalg.eigh(fit.hessian)
-        curvatures = np.maximum(curvatures, _MIN_CURVATURE_SHARE * abs(curvatures).mean())
+        # Narrow probes cannot show that a curvature was overrated, so it must prove itself.
+        least = _MIN_CURVATURE_SHARE * abs(curvatures).mean()
+        proven = np.maximum(curvatures - fit.curvature_error, _MIN_PROVEN_SHARE * curvatures)
+        curvatures = np.maximum(proven, least)
         # Off a face the loss rises at once, and not just with the square of the distance.
         gradient = fit.gradient + fit.hessian @ self._along_basis(theta - self._theta) / unit
-        if len(walls := self._slopes_off_faces(theta, gradient, unit)):
+        if len(walls := held_back(region, theta, gradient, _ON_A_FACE * unit)):
             steepness = len(walls) / (2 * d * cost) * walls.T @ walls
             curvatures, axes = np.linalg.eigh((axes * curvatures) @ axes.T + steepness)
         now = np.linalg.norm(s.reach @ axes, axis=0)
         wanted = unit * np.sqrt(2 * cost / np.maximum(curvatures, cost * _MIN_REACH**2))
         # An open box has no width, so there the way that θ has come sets the scale.
         width = max(1, abs((theta - region.start) / region.scales).max() / 2)
-        lengths = wanted.clip(*np.outer(_REACH_CHANGE, now))
+        lengths = wanted.clip(_NARROWER * now, now if self._near_cliff or s.slow else _WIDER * now)
         s.reach = (axes * lengths.clip(_MIN_REACH, _MAX_REACH * d**0.25 * width)) @ axes.T
-
-    def _slopes_off_faces(self, theta: np.ndarray, gradient: np.ndarray, unit: float) -> np.ndarray:
-        """The part of the gradient that each face at `theta` holds back, as rows."""
-        from scipy.optimize import nnls
-
-        region = self._region
-        normals, limits = region.polytope.half_spaces
-        room, normals = limits - normals @ theta, normals * region.scales
-        along = normals @ region.basis
-        lengths = np.linalg.norm(along, axis=1)
-        faces = lengths > _MIN_REACH * np.linalg.norm(normals, axis=1)  # equalities have none
-        faces &= room < _ON_A_FACE * unit * lengths
-        if not faces.any():
-            return along[:0]
-        outwards = along[faces] / lengths[faces, None]
-        return nnls(outwards.T, -gradient, maxiter=30 * len(outwards))[0][:, None] * outwards
 
     def _along_basis(self, moves: np.ndarray) -> np.ndarray:
         return moves / self._region.scales @ self._region.basis

@@ -1,8 +1,10 @@
-"""The least of a convex quadratic within the region."""
+"""Newton steps within the region."""
 
 import numpy as np
 
 from agents.core.region import Region
+
+_PARALLEL = 1e-6  # a face at no greater angle to the region is one of its equalities
 
 
 def newton_point(
@@ -19,3 +21,21 @@ def newton_point(
     # Square axes are wanted. The constraints themselves forbid any move along those added.
     across = np.linalg.norm(axes) * (np.eye(region.size) - basis @ basis.T)
     return region.polytope.nearest(goal, region.scales[:, None] * (axes @ basis.T + across))
+
+
+def held_back(region: Region, theta: np.ndarray, gradient: np.ndarray, near: float) -> np.ndarray:
+    """The part of `gradient` that each face within `near` of θ holds back, as rows.
+
+    Lengths are in half-widths, and vectors along the region's basis.
+    """
+    from scipy.optimize import nnls
+
+    normals, limits = region.polytope.half_spaces
+    room, normals = limits - normals @ theta, normals * region.scales
+    along = normals @ region.basis
+    lengths = np.linalg.norm(along, axis=1)
+    faces = (room < near * lengths) & (lengths > _PARALLEL * np.linalg.norm(normals, axis=1))
+    if not faces.any():
+        return along[:0]
+    outwards = along[faces] / lengths[faces, None]
+    return nnls(outwards.T, -gradient, maxiter=30 * len(outwards))[0][:, None] * outwards

@@ -14,6 +14,7 @@ from agents.core.state import Count, Series, Shape, Vector
 
 _FENCE = 4  # in widths of the middle three quarters: nine standard deviations of a normal loss
 _QUANTILE_SAMPLES = 128  # enough to place a fence, and quick to sort
+_WIDTH_WEIGHT, _WIDTH_RANGE = 0.05, 3  # of a hold's own in the usual width, and how far from it
 _ROUNDING = 1e-12  # of the median: nearer losses are the same number
 # The very largest outliers are too few to say how often they come, so they are always cut back
 # to the next: the first five, and one in 50 after that, up to the number that is remembered.
@@ -41,8 +42,10 @@ class Outliers:
     """Of what lay beyond the fence, in those samples."""
     kept_squares: float = 0.0
     """Of the part of it that was let through."""
+    width: float = 0.0
+    """The usual width of the middle three quarters of a hold's losses."""
     widths: float = 0.0
-    """The squared width of the middle three quarters, summed over the same samples."""
+    """Its square, summed over the samples."""
     real: bool = False
     """Whether they have been seen to depend on θ."""
 
@@ -70,7 +73,7 @@ class Outliers:
         ordered = np.sort(losses[:: len(losses) // _QUANTILE_SAMPLES or 1])
         edge = len(ordered) // 8
         median, width = ordered.item(len(ordered) // 2), float(ordered[-1 - edge] - ordered[edge])
-        fence = _FENCE * width + _ROUNDING * abs(median)
+        fence = _FENCE * self._steadied(width) + _ROUNDING * abs(median)
         self.samples += len(losses)
         self.widths += len(losses) * width**2
         if median - fence <= losses.min() and losses.max() <= median + fence:
@@ -89,6 +92,14 @@ class Outliers:
             self.kept_squares += float(cut @ cut)
             fence = ceiling
         return losses.clip(median - fence, median + fence), median
+
+    def _steadied(self, width: float) -> float:
+        """A fence that jumped from hold to hold would add noise that no one hold shows."""
+        if not width:
+            return 0.0
+        usual = min(max(self.width or width, width / _WIDTH_RANGE), width * _WIDTH_RANGE)
+        self.width = usual * (width / usual) ** _WIDTH_WEIGHT
+        return usual
 
     def judge(self, offsets: np.ndarray) -> bool:
         """End a stage whose probes lay at `offsets`. Returns whether the verdict has changed."""

@@ -23,6 +23,7 @@ _FIRST_LOOK, _LOOK_GROWTH, _MAX_LOOK = 2**11, 3, 2**16
 _CLIFF = 10  # times a probe's usual effect: no smooth risk rises so much from stage to stage
 _FIRST_CLIFF = 3 * _CLIFF  # where one stage is all that says what is usual
 _NARROWING, _MAX_NARROWINGS = 0.7, 3  # of the next stage's probes, for each that met a cliff
+_WARY_STAGES = 6  # after a cliff: the fit never sees it, and would widen them straight back
 _WORSE, _CHANGED = 4, 5  # in standard errors. A false alarm costs a hold, or all that was learnt
 _NEGLIGIBLE = 0.05  # of a probe's usual effect: a transient can leave as much in a hold's mean
 _TOO_GOOD = 3  # times the gain that the fit expected
@@ -60,6 +61,8 @@ class Watch:
     """During a retreat to the recommendation, the means of its holds so far."""
     trials: Count = 0
     cliffs: Count = 0
+    wary: Count = 0
+    """The stages left in which the probes must not widen."""
 
 
 @dataclass(kw_only=True)
@@ -102,6 +105,10 @@ class ProbingAgent(HoldingAgent):
     def _outliers(self) -> Outliers:
         watch = self._state.watch
         return watch.outliers if watch else Outliers.none_yet(self._region.size)
+
+    @property
+    def _near_cliff(self) -> bool:
+        return bool(self._state.watch and self._state.watch.wary)
 
     @property
     def _has_moved(self) -> bool:
@@ -164,7 +171,9 @@ class ProbingAgent(HoldingAgent):
         return max(watch.effect, watch.error * math.sqrt(self._blocks_per_hold / blocks))
 
     def _after_trial(self, watch: Watch, blocks: np.ndarray | None) -> None:
-        if blocks is not None:
+        if blocks is None:
+            watch.cliffs, watch.wary = watch.cliffs + 1, _WARY_STAGES
+        else:
             watch.held = np.append(watch.held, blocks)
             if len(watch.held) < self._blocks_per_hold:
                 return
@@ -190,6 +199,7 @@ class ProbingAgent(HoldingAgent):
         elif abs(rise) > margin:
             self._forget(rise)
             watch.candidate, watch.effect, watch.retreats = self._theta, None, None
+            watch.cliffs = watch.wary = 0
             self._begin_stage()
         else:
             watch.retreats = None
@@ -222,6 +232,7 @@ class ProbingAgent(HoldingAgent):
             watch.candidate, watch.effect = self._best_probe(rows), None  # θ itself is on a cliff
         else:
             watch.candidate, watch.gain, watch.noise = self._improve(watch.centre, rows)
+        watch.wary = max(watch.wary - 1, 0)
         if recounted and watch.outliers.variance > watch.noise**2 * s.block * rows.shape[1]:
             self._forget(None)
             watch.effect = None
@@ -232,10 +243,12 @@ class ProbingAgent(HoldingAgent):
         s = self._state
         s.probes[probe] = self._halfway_to(s.probes[probe])
         s.blocks, watch.outliers.cuts[probe:] = s.blocks[: probe * self._blocks_per_hold], 0
-        watch.cliffs, watch.retreats = watch.cliffs + 1, []
+        watch.cliffs, watch.wary, watch.retreats = watch.cliffs + 1, _WARY_STAGES, []
 
     def _best_probe(self, blocks: np.ndarray) -> np.ndarray:
-        return self._state.probes[_settled_part(blocks).mean(axis=1).argmin()].copy()
+        """That whose loss was heading lowest."""
+        quarters = blocks.reshape(len(blocks), 4, -1).mean(axis=2)
+        return self._state.probes[(3 * quarters[:, -1] - 2 * quarters[:, 0]).argmin()].copy()
 
     def _halfway_to(self, theta: np.ndarray) -> np.ndarray:
         return self._region.project((self._theta + theta) / 2)
@@ -250,9 +263,11 @@ class ProbingAgent(HoldingAgent):
         return mean - watch.level, margin
 
     def _mean_and_error(self, watch: Watch) -> tuple[float, float]:
-        quarters = _settled_part(watch.held).reshape(4, -1).mean(axis=1)
+        blocks = _settled_part(watch.held)
+        quarters = blocks.reshape(4, -1).mean(axis=1)
+        noise = min(watch.noise, float(blocks.std()))  # the last stage may have been far wilder
         rare = math.sqrt(watch.outliers.kept_variance / (self._state.block * self._blocks_per_hold))
-        error = max(float(quarters.std(ddof=1)) / 2, watch.noise, rare, rounding(quarters))
+        error = max(float(quarters.std(ddof=1)) / 2, noise, rare, rounding(quarters))
         return float(quarters.mean()), error
 
 

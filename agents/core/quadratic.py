@@ -25,6 +25,8 @@ class Quadratic(NamedTuple):
     gradient: np.ndarray
     hessian: np.ndarray
     gradient_covariance: np.ndarray
+    curvature_error: float
+    """The standard deviation of the mean of the Hessian's diagonal."""
     doubt: float
     """The factor on the earlier rounds' variances that reconciled them with the newest."""
 
@@ -32,7 +34,7 @@ class Quadratic(NamedTuple):
 def fit_quadratic(
     points: np.ndarray, values: np.ndarray, variances: np.ndarray, curvature: float
 ) -> Quadratic:
-    """About 0. The arrays have a row to a round, the newest last, and a column to a hold.
+    """About 0. `values` has a row to a round, the newest last, and each round has one variance.
 
     The newest points are about 1 from 0, and their variances about 1. `curvature` is a guess at the
     mean coefficient of the squares.
@@ -49,8 +51,8 @@ def fit_quadratic(
 
     doubt, usual = 1.0, holds + 1 + _SURPRISE * math.sqrt(2 * (holds - 1))
     while True:
-        doubts = np.append(np.full(rounds - 1, doubt), 1)[:, None]
-        np.fill_diagonal(prior, diagonal + (doubts * variances).ravel())
+        doubted = np.append(doubt * variances[:-1], variances[-1])
+        np.fill_diagonal(prior, diagonal + doubted.repeat(holds))
         factor = cholesky(prior.copy())
         surprises = solve_lower(factor, values)
         if rounds == 1 or doubt > _MAX_DOUBT or surprises[-holds:] @ surprises[-holds:] < usual:
@@ -61,9 +63,12 @@ def fit_quadratic(
     moments = (z.T * weights) @ z
     on_axes = _CURVATURE * scale * np.trace(moments) + uneven * moments.diagonal()
     explained = solve_lower(factor, _SLOPE * scale * z)
+    mean_prior = _CURVATURE * scale + uneven * (1 + _CROSS_TERMS) / size
+    shown = solve_lower(factor, mean_prior * norms)
     return Quadratic(
         _SLOPE * scale * weights @ z,
         2 * (np.diag(on_axes) + uneven * _CROSS_TERMS * moments),
         _SLOPE * scale * np.eye(size) - explained.T @ explained,
+        2 * math.sqrt(max(mean_prior - shown @ shown, 0)),
         doubt,
     )

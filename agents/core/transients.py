@@ -13,21 +13,38 @@ from typing import NamedTuple
 
 import numpy as np
 
+from agents.core.settling import rounding
+
 BLOCKS = 16
 """Each hold is summarised by the means of this many equal blocks."""
 _LAGS = (0.5, 1, 2, 4, 8, 16)  # in blocks, to shrink by a factor of e
 _CORRELATED = (0, 0.25, 1, 4, 16, 100)  # variances, against that of the white noise
 _TRANSIENTS = (0, 2, 16, 128, 1e3, 1e4)
 _SLOW = BLOCKS / 4  # with a longer lag, the means are mostly extrapolation
-_PLAIN_ODDS = 2  # the log odds, for each hold's sake, of no lag: one model stands against many
+_PLAIN_ODDS = 2  # the prior log odds of no lag at all: that one model stands against many
+_RESOLUTION = 0.003  # of the spread between holds: smaller changes within one do not matter
+_WILD = 3  # times the usual scatter within a hold, and the usual effect of a probe
 
 
-class Means(NamedTuple):
-    values: np.ndarray
+class Round(NamedTuple):
+    means: np.ndarray
     variance: float
-    """Of each."""
+    """Of each mean, but for the wild ones."""
     slow: float
     """The probability that the holds were too short for the lag."""
+    wild: np.ndarray
+    """Which holds scattered far more than the rest, as they do near a cliff."""
+    effect: float
+    """How far a mean usually is from the first."""
+    spread: float
+    """Between the means, but for the wild ones."""
+    calm: float
+    """The variance in the calmer holds, as a share of `variance`."""
+
+    def tamed(self, noise: float) -> np.ndarray:
+        """The means, with the wild ones capped. Giving them less weight would hide the cliff."""
+        cap = self.means[0] + _WILD * max(self.effect, noise)
+        return np.where(self.wild, np.minimum(self.means, cap), self.means)
 
 
 class _Models(NamedTuple):
@@ -42,10 +59,24 @@ class _Models(NamedTuple):
     variances: np.ndarray
 
 
-def fit_means(blocks: np.ndarray, resolution: float, longest_lag: float) -> Means:
-    """`blocks` has one row to a hold. Changes under `resolution` within one do not matter."""
-    models, holds = _models(), len(blocks)
-    residuals = (blocks - blocks.mean(axis=1, keepdims=True)) / resolution
+def read_round(blocks: np.ndarray, longest_lag: float) -> Round:
+    """`blocks` has one row to a hold. The lag is at most `longest_lag` blocks."""
+    holds, levels, scatters = len(blocks), blocks.mean(axis=1), blocks[:, BLOCKS // 4 :].std(axis=1)
+    usual, effect = np.sort([scatters, abs(levels - levels[0])])[:, holds // 2].tolist()
+    spread = min(float(levels.std()), _WILD * effect + usual)
+    resolution = _RESOLUTION * spread + rounding(blocks)
+    scatters = scatters / resolution + 1
+    wildness = np.maximum(scatters / (_WILD * (usual / resolution + 1)), 1)
+    residuals = blocks - levels[:, None]
+    weights, variance, slow = _fit_lag(residuals / (resolution * wildness[:, None]), longest_lag)
+    calm = np.sort(scatters)[holds // 4] ** 2 / np.mean((scatters / wildness) ** 2)
+    means = levels + residuals @ weights
+    return Round(means, resolution**2 * variance, slow, wildness > 1, effect, spread, float(calm))
+
+
+def _fit_lag(residuals: np.ndarray, longest_lag: float) -> tuple[np.ndarray, float, float]:
+    """The weights of a mean, its variance, and `Round.slow`. Changes under 1 do not matter."""
+    models, holds = _models(), len(residuals)
     scatter = residuals.T @ residuals / holds + np.eye(BLOCKS)
     white = models.precisions @ scatter.ravel() / (BLOCKS - 1)
     log_odds = -holds / 2 * ((BLOCKS - 1) * np.log(white) + models.log_volumes)
@@ -53,11 +84,8 @@ def fit_means(blocks: np.ndarray, resolution: float, longest_lag: float) -> Mean
     log_odds[models.lags > longest_lag] = -np.inf
     odds = np.exp(log_odds - log_odds.max())
     odds /= odds.sum()
-    return Means(
-        blocks.mean(axis=1) + resolution * residuals @ (odds @ models.weights),
-        resolution**2 * math.exp(odds @ np.log(white * models.variances)),
-        float(odds[models.lags > _SLOW].sum()),
-    )
+    variance = math.exp(odds @ np.log(white * models.variances))
+    return odds @ models.weights, variance, float(odds[models.lags > _SLOW].sum())
 
 
 @functools.cache
