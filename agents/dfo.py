@@ -7,8 +7,9 @@ from numpy.typing import ArrayLike
 
 from agents.core import settings
 from agents.core.directions import draw_direction
+from agents.core.faces import edge_of, nearest, place, slide, tether
 from agents.core.online import OnlineAgent, Shared
-from agents.core.region import clamp
+from agents.core.region import Region, clamp
 from agents.core.schedules import (
     Calibration,
     Schedule,
@@ -18,7 +19,10 @@ from agents.core.schedules import (
     two_timescale,
 )
 from agents.core.state import Count, Vector
-from perfenv.compiled import helper
+from perfenv.compiled import Struct, helper
+from perfenv.core.constraints import Constraints
+
+FORGETTING, GAIN = 0.5, 0.3
 
 
 @dataclass(frozen=True)
@@ -40,14 +44,17 @@ class State:
     tau: Count = 1
 
 
-class _Members(Settings, State, Shared):
+class Members(Settings, State, Shared):
     """What the kernel sees."""
 
     powers: np.ndarray
+    constrained: bool
+    edge: Struct
+    units: np.ndarray
 
 
 @helper
-def begin_epoch(s: _Members) -> None:
+def begin_epoch(s: Members) -> None:
     """Algorithm 1, from the start of epoch k to its first deployment."""
     s.delta, s.eta, s.tau = epoch_schedule(s.schedule, s.calibration.eta0, s.k)  # line 4
     draw_direction(s.rng, s.u)  # line 5
@@ -59,7 +66,7 @@ def begin_epoch(s: _Members) -> None:
 
 
 @helper
-def take_sample(s: _Members, loss: float) -> None:
+def take_sample(s: Members, loss: float) -> None:
     """Algorithm 1, from the loss of the model deployed at step m to the next deployment."""
     d = len(s.theta)
     weight = forgetting_power(s, s.tau - s.m)  # λ^(τ − m)
@@ -72,9 +79,12 @@ def take_sample(s: _Members, loss: float) -> None:
 
 
 @helper
-def move(s: _Members, step: float) -> None:
+def move(s: Members, step: float) -> None:
     """θ ← θ + step·u, kept δ inside the box. Deploy θ + δu, whose clamp only removes rounding."""
     delta = s.delta
+    if s.constrained:
+        move_and_project(s, step, s.u)
+        return
     for i in range(len(s.theta)):
         theta = clamp(s.theta[i] + step * s.u[i], s.low[i] + delta, s.high[i] - delta)
         s.theta[i] = theta
@@ -82,12 +92,20 @@ def move(s: _Members, step: float) -> None:
 
 
 @helper
-def forgetting_power(s: _Members, n: int) -> float:
+def move_and_project(s: Members, step: float, way: np.ndarray) -> None:
+    """`move` where there may be no room to keep δ inside: the probe is projected instead."""
+    slide(s.theta, step, way)
+    tether(s.edge, s.theta, s.delta, s.units)
+    place(s.edge, s.theta, s.delta, way, s.probe)
+
+
+@helper
+def forgetting_power(s: Members, n: int) -> float:
     return s.powers[n] if n < len(s.powers) else s.forgetting**n
 
 
 @helper
-def _calibrate(s: _Members, loss: float) -> None:
+def _calibrate(s: Members, loss: float) -> None:
     """Before Algorithm 1, where η₀ was left out: hold probes round θ₀, to see the loss's size."""
     if s.m < s.calibration_hold:
         s.m += 1
@@ -96,11 +114,46 @@ def _calibrate(s: _Members, loss: float) -> None:
         begin_epoch(s)
 
 
-def _update(s: _Members, loss: float) -> None:
+def _update(s: Members, loss: float) -> None:
     if s.calibration.running:
         _calibrate(s, loss)
     else:
         take_sample(s, loss)
+
+
+def paper_settings(
+    region: Region,
+    forgetting: float,
+    delta0: float | None,
+    tau0: float | None,
+    alpha: float,
+    beta: float,
+    mixing_rate: float | None,
+    gain: float,
+    radius: float | None,
+) -> Settings:
+    """`DFOLambda`'s arguments, checked and with their defaults."""
+    forgetting = settings.number("forgetting", forgetting, "[0, 1)")
+    weights = 1.0 if tau0 == 0 else 2 * (1 - forgetting)  # an epoch of one sample forgets nothing
+    schedule = two_timescale(
+        region,
+        delta0=delta0,
+        tau0=tau0,
+        alpha=alpha,
+        beta=beta,
+        gain=weights * settings.number("gain", gain),
+        radius=(1.0 if region.constrained else 0.5) if radius is None else radius,
+        memory=max(settings.lag_factor(mixing_rate), forgetting),
+    )
+    return Settings(schedule, forgetting, 1 + settings.settling_steps(mixing_rate))
+
+
+def paper_scratch(region: Region, fixed: Settings, units: np.ndarray) -> dict[str, object]:
+    return {
+        "powers": fixed.forgetting ** np.arange(512.0),  # a look-up saves a sixth of a whole step
+        "constrained": region.constrained,
+        "edge": edge_of(region, units),
+    }
 
 
 class DFOLambda(OnlineAgent):
@@ -112,13 +165,15 @@ class DFOLambda(OnlineAgent):
         for m = 1..τ:   deploy θ + δu, receive ℓ;   θ ← θ − η λ^(τ−m) (d/δ) ℓ u
 
     θ is kept in the box shrunk by δ, and δ within the smallest half-width, so no probe is clipped.
+    Under `constraints` the probes are projected instead, and so is the recommendation.
 
     Args:
         forgetting: λ in [0, 1). With 0, all but an epoch's last sample are burn-in.
-        eta0: η₀. By default gain·δ₀²/(dG), where G is the root mean square loss of ten settled
-            probes, paid from the budget.
+        eta0: η₀. By default 2(1 − λ)·gain·δ₀²/(dG), where G is the root mean square loss of ten
+            settled probes, paid from the budget. An epoch's weights sum to 1/(1 − λ), so its whole
+            step is the same for any λ.
         delta0: δ₀. By default `radius` times the smallest half-width, or in an open box times
-            max(1, ‖θ₀‖).
+            max(1, ‖θ₀‖). `radius` is by default 0.5, and under constraints 1.
         tau0: τ₀. By default 2/ln(1/max(ρ, λ)). With 0 this is the paper's baseline DFO-GD.
         mixing_rate: 1 − ρ, for the defaults. 0.1 if unknown.
 
@@ -134,6 +189,7 @@ class DFOLambda(OnlineAgent):
     """
 
     search_space: ClassVar = {"gain": (0.01, 10), "radius": (0.1, 1), "forgetting": (0.1, 0.9)}
+    keeps_constraints = True
     _update = staticmethod(_update)
     _remedy = "lower eta0, or bound the action space"
     _settings: Settings
@@ -145,36 +201,33 @@ class DFOLambda(OnlineAgent):
         theta0: ArrayLike | None = None,
         *,
         seed: int | None = None,
-        forgetting: float = 0.5,
+        constraints: Constraints = None,
+        forgetting: float = FORGETTING,
         eta0: float | None = None,
         delta0: float | None = None,
         tau0: float | None = None,
         alpha: float = 2 / 3,
         beta: float = 1 / 6,
         mixing_rate: float | None = None,
-        gain: float = 0.3,
-        radius: float = 0.5,
+        gain: float = GAIN,
+        radius: float | None = None,
     ) -> None:
-        super().__init__(space, theta0, seed=seed)
-        forgetting = settings.number("forgetting", forgetting, "[0, 1)")
-        schedule = two_timescale(
-            self._region,
-            delta0=delta0,
-            tau0=tau0,
-            alpha=alpha,
-            beta=beta,
-            gain=gain,
-            radius=radius,
-            memory=max(settings.lag_factor(mixing_rate), forgetting),
+        super().__init__(space, theta0, seed=seed, constraints=constraints)
+        fixed = paper_settings(
+            self._region, forgetting, delta0, tau0, alpha, beta, mixing_rate, gain, radius
         )
-        fixed = Settings(schedule, forgetting, 1 + settings.settling_steps(mixing_rate))
         start = self._region.start
         state = State(calibration_for(eta0), u=np.zeros_like(start), random_iterate=start.copy())
         begin_epoch(self._begin(fixed, state))
 
     def _scratch(self) -> dict[str, object]:
-        # A look-up is a sixth of a whole step faster.
-        return {"powers": self._settings.forgetting ** np.arange(512.0)}
+        units = np.ones(self._region.size)
+        return paper_scratch(self._region, self._settings, units) | {"units": units}
+
+    @property
+    def theta(self) -> np.ndarray:
+        self._require_sound()
+        return nearest(self._region, self._struct.edge, self._struct.theta)
 
     @property
     def epoch(self) -> int:
@@ -184,4 +237,4 @@ class DFOLambda(OnlineAgent):
     @property
     def random_iterate(self) -> np.ndarray:
         """The output of Theorem 3.1: θ at the start of a uniformly drawn epoch."""
-        return self._state.random_iterate.reshape(self._region.shape).copy()
+        return nearest(self._region, self._struct.edge, self._state.random_iterate)

@@ -7,8 +7,9 @@ from numpy.typing import ArrayLike
 from agents.core import settings
 from agents.core.directions import squared_norm
 from agents.core.online import OnlineAgent, Shared
-from agents.core.region import clamp
 from agents.core.schedules import Sizes, StepRule, step_constant, step_rule
+from perfenv.compiled.projection import Fence, confine
+from perfenv.core.constraints import Constraints
 from perfenv.core.contracts import Loss, LossGradient
 
 
@@ -26,17 +27,22 @@ class State:
 class _Members(Settings, State, Shared):
     """What the kernel sees."""
 
+    fence: Fence
+
 
 def _update(s: _Members, loss: float) -> None:
     eta = step_constant(s.c0, s.sizes, squared_norm(s.answer)) / (s.c1 + s.samples)
     for i in range(len(s.theta)):
-        s.theta[i] = s.probe[i] = clamp(s.theta[i] - eta * s.answer[i], s.low[i], s.high[i])
+        s.theta[i] -= eta * s.answer[i]
+    confine(s.fence, s.theta, 0.0)
+    for i in range(len(s.theta)):
+        s.probe[i] = s.theta[i]
 
 
 class GreedySGD(OnlineAgent):
     """SGD with greedy deployment (SGD-GD): retraining at every sample. It finds the stable point.
 
-    For t = 1, 2, ...: deploy θ, then θ ← θ − c₀/(c₁ + t) ∇ℓ(θ; Z).
+    For t = 1, 2, ...: deploy θ, then θ ← θ − c₀/(c₁ + t) ∇ℓ(θ; Z), projected on the region.
 
     Args:
         c0: c₀. By default gain·R/G, where R is the box's smallest half-width and G the root mean
@@ -50,6 +56,7 @@ class GreedySGD(OnlineAgent):
 
     needs = "gradient"
     search_space: ClassVar = {"gain": (0.1, 100), "c1": (10, 10_000)}
+    keeps_constraints = True
     _update = staticmethod(_update)
     _remedy = "lower c0, or raise c1"
     _settings: Settings
@@ -61,12 +68,23 @@ class GreedySGD(OnlineAgent):
         theta0: ArrayLike | None = None,
         *,
         seed: int | None = None,
+        constraints: Constraints = None,
         loss: Loss | None = None,
         loss_gradient: LossGradient | None = None,
         c0: float | None = None,
         c1: float = 1000,
         gain: float = 10,
     ) -> None:
-        super().__init__(space, theta0, seed=seed, loss=loss, loss_gradient=loss_gradient)
+        super().__init__(
+            space,
+            theta0,
+            seed=seed,
+            constraints=constraints,
+            loss=loss,
+            loss_gradient=loss_gradient,
+        )
         rule = step_rule("c0", c0, gain, self._region.scale)
         self._begin(Settings(rule, settings.number("c1", c1, "[0, inf)")), State())
+
+    def _scratch(self) -> dict[str, object]:
+        return {"fence": self._region.fence()}
