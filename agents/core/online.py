@@ -10,7 +10,7 @@ import numpy as np
 
 from agents.core.base import Agent, loss_of
 from agents.core.state import Count, Vector
-from perfenv.compiled import Kernel, Struct, helper
+from perfenv.compiled import Kernel, Struct, helper, invoke
 from perfenv.compiled.loops import CompiledUpdate
 from perfenv.core.constraints import Polytope
 from perfenv.core.contracts import Sample
@@ -31,6 +31,8 @@ class Shared:
     rng: np.random.Generator
     samples: int
     diverged: bool
+    own_address: int
+    end_hold_entry: int
 
 
 @dataclass
@@ -51,6 +53,8 @@ class OnlineAgent(Agent):
     """
 
     _update: ClassVar[Callable[..., None]]
+    _end_hold: ClassVar[Callable[..., float] | None] = None
+    """What `end_hold(s, loss)` runs. As a kernel of its own it keeps `_update` small and fast."""
     _settings: object
     _state: object
     _struct: Struct
@@ -65,7 +69,10 @@ class OnlineAgent(Agent):
         if self.needs != "reward" and not state.diverged:
             rows = self._checked_samples([sample], 1)
             state.answer[:] = self._oracle.answer(self.needs, state.theta, rows)
-        if not self._kernel.call(state.address, loss):
+        self._take(loss)
+
+    def _take(self, loss: float) -> None:
+        if not self._kernel.call(self._struct.address, loss):
             self._blown_up = True
             self._require_sound()
 
@@ -132,6 +139,8 @@ class OnlineAgent(Agent):
             rng=self._rng,
             samples=progress.samples,
             diverged=progress.diverged,
+            own_address=0,
+            end_hold_entry=0,
             **self._scratch(),
             **progress.undeclared,
         )
@@ -139,12 +148,20 @@ class OnlineAgent(Agent):
     @functools.cached_property
     def _kernel(self) -> Kernel:
         owner = next(cls for cls in type(self).__mro__ if "_update" in vars(cls))
-        return Kernel(_guarded(owner), self._struct, owner)
+        s = self._struct
+        if (body := type(self)._end_hold) is not None:
+            s.own_address, s.end_hold_entry = s.address, Kernel(body, s, owner).entry
+        return Kernel(_guarded(owner), s, owner)
 
     def __getstate__(self) -> tuple[dict[str, Any]]:
         (attributes,) = super().__getstate__()
         attributes.pop("_kernel", None)  # an address, which means nothing in another process
         return (attributes,)
+
+
+@helper
+def end_hold(s: Shared, loss: float) -> None:
+    invoke(s.end_hold_entry, s.own_address, loss)
 
 
 def _same_rows(first: Polytope, second: Polytope) -> bool:

@@ -2,6 +2,8 @@
 
 import math
 
+import numpy as np
+
 from perfenv.core.arguments import number as number
 from perfenv.core.arguments import optional, whole_number
 
@@ -39,3 +41,9 @@ def waiting_steps(wait: int | None, mixing_rate: float | None) -> int:
 def averaging_steps(batch: int | None, wait: int) -> int:
     """The setting `batch`, or where it is left out, about as many samples as were dropped."""
     return min(max(wait, 10), MAX_BATCH) if batch is None else count("batch", batch)
+
+
+def switch(name: str, value: object) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise ValueError(f"{name} must be True or False, got {value!r}")
+    return bool(value)
