@@ -5,11 +5,15 @@ left belongs to a user's subclass.
 """
 
 from collections.abc import Callable
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
 
 from agents.core import released  # noqa: F401  (it has a class that format 1 names)
+from agents.core.audit import new_audit
+from agents.core.gauge import new_gauge
+from agents.core.screen import new_screen
 
 Fields = dict[str, Any]
 Records = tuple[Fields, Fields]
@@ -26,6 +30,9 @@ def from_format_1(cls: type, attributes: Fields) -> Fields:
     rule = next((_RULES[name] for name in names if name in _RULES), None)
     if "_theta" in old and "HoldingAgent" in names:
         contents["progress"] = _take(old, "theta probe hold losses told batch=samples")
+    elif "SPSA" in names:  # it was a holding agent
+        contents["progress"] = _take(old, "theta probe samples=told")
+        contents["progress"]["diverged"] = contents["blown_up"]
     elif "OnlineAgent" in names:
         old |= {f"_{name}": value for name, value in old.pop("_state").members().items()}
         _take(old, "answer low high unbounded limit")
@@ -80,6 +87,22 @@ def _two_point(old: Fields) -> Records:
     return _with_schedule((_take(old, "settling"), state), old)
 
 
+def _spsa(old: Fields) -> Records:
+    del old["_samples"]
+    settings, state = _stepping("gain", "radius wait batch", "round c delta centre hold losses")(
+        old
+    )
+    upper, d = old.pop("_upper_loss"), state["centre"].size
+    state |= {"on_lower": upper is not None, "upper_loss": upper or 0.0, "stopped": np.zeros(d)}
+    unused: Fields = {
+        "screen": new_screen(d),
+        "gauge": new_gauge(),
+        "audit": new_audit(np.zeros(d)),
+    }
+    state |= {name: asdict(record) for name, record in unused.items()}
+    return settings | {"watchful": False}, state | {"robust": False}
+
+
 def _auto(old: Fields) -> Records:
     del old["_sweep"]
     state = _take(old, "radius noise_growth min_block last_stage frame history")
@@ -120,7 +143,7 @@ _RULES: dict[str, Callable[[Fields], Records]] = {
     "PerfGD": _perfgd,
     "RSGF": _stepping("eta", "delta", "u"),
     "RepeatedRiskMinimization": lambda old: (_take(old, "batch wait damping proximal"), {}),
-    "SPSA": _stepping("gain", "radius wait batch", "round c delta centre upper_loss"),
+    "SPSA": _spsa,
     "StatefulPerfGD": _perfgd,
     "TwoPointSameSample": _two_point,
     "TwoPointTwoSamples": _two_point,
