@@ -25,6 +25,8 @@ class Settings:
     c1: float
     lag: float
     """1/ln(1/ρ)."""
+    epoch_length: Count | None = None
+    eta: float | None = None
 
 
 @dataclass
@@ -45,6 +47,8 @@ class EpochDFO(HoldingAgent):
         delta: δ. By default `radius` times the smallest half-width.
         c0: c₀. By default gain·δ²/G, where G is the root mean square of the last losses so far.
         c1: c₁. By default 200d, so that steps are not spent before θ has arrived.
+        epoch_length: A constant length for every epoch, in place of the growing one.
+        eta: A constant step, in place of c₀/(c₁ + t). The authors' code uses both constants.
         mixing_rate: 1 − ρ. 0.1 if unknown.
 
     Reference: Ray, Ratliff, Drusvyatskiy and Fazel, "Decision-Dependent Risk Minimization in
@@ -52,7 +56,7 @@ class EpochDFO(HoldingAgent):
     """
 
     search_space: ClassVar = {"gain": (1.0, 300.0), "radius": (0.05, 0.9)}
-    _remedy = "lower c0, or raise c1"
+    _remedy = "lower c0 or eta, or raise c1"
     _settings: Settings
     _state: State
 
@@ -65,11 +69,17 @@ class EpochDFO(HoldingAgent):
         delta: float | None = None,
         c0: float | None = None,
         c1: float | None = None,
+        epoch_length: int | None = None,
+        eta: float | None = None,
         mixing_rate: float | None = None,
         gain: float = 35.0,
         radius: float = 0.15,
     ) -> None:
         super().__init__(space, theta0, seed=seed)
+        if eta is not None and (c0 is not None or c1 is not None):
+            raise ValueError("eta replaces the step c0/(c1 + t): give eta, or c0 and c1")
+        if epoch_length is not None:
+            epoch_length = settings.count("epoch_length", epoch_length, most=1e12)
         region = self._region
         delta = settings.optional("delta", delta, settings.number("radius", radius) * region.scale)
         delta = min(delta, region.half_width)
@@ -78,6 +88,8 @@ class EpochDFO(HoldingAgent):
             c0=step_rule("c0", c0, gain, delta**2),
             c1=settings.optional("c1", c1, 200.0 * region.size, "[0, inf)"),
             lag=settings.steps_per_e_fold(settings.lag_factor(mixing_rate)),
+            epoch_length=epoch_length,
+            eta=None if eta is None else settings.number("eta", eta),
         )
         self._state = State(direction=np.zeros(region.size))
         self._begin_epoch()
@@ -87,11 +99,11 @@ class EpochDFO(HoldingAgent):
         s.epoch += 1
         self._theta = self._region.project(self._theta, fixed.delta)
         s.direction = random_direction(self._rng, self._region.size)
-        length = max(1, math.ceil(fixed.lag * math.log(s.epoch)))
+        length = fixed.epoch_length or max(1, math.ceil(fixed.lag * math.log(s.epoch)))
         self._deploy(self._theta + fixed.delta * s.direction, wait=length - 1)
 
     def _learn(self, losses: np.ndarray, samples: None) -> None:
         fixed, s, loss = self._settings, self._state, float(losses[0])
-        eta = step_constant(fixed.c0, s.sizes, loss * loss) / (fixed.c1 + s.epoch)
+        eta = fixed.eta or step_constant(fixed.c0, s.sizes, loss * loss) / (fixed.c1 + s.epoch)
         self._theta -= eta * (self._region.size / fixed.delta) * loss * s.direction
         self._begin_epoch()
