@@ -27,10 +27,12 @@ _GAIN_SHARE = 0.3  # while steps still gain more than that, a probe may cost thi
 _MIN_CURVATURE_SHARE = 0.1  # of the mean: a flatter direction is more likely a misfit one
 _MIN_PROVEN_SHARE = 0.3  # of a curvature that is lost in noise, so that the probes widen by degrees
 _ON_A_FACE = 0.01  # in reaches
+_SHRINKAGE = 2  # a step is halved where the slope's χ² is only this many times that of noise
 
 _LAGS_PER_HOLD = 4  # with the transient fitted, a hold need not outlast it
-# Where no lag is declared, the shortest hold grows steadily, as a slow lag can hide in short ones.
-_FIRST_HOLD, _HOLD_GROWTH, _SAFE_HOLD = 48, 32, 400
+_FIRST_HOLD = 48  # where no lag is declared: enough for one of a dozen samples
+# The shortest hold grows by this each round, up to that. Short ones can hide a lag, and its noise.
+_HOLD_GROWTH, _SAFE_HOLD = 32, 400
 _SLOW, _RELAXING = 0.7, 0.9  # holds double on this probability of a longer lag, or else ease back
 _WAIT_SHARE = 0.15  # of a hold, dropped: whatever the lag, the bias then vanishes as holds grow
 _ROUND_SHARE = 0.12  # of the age, spent on a round's probes: holds grow with no budget
@@ -45,8 +47,7 @@ _FIRST_CURVATURE, _MIN_CURVATURE = 0.3, 0.1  # as shares of that spread, and of 
 
 @dataclass(frozen=True)
 class Settings:
-    lag: float | None
-    """The declared samples in which a transient shrinks by a factor of e."""
+    first_hold: float
 
 
 @dataclass(kw_only=True)
@@ -87,7 +88,7 @@ class Thrifty(ProbingAgent):
     docs/thrifty.md explains each choice.
 
     Args:
-        mixing_rate: Sets the shortest hold. Without it, the agent measures the lag.
+        mixing_rate: Sets the first hold. The agent measures the lag in any case.
 
     Example:
         >>> import gymnasium as gym, perfenv
@@ -117,7 +118,7 @@ class Thrifty(ProbingAgent):
                 f"Thrifty takes up to {_MAX_SIZE} coordinates, got {size}: use DFOPlus"
             )
         lag = settings.steps_per_e_fold(settings.lag_factor(mixing_rate))
-        self._settings = Settings(None if mixing_rate is None else lag)
+        self._settings = Settings(_FIRST_HOLD if mixing_rate is None else _LAGS_PER_HOLD * lag)
         d = self._region.basis.shape[1]
         self._state = State(
             probes=np.empty((0, size)),
@@ -125,7 +126,7 @@ class Thrifty(ProbingAgent):
             points=np.empty((0, 2 * d + 1, d)),
             means=np.empty((0, 2 * d + 1)),
             variances=np.empty(0),
-            min_hold=_FIRST_HOLD if mixing_rate is None else _LAGS_PER_HOLD * lag,
+            min_hold=self._settings.first_hold,
         )
         self._begin()
 
@@ -189,13 +190,11 @@ class Thrifty(ProbingAgent):
 
     def _remember(self, blocks: np.ndarray) -> tuple[float, float]:
         """Store a round, whose first row is θ's own. Returns `Round.calm`, and a hold's noise."""
-        s, lag = self._state, self._settings.lag
-        length = BLOCKS * s.block
-        held = read_round(blocks, math.inf if lag is None else 2 * max(lag / s.block, 1))
-        if lag is None:
-            s.slow = held.slow > _SLOW
-            eased = min(s.min_hold + _HOLD_GROWTH, max(_RELAXING * s.min_hold, _SAFE_HOLD))
-            s.min_hold = 2.0 * (s.wait + length) if s.slow else eased
+        s, held = self._state, read_round(blocks)
+        length, safe = BLOCKS * s.block, max(_SAFE_HOLD, self._settings.first_hold)
+        s.slow = held.slow > _SLOW
+        eased = min(s.min_hold + _HOLD_GROWTH, max(_RELAXING * s.min_hold, safe))
+        s.min_hold = 2.0 * (s.wait + length) if s.slow else eased
         latest = held.variance * length
         # One round's figure is rough. But the noise can fall fast as θ improves.
         s.variance = (s.variance + latest) / 2 if 0 < s.variance < 2 * latest else latest
@@ -213,14 +212,17 @@ class Thrifty(ProbingAgent):
     def _newton_step(self, fit: Quadratic, unit: float) -> tuple[np.ndarray, float]:
         """The next θ and its gain. Curvature that is small or lost in noise is raised."""
         d, reach = len(fit.gradient), self._state.reach / unit
+        blur = fit.gradient_covariance + _MISFIT**2 * np.eye(d)
         curvatures, axes = np.linalg.eigh(reach @ fit.hessian @ reach)
         least = max(
             _MIN_CURVATURE_SHARE * abs(curvatures).mean(),
-            math.sqrt(max(np.sum(reach @ fit.gradient_covariance * reach) / d, _MISFIT**2)),
+            math.sqrt(np.sum(reach @ blur * reach) / d),
             np.linalg.norm(reach @ fit.gradient) / math.sqrt(d),  # no step beyond the probes
         )
         axes = reach @ axes / np.sqrt(np.maximum(curvatures, least))
         slopes = fit.gradient @ axes
+        evidence = fit.gradient @ np.linalg.solve(blur, fit.gradient)
+        slopes *= evidence / (evidence + _SHRINKAGE * d)
         theta = newton_point(self._region, self._theta, unit * self._region.basis @ axes, slopes)
         step = np.linalg.solve(axes, self._along_basis(theta - self._theta) / unit)
         return theta, max(-float(step @ (slopes + step / 2)), 0.0)

@@ -59,8 +59,8 @@ class _Models(NamedTuple):
     variances: np.ndarray
 
 
-def read_round(blocks: np.ndarray, longest_lag: float) -> Round:
-    """`blocks` has one row to a hold. The lag is at most `longest_lag` blocks."""
+def read_round(blocks: np.ndarray) -> Round:
+    """`blocks` has one row to a hold."""
     holds, levels, scatters = len(blocks), blocks.mean(axis=1), blocks[:, BLOCKS // 4 :].std(axis=1)
     usual, effect = np.sort([scatters, abs(levels - levels[0])])[:, holds // 2].tolist()
     spread = min(float(levels.std()), _WILD * effect + usual)
@@ -68,20 +68,19 @@ def read_round(blocks: np.ndarray, longest_lag: float) -> Round:
     scatters = scatters / resolution + 1
     wildness = np.maximum(scatters / (_WILD * (usual / resolution + 1)), 1)
     residuals = blocks - levels[:, None]
-    weights, variance, slow = _fit_lag(residuals / (resolution * wildness[:, None]), longest_lag)
+    weights, variance, slow = _fit_lag(residuals / (resolution * wildness[:, None]))
     calm = np.sort(scatters)[holds // 4] ** 2 / np.mean((scatters / wildness) ** 2)
     means = levels + residuals @ weights
     return Round(means, resolution**2 * variance, slow, wildness > 1, effect, spread, float(calm))
 
 
-def _fit_lag(residuals: np.ndarray, longest_lag: float) -> tuple[np.ndarray, float, float]:
+def _fit_lag(residuals: np.ndarray) -> tuple[np.ndarray, float, float]:
     """The weights of a mean, its variance, and `Round.slow`. Changes under 1 do not matter."""
     models, holds = _models(), len(residuals)
     scatter = residuals.T @ residuals / holds + np.eye(BLOCKS)
     white = models.precisions @ scatter.ravel() / (BLOCKS - 1)
     log_odds = -holds / 2 * ((BLOCKS - 1) * np.log(white) + models.log_volumes)
     log_odds += np.where(models.lags, -np.log2(np.maximum(models.lags, 1)), _PLAIN_ODDS)
-    log_odds[models.lags > longest_lag] = -np.inf
     odds = np.exp(log_odds - log_odds.max())
     odds /= odds.sum()
     variance = math.exp(odds @ np.log(white * models.variances))
