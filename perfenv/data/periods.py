@@ -22,6 +22,9 @@ _ISO_WEEK = re.compile(r"(\d{4})-?W(\d\d?)")
 _COMPACT = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d")
 _WHOLE = re.compile(r"(?:(?:day|week|wk|w|month|period) ?)?(-?\d{1,9})(?:[.,]0+)?", re.IGNORECASE)
 DAYS_A_YEAR = 365.25
+# A spreadsheet counts days from here, and shows that count where a date has lost its format.
+_DAY_ZERO, _SERIALS = datetime.date(1899, 12, 30), range(32_874, 54_789)  # 1990 to 2049
+_YEARS = range(1950, 2100)
 
 
 class Timeline(NamedTuple):
@@ -61,6 +64,22 @@ def period(value: object) -> Period:
     if (read := month_first if day_first is None else day_first) is None:
         raise ValueError(f"a period must be a date (2027-01-31) or a whole number, got {value!r}")
     return read
+
+
+def disguised_dates(values: Sequence[Period]) -> Sequence[Period]:
+    """The periods, as dates if all are a spreadsheet's day counts or all are like 202705."""
+    whole = [own for own in values if isinstance(own, int)]
+    if whole and all(own in _SERIALS for own in whole):
+        return [_DAY_ZERO + datetime.timedelta(own) for own in whole]
+    parts = [divmod(own, 100) for own in whole]
+    if not (whole and all(year in _YEARS and 1 <= part <= 53 for year, part in parts)):
+        return values
+    if all(part <= 12 for _, part in parts):
+        return [datetime.date(year, month, 1) for year, month in parts]
+    weeks = [
+        datetime.date.fromisocalendar(y, 1, 1) + datetime.timedelta(weeks=w - 1) for y, w in parts
+    ]
+    return weeks if len(set(weeks)) == len(weeks) else values
 
 
 def timeline(ascending: Sequence[Period]) -> Timeline:

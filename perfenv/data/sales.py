@@ -1,5 +1,6 @@
 """A sales log: one row for each item in each period."""
 
+import unicodedata
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import get_args
@@ -66,6 +67,13 @@ def read_sales(
         raise ValueError(f"{label}: {fault}") from None
 
 
+def plain_name(name: object) -> str:
+    """The name as text, without what cannot be seen: odd spaces, and how accents are stored."""
+    if isinstance(name, float) and name.is_integer():  # a spreadsheet holds the name 12 as 12.0
+        name = int(name)
+    return " ".join(unicodedata.normalize("NFC", str(name)).split())
+
+
 def _columns(
     cells: pd.DataFrame, roles: dict[str, str], needed: Collection[str], controls: Sequence[str]
 ) -> dict[str, pd.Series]:
@@ -127,9 +135,8 @@ def _parse(
 
 
 def _names(column: pd.Series) -> pd.Series:
-    """As text. A spreadsheet holds the name 12 as the number 12.0."""
     codes, cells = pd.factorize(column)
-    names = [str(int(c) if isinstance(c, float) and c.is_integer() else c).strip() for c in cells]
+    names = list(map(plain_name, cells))
     return pd.Series(np.array([*names, None], dtype=object)[codes], column.index, dtype=object)
 
 

@@ -150,7 +150,8 @@ def _workbook(path: Path, wanted: dict[str, str]) -> pd.DataFrame:
         raise ValueError(f"{path} is not an Excel workbook that can be read: {error}") from None
     tables, faults = {}, []
     for title, sheet in sheets.items():
-        top = sheet.head(_MAX_TITLE_LINES).fillna("").to_numpy()
+        sheet = sheet.where(sheet.notna(), "#ERROR!")  # an empty cell is "", and an error NaN
+        top = sheet.head(_MAX_TITLE_LINES).to_numpy()
         try:
             row, header = _find_header(path, ([str(c).strip() for c in own] for own in top), wanted)
         except ValueError as fault:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import pandas as pd
 
-from perfenv.core.arguments import real_number, unknown
+from perfenv.core.arguments import real_number
 from perfenv.core.files import FilePath
 from perfenv.core.pricing import rule
 from perfenv.core.pricing.shop import History, nearest_allowed
@@ -149,11 +149,13 @@ class Live:
             facts = Facts(book.proposals(), book.sales())
             new: dict[Key, Sale] = {}
             for result in results:
-                key = str(result.period), self._item(result)
                 try:
+                    key = str(result.period), self.plan.item_called(result.item)
                     sale = self._sale(result, key, facts, correction)
                 except ValueError as fault:
                     raise ValueError(f"{result.place}{fault}. Nothing was recorded") from None
+                if new.get(key, sale) != sale:
+                    raise ValueError(f"{result.place}{key[1]} is given twice. Nothing was recorded")
                 if sale != facts.sales.get(key):
                     new[key] = sale
             if not new:
@@ -165,15 +167,8 @@ class Live:
             self._watch_loss(book, facts, bool(corrected))
         return len(new)
 
-    def _item(self, result: _Result) -> str:
-        """`perfenv live next` writes a name that looks like a formula with an apostrophe first."""
-        guarded = isinstance(result.item, str) and result.item not in self.plan.items
-        return result.item.removeprefix("'") if guarded else result.item
-
     def _sale(self, result: _Result, key: Key, facts: Facts, correction: bool) -> Sale:
         (period, item), before = key, facts.sales.get(key)
-        if item not in self.plan.items:
-            raise unknown("item", result.item, self.plan.items)
         if isinstance(result.units, float) and math.isnan(result.units):
             raise ValueError(f"{item} has no units: fill them in, or leave the item out")
         if (units := real_number(f"the units of {item}", result.units, least=0)) > MAX_FIGURE:

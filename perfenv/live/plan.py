@@ -11,6 +11,7 @@ from perfenv.core.arguments import real_number, seed_number, unknown, whole_numb
 from perfenv.core.files import FilePath
 from perfenv.core.pricing import shop as shops
 from perfenv.core.pricing.shop import Belief, Shop, nearest_allowed
+from perfenv.data.sales import plain_name
 from perfenv.problems import shop_file
 
 _DEFAULTS = {
@@ -35,6 +36,16 @@ class Plan(NamedTuple):
     """The plan with every default filled in, so that a ledger means the same in later releases."""
     informed: list[str]
     """The items of which a fitted log tells."""
+
+    def item_called(self, name: object) -> str:
+        """The plan's own spelling. A CSV file guards a name like a formula by an apostrophe."""
+        if name in self.items:
+            return str(name)
+        spellings = {plain_name(own): own for own in self.items}
+        for spelling in (plain_name(name), plain_name(name).removeprefix("'")):
+            if spelling in spellings:
+                return spellings[spelling]
+        raise unknown("item", name, self.items)
 
     def format_price(self, price: float) -> str:
         """With as many decimals as the tick has, but never just one."""
@@ -83,7 +94,7 @@ def make_plan(given: Mapping[str, Any], history: dict[str, Any] | None = None) -
 def read_history(path: FilePath, items: list[str]) -> dict[str, Any]:
     """What a fitted shop's file shows of these items, as the ledger stores it."""
     fitted = shop_file.read(path)
-    if not fitted.effects.keys() & items:
+    if not fitted.effects.keys() & map(plain_name, items):
         raise ValueError(
             f"{path} has none of the plan's items: it has {', '.join(list(fitted.effects)[:20])}"
         )
@@ -91,8 +102,8 @@ def read_history(path: FilePath, items: list[str]) -> dict[str, Any]:
     try:
         shown = {
             name: {key: real_number(key, own[key]) for key in Belief._fields[:-1]}
-            for name, own in fitted.effects.items()
-            if name in items and own["clear"]
+            for name in items
+            if (own := fitted.effects.get(plain_name(name))) and own["clear"]
         }
     except (KeyError, TypeError, ValueError) as fault:
         raise ValueError(f"{path} has a bad or missing effect: {fault}") from None
@@ -121,6 +132,8 @@ def _items(tables: object) -> dict[str, dict[str, float]]:
     for name, table in tables.items():
         if not (isinstance(name, str) and name and name == name.strip()):
             raise ValueError(f"an item's name must be text with no space at its ends, got {name!r}")
+        if plain_name(name) in map(plain_name, items):
+            raise ValueError(f"two items are called {name!r}, but for their spaces or accents")
         if not isinstance(table, Mapping):
             raise ValueError(f"items.{name} must be a table with price, cost, low and high")
         for key in table.keys() - _ITEM_KEYS:

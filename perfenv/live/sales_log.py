@@ -8,7 +8,7 @@ import pandas as pd
 
 from perfenv.core.pricing.noise import informative
 from perfenv.data.cells import where
-from perfenv.data.periods import DAYS_A_YEAR, Period, timeline
+from perfenv.data.periods import DAYS_A_YEAR, Period, disguised_dates, timeline
 
 # Limits on time and memory. A million rows of 500 items are five years of days.
 MAX_ITEMS, MAX_CELLS = 500, 20_000_000
@@ -39,7 +39,8 @@ def arrange(rows: pd.DataFrame, period_name: str) -> SalesLog:
             f"the log has {len(items):,} items, and the limit is {MAX_ITEMS}: split it"
         )
     place, periods = pd.factorize(rows.period, sort=True)
-    steps, days = timeline(list(periods))
+    periods = disguised_dates(list(periods))
+    steps, days = timeline(periods)
     if (steps[-1] + 1) * len(items) > MAX_CELLS or steps[-1] > 20 * len(steps) + 1000:
         gap = int(np.diff(steps, prepend=0).argmax())
         raise ValueError(
