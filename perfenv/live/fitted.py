@@ -19,6 +19,7 @@ HELD_OUT = ["no_price", "no_lag", "with_lag"]
 # With an error above this, an elasticity of −2 cannot be told from none at all.
 _TOO_VAGUE = 1.0
 _MAX_SWING, _MAX_MEMORY = 0.9, 0.95  # Retail needs both below 1
+_MAX_MISS = 2.0  # or a few unexplained peaks would set the noise of every period
 NOT_RANDOM = (
     "Past prices were not set at random. If they moved with anything else that moves sales, such "
     "as a holiday or an advertisement, these effects are biased, and their errors do not show it. "
@@ -130,7 +131,7 @@ class FittedShop:
         expected = pd.DataFrame(self.expected).fillna(pd.DataFrame(self.sales.units).mean())
         expected = expected.where(expected > 0)
         scaled = self.sales.units / expected
-        misses = (scaled / scaled.mean() - 1).dropna(axis=1, how="all")
+        misses = (scaled / scaled.mean() - 1).clip(upper=_MAX_MISS).dropna(axis=1, how="all")
         pairs = misses.count(axis=1) * (misses.count(axis=1) - 1)
         products = misses.sum(axis=1) ** 2 - (misses**2).sum(axis=1)
         shared = max(products.sum() / max(pairs.sum(), 1), 0)

@@ -17,13 +17,15 @@ from perfenv.live.sales_log import SalesLog, arrange
 _MAX_RIVALS = 10
 # Prices this closely correlated moved as one, and their effects cannot be told apart.
 _AS_ONE = 0.995
-_RESULTS_A_TERM, _MIN_RESULTS = 3, 20
+_RESULTS_A_TERM, _MIN_RESULTS = 2, 20
 _MAX_HARMONICS = 3  # all that a week has
 # The old price and volume are those of this many latest results: a quarter, in weeks.
 _RECENT = 13
 # The log-likelihood falls by this much at the ends of a 95% range.
 _LIKELIHOOD_DROP = 1.92
 _NEGLIGIBLE_WEIGHT = 0.01
+# Habits formed before the log began are unknown, so each item may fade in at a mix of these rates.
+_OPENING_RATES = np.array([0.04, 0.15])
 
 
 def fit(
@@ -116,7 +118,8 @@ class _Fit:
         known = [own[steps, i] for own in self._sales.controls]
         # Centred and scaled, or a control in millions would hide the rest in rounding.
         known = [(own - own.mean()) / own.std() for own in known if len(own) and np.ptp(own)]
-        rest = np.column_stack([self._calendar[steps], *known])
+        habits = (1 - _OPENING_RATES) ** (steps - steps[:1])[:, None]
+        rest = np.column_stack([self._calendar[steps], habits, *known])
         spare = np.count_nonzero(units) // _RESULTS_A_TERM - rest.shape[1] - 2
         if len(steps) < _MIN_RESULTS or spare < 0 or x[steps].std() < STILL:
             return None
