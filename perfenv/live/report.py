@@ -8,14 +8,14 @@ import numpy as np
 
 from perfenv.core.files import FilePath
 from perfenv.core.pricing import profit
-from perfenv.core.pricing.model import learn
+from perfenv.core.pricing.model import Draws, learn
 from perfenv.core.pricing.shop import History, Shop
 from perfenv.data.periods import Period
 from perfenv.live.ledger import Stop
 from perfenv.live.plan import Plan
 
 Verdict = Literal["better", "unclear", "stopped"]
-_DRAWS = 400
+DRAWS = 400
 _STOP_DRAWS = 128
 
 
@@ -81,14 +81,12 @@ def make_report(plan: Plan, history: History, stop: Stop | None, first: Period |
     prices, gain, better = shop.old, profit.Gain(0.0, 0.0, 0.0), False
     earned, elasticities = np.zeros(1), {}
     if recorded:
-        draws = learn(shop, history, _DRAWS)
+        draws = learn(shop, history, DRAWS)
         earned = profit.earned(shop, draws, history)
         slopes = np.c_[draws.long_run.mean(axis=0), draws.long_run.std(axis=0)].tolist()
         elasticities = dict(zip(plan.items, map(tuple, slopes), strict=True))
     if recorded and not stop:
-        choice = profit.choose(shop, draws)
-        prices, gain = choice.recommended, profit.gain(shop, draws, choice)
-        better = gain.low > 0 and _experiment_agrees(shop, history, choice)
+        prices, gain, better = judge(shop, history, draws)
     low, middle, high = np.quantile(earned, [0.025, 0.5, 0.975]).tolist()
     return Report(
         "stopped" if stop else "better" if better else "unclear",
@@ -103,6 +101,13 @@ def make_report(plan: Plan, history: History, stop: Stop | None, first: Period |
         history,
         first,
     )
+
+
+def judge(shop: Shop, history: History, draws: Draws) -> tuple[np.ndarray, profit.Gain, bool]:
+    """The recommended prices, their gain, and whether they are shown to be better."""
+    choice = profit.choose(shop, draws)
+    gain = profit.gain(shop, draws, choice)
+    return choice.recommended, gain, gain.low > 0 and _experiment_agrees(shop, history, choice)
 
 
 def probable_loss(shop: Shop, history: History) -> float:
@@ -128,6 +133,6 @@ def _experiment_agrees(shop: Shop, history: History, choice: profit.Choice) -> b
     if shop.belief is None:
         return True
     unprompted = dataclasses.replace(shop, belief=None)
-    draws = learn(unprompted, history, _DRAWS)
+    draws = learn(unprompted, history, DRAWS)
     rivals = profit.choose(unprompted, draws).rivals
     return profit.gain(unprompted, draws, choice._replace(rivals=rivals)).low > 0

@@ -9,6 +9,7 @@ from perfenv.core.pricing.shop import History, Shop, lagged, nearest_allowed
 
 # Prices tried for each item. In a range of ±20% they are 1% apart, which loses under 0.01%.
 _GRID = 41
+_CELLS_AT_ONCE = 100_000  # so that the arrays stay in the cache
 
 
 class Choice(NamedTuple):
@@ -70,13 +71,13 @@ def gain(shop: Shop, draws: Draws, choice: Choice) -> Gain:
 def earned(shop: Shop, draws: Draws, history: History) -> np.ndarray:
     """By draw: the profit of the recorded periods, less what the old prices would have made."""
     x, units = np.log(history.prices / shop.old), np.nan_to_num(history.units)
-    made = ((history.prices - shop.cost) * units).sum()
-    at_old_margin = (shop.old - shop.cost) * units
-    lags = {rate: lagged(x, rate) for rate in np.unique(draws.mixing_rate)}
-    shops = map(Draws._make, zip(*draws, strict=True))
-    return made - np.array(
-        [(at_old_margin / np.exp(response(one, x, lags[one.mixing_rate]))).sum() for one in shops]
-    )
+    change = np.full(len(draws.volume), ((history.prices - shop.cost) * units).sum())
+    for rate in np.unique(draws.mixing_rate):
+        h, matching = lagged(x, rate), np.flatnonzero(draws.mixing_rate == rate)
+        for rows in np.array_split(matching, 1 + len(matching) * x.size // _CELLS_AT_ONCE):
+            effect = response(Draws._make(field[rows, None] for field in draws), x, h)
+            change[rows] -= (units * np.exp(-effect)).sum(axis=1) @ (shop.old - shop.cost)
+    return change
 
 
 def _gains(shop: Shop, draws: Draws, prices: np.ndarray) -> np.ndarray:

@@ -1,0 +1,112 @@
+"""The parts of the sales model and the rule, against plain implementations."""
+
+import itertools
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose
+
+from perfenv.core.pricing import profit, rule
+from perfenv.core.pricing.model import Draws, learn
+from perfenv.core.pricing.noise import informative
+from perfenv.core.pricing.shop import History, Shop, lagged, nearest_allowed
+
+OLD, COST = np.array([7, 7.5, 14.0]), np.array([4, 6.0, 7.0])
+
+
+def shop_with(**settings):
+    return Shop(OLD, COST, 0.8 * OLD, 1.2 * OLD, **settings)
+
+
+def sure(long_run, cross=0.0, later=0.0):
+    """Draws that leave no doubt."""
+    rows = [np.broadcast_to(own, (2, 3)) for own in (long_run, cross, later, 0.0)]
+    return Draws(*rows, np.full(2, 0.1), np.full((2, 3), 100.0))
+
+
+@pytest.mark.parametrize("rate", [0.02, 0.5, 1])
+def test_the_lag_is_the_recursion(rate):
+    x, h, expected = np.random.default_rng(0).normal(size=(300, 2)), 0.7, []
+    for row in x:
+        expected.append(h := h + rate * (row - h))
+    assert_allclose(lagged(x, rate, 0.7), expected, atol=1e-12)
+
+
+@settings(max_examples=300)
+@given(seed=st.integers(0, 2**32), tick=st.sampled_from([0.01, 0.05, 0.25]))
+def test_prices_keep_every_limit_that_can_be_kept(seed, tick):
+    rng, shop = np.random.default_rng(seed), shop_with(tick=tick, order=(0, 1, 2))
+    last = OLD * rng.uniform(0.75, 1.25, 3)  # staff may charge anything
+    prices = nearest_allowed(shop, OLD * rng.uniform(0.5, 1.5, 3), last)
+    assert_allclose(prices / tick, np.round(prices / tick), atol=1e-9)
+    assert ((shop.low - 1e-9 <= prices) & (prices <= shop.high + 1e-9)).all()
+    assert (np.diff(prices) >= 0).all()
+    ticks, least = np.arange(2000) * tick, 0  # the cheapest choice for each item, in turn
+    for low, high, own in zip(shop.low, shop.high, last, strict=True):
+        fits = (ticks >= max(least, low - 1e-9)) & (ticks <= high + 1e-9)
+        least = ticks[fits & (abs(ticks / own - 1) <= 0.05)].min(initial=np.inf)
+    assert np.isinf(least) or (abs(prices / last - 1) <= 0.05 + 1e-9).all()
+
+
+def test_the_best_price_is_lerners():
+    elasticity = np.array([-3.0, -4.0, -2.0])
+    best = profit.choose(shop_with(), sure(elasticity)).recommended
+    assert_allclose(best, COST * elasticity / (1 + elasticity), rtol=0.006)
+
+
+def test_the_best_prices_in_order_match_a_full_search():
+    shop, draws = shop_with(order=(0, 1, 2)), sure(np.array([-1.5, -9.0, -2.5]), cross=0.2)
+
+    def total(prices):
+        return profit.long_run_profit(shop, draws, np.array(prices))[0].sum()
+
+    grid = itertools.product(*np.linspace(shop.low, shop.high, 21).T)
+    best = profit.choose(shop, draws).recommended
+    assert best[0] <= best[1]
+    assert total(best) >= 0.998 * max(total(own) for own in grid if own[0] <= own[1])
+
+
+def test_what_was_earned_is_exact_when_the_effects_are_known():
+    x = np.random.default_rng(0).normal(0, 0.1, (50, 3))
+    prices, units = OLD * np.exp(x), 100 * np.exp(-x - 2 * lagged(x, 0.1))
+    expected = ((prices - COST) * units - (OLD - COST) * 100)[1:].sum()
+    units[0] = np.nan
+    assert_allclose(
+        profit.earned(shop_with(), sure(-3, later=-2), History(prices, units)), expected
+    )
+
+
+@pytest.mark.parametrize("volume", [2, 200])
+def test_the_model_recovers_the_effects_through_zeros_gaps_and_holidays(volume):
+    rng, long_run = np.random.default_rng(0), np.array([-1.5, -3.5, -2.5])
+    x = np.repeat(rng.uniform(-0.2, 0.2, (50, 3)), 20, axis=0)
+    level = volume * np.where(rng.random((1000, 1)) < 0.02, 3, 1)
+    units = rng.poisson(level * np.exp((long_run + 1) * x - lagged(x, 0.07))).astype(float)
+    units[rng.random(1000) < 0.1] = np.nan
+    slopes = learn(shop_with(), History(OLD * np.exp(x), units), 400).long_run
+    assert (abs(slopes.mean(axis=0) - long_run) < 3 * slopes.std(axis=0)).all()
+    assert slopes.std(axis=0).max() < (0.75 if volume == 2 else 0.15)  # the prior's is 1.5
+
+
+def test_a_shut_shop_says_nothing_but_a_run_of_zeros_does():
+    units = np.array([[50, 40], [0, 0], [50, 40], [0, 40], [50, 40], [50, 0], [50, 0.0]])
+    assert np.argwhere(~informative(units)).tolist() == [[1, 0], [1, 1], [3, 0]]
+
+
+def test_probes_are_fair_coins_and_are_mirrored():
+    def signs(seed, probe):
+        return rule._signs(shop_with(seed=seed), probe)
+
+    first = np.array([signs(seed, 0) for seed in range(400)])
+    assert abs(first.mean(axis=0)).max() < 0.15
+    assert abs(np.corrcoef(first.T) - np.eye(3)).max() < 0.15
+    assert (signs(1, 4) == -signs(1, 5)).all()
+
+
+@pytest.mark.parametrize("units", [np.nan, 0.0, 100.0])
+def test_barren_histories_give_allowed_prices(units):
+    shop = shop_with(tick=0.01)
+    for prices in rule.aim(shop, History(np.tile(OLD, (28, 1)), np.full((28, 3), units)), 28):
+        assert ((shop.low - 1e-9 <= prices) & (prices <= shop.high + 1e-9)).all()
