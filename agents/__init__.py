@@ -9,11 +9,13 @@ from agents.cma import CMA
 from agents.conditional_gradient import ConditionalGradient
 from agents.core.base import Agent, load
 from agents.dfo import DFOLambda
+from agents.dfo_plus import DFOPlus
 from agents.epoch_dfo import EpochDFO
 from agents.greedy_sgd import GreedySGD
 from agents.keep import Keep
 from agents.lazy_sgd import LazySGD
 from agents.perfgd import PerfGD, StatefulPerfGD
+from agents.planner import Planner
 from agents.rrm import RepeatedRiskMinimization
 from agents.rsgf import RSGF
 from agents.spsa import SPSA
@@ -25,8 +27,10 @@ from perfenv.core.errors import DivergedError, UnsuitableError
 
 # The names that studies use, each with its class and the settings that the name implies.
 STUDY_NAMES: dict[str, tuple[type[Agent], dict[str, float]]] = {
+    "dfo-plus": (DFOPlus, {}),
     "auto": (AutoDFO, {}),
     "thrifty": (Thrifty, {}),
+    "planner": (Planner, {}),
     "keep": (Keep, {}),
     "dfo": (DFOLambda, {}),
     "dfo-gd": (DFOLambda, {"tau0": 0}),
@@ -53,12 +57,14 @@ __all__ = [
     "AutoDFO",
     "ConditionalGradient",
     "DFOLambda",
+    "DFOPlus",
     "DivergedError",
     "EpochDFO",
     "GreedySGD",
     "Keep",
     "LazySGD",
     "PerfGD",
+    "Planner",
     "RepeatedRiskMinimization",
     "StatefulPerfGD",
     "Thrifty",

@@ -4,6 +4,8 @@ Importing this registers the ids. Every other name loads when it is first used.
 """
 
 import importlib
+import sys
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from perfenv.core import aliases
@@ -16,10 +18,14 @@ if TYPE_CHECKING:
     from perfenv.engine import Result as Result
     from perfenv.engine import run as run
     from perfenv.envs.env import PerformativeEnv as PerformativeEnv
+    from perfenv.envs.feedback import Feedback as Feedback
     from perfenv.envs.policy import Policy as Policy
     from perfenv.envs.registry import register as register
+    from perfenv.envs.torch_model import TorchModel as TorchModel
     from perfenv.envs.wrappers import Episodes as Episodes
     from perfenv.envs.wrappers import PolicyWrapper as PolicyWrapper
+    from perfenv.live.fitting import fit as fit
+    from perfenv.live.live import Live as Live
     from perfenv.measure.checks import check as check
     from perfenv.study.comparison import compare as compare
 
@@ -33,22 +39,30 @@ _BUILT_INS = (
     "RideShare-v0",
     "Promotion-v0",
     "Queue-v0",
+    "Retail-v0",
 )
 _HOMES = {
     "CompileError": "core.errors",
     "Episodes": "envs.wrappers",
+    "Feedback": "envs.feedback",
+    "Live": "live.live",
     "PerformativeEnv": "envs.env",
     "Policy": "envs.policy",
     "PolicyWrapper": "envs.wrappers",
     "Problem": "core.problem",
     "Result": "engine",
+    "TorchModel": "envs.torch_model",
     "check": "measure.checks",
     "compare": "study.comparison",
+    "fit": "live.fitting",
     "register": "envs.registry",
     "run": "engine",
 }
 
 aliases.install()
+# A .pth file puts `agents` on the path, but only when Python starts: not after a notebook's %pip.
+if (_private := Path(__file__).parents[1] / "_perfenv").is_dir() and str(_private) not in sys.path:
+    sys.path.append(str(_private))
 for _id in _BUILT_INS:
     register_name(f"perfenv/{_id}", f"perfenv.problems/{_id.partition('-')[0]}")
 

@@ -10,9 +10,10 @@ import gymnasium as gym
 import numpy as np
 
 from perfenv.compiled.loops import CompiledLearner, CompiledUpdate, HoldingLoop, LearningLoop
-from perfenv.core.arguments import seed_number, unknown, whole_number
+from perfenv.core.arguments import reward_number, seed_number, unknown, whole_number
 from perfenv.core.contracts import HoldingLearner, Learner
 from perfenv.core.deployments import Deployments
+from perfenv.core.samples import Batch
 from perfenv.envs.env import PerformativeEnv
 from perfenv.envs.stepping import bare_chain
 
@@ -64,6 +65,8 @@ def run(
         raise TypeError(f"env must be one gymnasium.Env (not a vector env or an id), got {env!r}")
     if not isinstance(agent, Learner) or isinstance(agent, type):
         raise TypeError(f"agent must be an object with ask() and tell(), got {agent!r}")
+    if isinstance(env.unwrapped, PerformativeEnv):
+        env.unwrapped.chain.refresh()
     driver = _choose_driver(agent, env, engine)
     if seed is not None or not _has_reset(env):
         env.reset(seed=seed)
@@ -122,8 +125,8 @@ class _StepDriver:
             sample, reward, terminated, truncated, _ = env.step(theta)
             if self.deployments.add(theta):
                 self._latest = np.array(theta)
-            self.total_loss -= float(reward)
-            agent.tell(float(reward), sample)
+            self.total_loss -= (reward := reward_number(reward))
+            agent.tell(reward, sample)
             if terminated or truncated:
                 env.reset()
 
@@ -148,13 +151,14 @@ class _HoldDriver(_StepDriver):
             chain.deploy(theta)
             if self.deployments.add(theta):
                 self._latest = np.array(theta)
-            rewards, samples = self._loop.hold(min(steps, hold))
+            rewards, rows = self._loop.hold(min(steps, hold))
             steps -= len(rewards)
+            samples = Batch(chain.layout, rows.copy()) if chain.layout.structured else rows.copy()
             if math.isfinite(rewards[-1]):
-                agent.tell_many(rewards.copy(), samples.copy())
+                agent.tell_many(rewards.copy(), samples)
                 continue
             for reward, sample in zip(rewards, samples, strict=True):  # fail as the step loop does
-                agent.tell(float(reward), sample.copy())
+                agent.tell(float(reward), sample)
         self.total_loss = self._loop.loop.total_loss
 
 
@@ -166,17 +170,34 @@ class _KernelDriver(_StepDriver):
 
     def __init__(self, agent: Learner, env: PerformativeEnv, update: CompiledUpdate) -> None:
         super().__init__(agent, env)
-        self._loop = LearningLoop(env.chain, *update)
+        self._loop, self._struct = LearningLoop(env.chain, *update), env.chain.struct
 
     def advance(self, steps: int) -> None:
-        chain, totals = self.env.running_chain(), self._loop.loop
+        chain = self.env.running_chain()
         self.agent.ask()  # raises if the agent has diverged
         while steps:
+            if chain.struct is not self._struct:
+                self._follow_a_change()
             taken, failed = self._loop.learn(steps)
             steps -= taken
             if failed:  # the agent raises what the step loop would have raised
-                self.agent.tell(-totals.last_loss, chain.sample.copy())
+                self.agent.tell(-self._loop.loop.last_loss, chain.layout.observation(chain.sample))
+        totals = self._loop.loop
         self.total_loss, self.deployments.count = totals.total_loss, totals.deployments
+
+    def _follow_a_change(self) -> None:
+        """The agent's ℓ may have changed with the problem's fields."""
+        chain, before = self.env.chain, self._loop.loop
+        update = _compiled_update(self.agent, self.env)
+        assert update is not None
+        self._loop, self._struct = LearningLoop(chain, *update), chain.struct
+        after = self._loop.loop
+        after.total_loss, after.deployments = before.total_loss, before.deployments
+
+
+def _compiled_update(agent: Learner, env: PerformativeEnv) -> CompiledUpdate | None:
+    chain = env.chain
+    return cast(CompiledLearner, agent).kernels(env.action_space, chain.sample, chain.polytope)
 
 
 def _choose_driver(agent: Learner, env: gym.Env, engine: str) -> _StepDriver:
@@ -194,11 +215,9 @@ def _choose_driver(agent: Learner, env: gym.Env, engine: str) -> _StepDriver:
             "the agent has neither a compiled update nor `hold` and `tell_many` to match its `tell`"
         )
         if _keeps_in_step(agent, "kernels", ["ask", "tell", "tell_many"]):
-            if update := cast(CompiledLearner, agent).kernels(
-                bare.action_space, chain.sample, chain.polytope
-            ):
+            if update := _compiled_update(agent, bare):
                 return _KernelDriver(agent, bare, update)
-            obstacle = "the agent's region is not inside the env's, or its loss is not a compiled problem's"
+            obstacle = "the agent's region is not inside the env's, or its loss is not compiled"
         if hasattr(agent, "hold") and _keeps_in_step(agent, "tell_many", ["tell"]):
             return _HoldDriver(cast(HoldingLearner, agent), bare)
     if engine == "compiled":

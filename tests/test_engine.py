@@ -177,3 +177,25 @@ def test_a_compiled_loop_keeps_its_chain_alive():
     gc.collect()
     assert chain() is not None
     assert len(holder.hold(10)[0]) == 10
+
+
+def test_a_reward_with_one_entry_is_a_number():
+    plain, boxed = make("Pricing"), gym.wrappers.TransformReward(make("Pricing"), np.atleast_1d)
+    results = [perfenv.run(agent_for("dfo", env), env, 600) for env in (plain, boxed)]
+    assert_array_equal(results[0].thetas, results[1].thetas)
+    assert_array_equal(*(loop(agent_for("cma", env), env, 9) for env in (plain, boxed)))
+
+
+class Halving(gym.Wrapper):
+    def step(self, action):
+        sample, reward, *rest = self.env.step(action)
+        return sample, reward / 2, *rest
+
+
+@pytest.mark.parametrize("wrapper", [gym.wrappers.NormalizeReward, Halving])
+def test_any_wrapper_of_the_reward_hides_the_loss(wrapper):
+    with pytest.raises(ValueError, match="needs loss"):
+        agent_for("2pt-i", wrapper(make("Pricing")))
+    harmless = Recording(make("Pricing"))
+    assert agent_for("2pt-i", harmless).needs == "loss"
+    assert (harmless.actions, harmless.resets) == ([], 0)

@@ -6,6 +6,7 @@ import inspect
 import math
 import typing
 from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, Literal, Self, cast
 
 import gymnasium as gym
@@ -19,11 +20,13 @@ from agents.core.offers import start_of as start_of
 from agents.core.oracle import Oracle
 from agents.core.region import Region, SavedRegion
 from agents.core.state import Nothing, checked, hints, members
-from perfenv.core.arguments import whole_number
+from perfenv.core.arguments import reward_number, whole_number
 from perfenv.core.constraints import Constraints
 from perfenv.core.contracts import Loss, LossGradient, Sample
 from perfenv.core.errors import DivergedError, UnsuitableError
 from perfenv.core.files import FilePath
+from perfenv.core.samples import Batch, Layout, first_part
+from perfenv.core.trial import sample_layout
 
 # Sets an agent's stream apart from that of an env, or any of a vector env's, with the same seed.
 _STREAM = (0xA6E27, 0)
@@ -49,6 +52,9 @@ class Agent(storage.Stored, ABC):
     _rng: np.random.Generator
     _oracle: Oracle
     _sample_shape: tuple[int, ...] | None
+    _layout: Layout | None = None
+    _first_rank: int | None = None
+    """For samples known to be tuples or dicts, the axes of their first part."""
     _blown_up: bool
 
     def __init__(
@@ -75,7 +81,7 @@ class Agent(storage.Stored, ABC):
         """An agent for `env`, with the start, the loss and the mixing rate of its problem."""
         if not isinstance(env, gym.Env):
             raise TypeError(f"env must be one gymnasium.Env, got {env!r}")
-        offer = offer_of(env)
+        offer = offer_of(env, with_loss=cls.needs in _NEEDS_A_LOSS)
         known: dict[str, Any] = {"theta0": offer.theta0}
         if cls.needs in _NEEDS_A_LOSS:
             known["loss"] = offer.loss
@@ -90,6 +96,8 @@ class Agent(storage.Stored, ABC):
             raise cls._cannot_keep_constraints()
         agent = cls(cast(gym.spaces.Box, env.action_space), known.pop("theta0"), **known)
         agent._sample_shape = env.observation_space.shape
+        if (first := first_part(env.observation_space)) is not env.observation_space:
+            agent._first_rank = len(first.shape or ())
         return agent
 
     @abstractmethod
@@ -125,6 +133,11 @@ class Agent(storage.Stored, ABC):
         """`theta` as a Stable-Baselines3 policy gives it: one row for each row of a batch."""
         theta = self._region.action(self.theta)
         rank = 1 if self._sample_shape is None else len(self._sample_shape)
+        if self._first_rank is not None or isinstance(observation, Mapping):
+            observation = first_part(observation)
+            rank = rank if self._first_rank is None else self._first_rank
+        elif isinstance(observation, tuple) and len(set(map(np.shape, observation))) > 1:
+            observation = observation[0]
         if np.ndim(observation) > rank:
             return np.repeat(theta[np.newaxis], len(observation), axis=0), None
         return theta, None
@@ -152,6 +165,7 @@ class Agent(storage.Stored, ABC):
             "region": members(SavedRegion, self._region.saved()),
             "rng": self._rng,
             "sample_shape": self._sample_shape,
+            "first_rank": self._first_rank,
             "blown_up": self._blown_up,
         }
         settings, state, progress = _record_types(type(self))
@@ -172,6 +186,7 @@ class Agent(storage.Stored, ABC):
         self._region = part("region", SavedRegion).region()
         self._rng = part("rng", np.random.Generator)
         self._sample_shape = part("sample_shape", tuple[int, ...] | None)
+        self._first_rank = checked(int | None, contents.get("first_rank"), lengths, "first_rank")
         self._blown_up = part("blown_up", bool)
         settings, state, progress = _record_types(type(self))
         for name, record in (("settings", settings), ("state", state)):
@@ -205,7 +220,7 @@ class Agent(storage.Stored, ABC):
         self._oracle = Oracle(self._region, loss, loss_gradient)
 
     def _checked_samples(self, samples: Sample, count: int) -> np.ndarray:
-        rows = np.asarray(samples)
+        rows = self._as_rows(samples)
         if rows.dtype.kind not in "biuf":
             raise ValueError(f"{type(self).__name__} needs each sample, as an array of numbers")
         shape = rows.shape[1:] if self._sample_shape is None else self._sample_shape
@@ -215,6 +230,27 @@ class Agent(storage.Stored, ABC):
             raise ValueError("a sample must be finite")
         self._sample_shape = shape
         return rows
+
+    def _as_rows(self, samples: Sample) -> np.ndarray:
+        if isinstance(samples, np.ndarray) or not isinstance(samples, Sequence) or not samples:
+            return np.asarray(samples)
+        if self._layout is None and isinstance(first := samples[0], tuple | Mapping):
+            self._layout = self._layout_like(first)
+            if self.needs in _NEEDS_A_LOSS:
+                self._oracle.layout = self._layout if self._layout.structured else None
+        if self._layout is None or not self._layout.structured:
+            return np.asarray(samples)
+        if isinstance(samples, Batch) and samples.layout == self._layout:
+            return samples.rows
+        return np.array([self._layout.flatten(sample) for sample in samples])
+
+    def _layout_like(self, sample: Sample) -> Layout:
+        """As the loss takes it. Where nothing says otherwise, a tuple of like parts is an array."""
+        if self.needs in _NEEDS_A_LOSS and (problem := self._oracle.problem) is not None:
+            return sample_layout(problem)
+        layout = Layout.of(sample)
+        alike = isinstance(sample, tuple) and len({part.shape for part in layout.children}) == 1
+        return Layout.of(np.array(sample)) if alike and self._first_rank is None else layout
 
     def _require_sound(self) -> None:
         if self._blown_up:
@@ -251,12 +287,9 @@ def _our_attributes(cls: type[Agent]) -> set[str]:
 
 
 def loss_of(reward: float) -> float:
-    try:
-        if math.isfinite(reward):
-            return -float(reward)
-    except TypeError:
-        pass
-    raise ValueError(f"reward must be a finite number, got {reward!r}")
+    if not math.isfinite(number := reward_number(reward)):
+        raise ValueError(f"reward must be a finite number, got {reward!r}")
+    return -number
 
 
 def load(

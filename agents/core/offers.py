@@ -1,15 +1,25 @@
 """What an env offers an agent. It is never the truth."""
 
+import copy
+import dataclasses
+import math
 from dataclasses import dataclass
+from typing import Any
 
 import gymnasium as gym
 import numpy as np
 from numpy.typing import ArrayLike
 
+from agents.core.oracle import InForce
 from agents.core.region import Region
+from perfenv.core.arguments import reward_number
 from perfenv.core.constraints import Constraints
 from perfenv.core.contracts import Loss, LossGradient
-from perfenv.core.problem import declared
+from perfenv.core.problem import Problem, declared
+
+_OF_THE_REWARD = (gym.RewardWrapper, gym.wrappers.NormalizeReward)
+_HARMLESS = (gym.wrappers.OrderEnforcing, gym.wrappers.PassiveEnvChecker, gym.wrappers.TimeLimit)
+_TRIAL_STEPS = 8
 
 
 @dataclass(frozen=True)
@@ -23,26 +33,60 @@ class Offer:
     loss_gradient: LossGradient | None = None
 
 
-def offer_of(env: gym.Env) -> Offer:
+def offer_of(env: gym.Env, *, with_loss: bool = True) -> Offer:
     bare = env.unwrapped
     problem = getattr(bare, "problem", None)
     if env.action_space != bare.action_space or _has_layer(env, gym.ActionWrapper):
         return Offer()
     members = declared(problem)
-    theta0, loss = (getattr(problem, name, None) for name in ("theta0", "loss"))
-    if env.observation_space != bare.observation_space or _has_layer(env, gym.ObservationWrapper):
-        return Offer(theta0, members.mixing_rate, members.constraints)
+    offer = Offer(getattr(problem, "theta0", None), members.mixing_rate, members.constraints)
+    same_samples = env.observation_space == bare.observation_space
+    if not (with_loss and same_samples) or _has_layer(env, gym.ObservationWrapper):
+        return offer
+    loss, gradient = (_method(bare, name) for name in ("loss", "loss_gradient"))
     # Some agents compare the reward with ℓ, so the two must be in the same units.
-    loss = None if _has_layer(env, gym.RewardWrapper) else loss
-    return Offer(theta0, members.mixing_rate, members.constraints, loss, members.loss_gradient)
+    if _has_layer(env, _OF_THE_REWARD) or (loss and _wrappers_change_the_loss(env, offer)):
+        loss = None
+    return dataclasses.replace(offer, loss=loss, loss_gradient=gradient)
+
+
+def _method(bare: Any, name: str) -> Any:
+    method = getattr(getattr(bare, "problem", None), name, None)
+    changing = method is not None and isinstance(bare.problem, Problem) and _changes(bare)
+    return InForce(bare.chain, name) if changing else method
+
+
+def _changes(bare: Any) -> bool:
+    return len(getattr(getattr(bare, "chain", None), "timeline", ())) > 1
+
+
+def _wrappers_change_the_loss(env: gym.Env, offer: Offer) -> bool:
+    """Whether a few steps of a copy show it: a wrapper need not say what it changes."""
+    if not _has_layer(env, gym.Wrapper, but=_HARMLESS) or offer.theta0 is None:
+        return False
+    try:
+        twin = copy.deepcopy(env)
+    except Exception:  # such as a monitor with an open file
+        return False
+    theta = start_of(env)
+    twin.reset(seed=0)
+    for _ in range(_TRIAL_STEPS):
+        _, reward, terminated, truncated, info = twin.step(theta.copy())
+        if "loss" in info and not math.isclose(-reward_number(reward), info["loss"], rel_tol=1e-6):
+            return True
+        if terminated or truncated:
+            twin.reset()
+    return False
 
 
 def start_of(env: gym.Env) -> np.ndarray:
     """Where every agent starts on `env`."""
-    offer = offer_of(env)
+    offer = offer_of(env, with_loss=False)
     region = Region(env.action_space, offer.theta0, offer.constraints)
     return region.action(region.start)
 
 
-def _has_layer(env: gym.Env, kind: type) -> bool:
-    return isinstance(env, kind) or (isinstance(env, gym.Wrapper) and _has_layer(env.env, kind))
+def _has_layer(env: gym.Env, kinds: type | tuple[type, ...], but: tuple[type, ...] = ()) -> bool:
+    if isinstance(env, kinds) and type(env) not in but:
+        return True
+    return isinstance(env, gym.Wrapper) and _has_layer(env.env, kinds, but)

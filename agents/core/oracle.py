@@ -1,34 +1,65 @@
 """ℓ and ∇ℓ averaged over samples, in compiled code where they belong to a compiled problem."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import numpy as np
 
 from agents.core.region import Region
-from perfenv.compiled import Kernel, Struct, fields_of, helper, problem_kernel
-from perfenv.core.contracts import Loss, LossGradient
+from perfenv.compiled import Kernel, Struct, helper
+from perfenv.compiled.methods import Methods, made_by
+from perfenv.compiled.steps import on_rows
+from perfenv.compiled.structs import DEBUGGING
+from perfenv.core.contracts import Loss, LossGradient, Sample
 from perfenv.core.differences import DIFFERENCE_STEP, either_side
+from perfenv.core.problem import Problem
+from perfenv.core.samples import Layout
+from perfenv.core.trial import sample_layout
 
 _either_side = helper(either_side)
 
 Body = Callable[[Struct], float]
 
 
+class InForce:
+    """A method of whichever problem a chain with `changes` has in force."""
+
+    def __init__(self, chain: Any, name: str) -> None:
+        self._chain, self._name = chain, name
+
+    def method(self, *, upcoming: bool = False) -> Callable[..., Any]:
+        """For the latest sample, or for the next."""
+        return getattr(self._chain.problem if upcoming else self._chain.served, self._name)
+
+    def __call__(self, theta: np.ndarray, sample: Sample) -> Any:
+        return self.method()(theta, sample)
+
+
 class Oracle:
-    """What an agent may know of the problem: its loss and perhaps the gradient. Never the risk."""
+    """What an agent may know of the problem: its loss and perhaps the gradient. Never the risk.
+
+    It takes samples as rows. Those of a tuple or dict are put together again by `layout`.
+    """
 
     def __init__(self, region: Region, loss: Loss | None, loss_gradient: LossGradient | None):
         for name, function in (("loss", loss), ("loss_gradient", loss_gradient)):
             if function is not None and not callable(function):
                 raise ValueError(f"{name} must be a function of (theta, sample), got {function!r}")
         self._region, self._loss, self._gradient = region, loss, loss_gradient
-        self._bound: dict[Any, tuple[Kernel | None, Body, Struct]] = {}
+        self._bound: dict[Hashable, tuple[Kernel | None, Body, Struct]] = {}
+        self._bound_to: object = None
+        self.layout: Layout | None = None
 
     @property
     def functions(self) -> tuple[Loss | None, LossGradient | None]:
         return self._loss, self._gradient
+
+    @property
+    def problem(self) -> Problem | None:
+        """The problem whose methods these are, if they are."""
+        owner = getattr(_method(self._loss or self._gradient), "__self__", None)
+        return owner if isinstance(owner, Problem) else None
 
     def loss(self, theta: np.ndarray, samples: np.ndarray) -> float:
         return float(self.answer("loss", theta, samples)[0])
@@ -36,12 +67,21 @@ class Oracle:
     def gradient(self, theta: np.ndarray, samples: np.ndarray) -> np.ndarray:
         return self.answer("gradient", theta, samples)
 
+    def shifted(self, samples: np.ndarray, shift: np.ndarray) -> np.ndarray:
+        """Each sample plus `shift`. Whole-number parts of a tuple or dict, as labels are, stay."""
+        if self.layout is not None:
+            leaves = self.layout.leaves
+            real = [np.full(leaf.shape, leaf.dtype.kind == "f").ravel() for leaf in leaves]
+            shift = shift * np.concatenate(real)
+        return samples + shift.reshape(samples.shape[1:])
+
     def answer(self, what: str, theta: np.ndarray, samples: np.ndarray) -> np.ndarray:
+        if isinstance(self._loss or self._gradient, InForce) and self.problem is not self._bound_to:
+            self._bound, self._bound_to = {}, self.problem
         key = what, samples.dtype, samples.shape[1:]
         if key not in self._bound:
-            self._bound[key] = self.bind(
-                what, theta.copy(), samples[:1].copy(), np.zeros(len(theta))
-            )
+            first = theta.copy(), samples[:1].copy(), np.zeros(len(theta))
+            self._bound[key] = self.bind(what, *first, upcoming=False)
         compiled, body, question = self._bound[key]
         question.theta[:] = theta
         if len(question.samples) == len(samples):
@@ -53,42 +93,53 @@ class Oracle:
         return question.answer.copy()
 
     def bind(
-        self, what: str, theta: np.ndarray, samples: np.ndarray, answer: np.ndarray
+        self,
+        what: str,
+        theta: np.ndarray,
+        samples: np.ndarray,
+        answer: np.ndarray,
+        *,
+        upcoming: bool = True,
     ) -> tuple[Kernel | None, Body, Struct]:
         """A routine that reads `theta` and `samples` and fills `answer`, with its kernel if any."""
-        function: Any
-        factory: Callable[..., Body]
-        if what == "loss":
-            factory, name, function = _mean_loss, "loss", self._loss
-        elif self._gradient is None:
-            factory, name, function = _mean_differences, "loss", self._loss
-        else:
-            factory, name, function = _mean_gradient, "loss_gradient", self._gradient
-        problem = getattr(function, "__self__", None)
-        own = (
-            getattr(problem, "compiled", False) is True and getattr(problem, name, None) == function
-        )
-        question = Struct(
-            fields=fields_of(problem) if own else Struct(),
-            theta=theta,
-            samples=samples,
-            answer=answer,
-            low=self._region.low,
-            high=self._region.high,
-        )
+        factory: Callable[..., Body] = _mean_loss if what == "loss" else _mean_differences
+        name, function = "loss", _method(self._loss, upcoming)
+        if what != "loss" and self._gradient is not None:
+            factory, name = _mean_gradient, "loss_gradient"
+            function = _method(self._gradient, upcoming)
+        problem: Any = getattr(function, "__self__", None)
+        own = isinstance(problem, Problem) and getattr(problem, name, None) == function
+        layout = self.layout or Layout(samples.shape[1:], samples.dtype)
+        if own and self.layout is None and (known := sample_layout(problem)).structured:
+            layout = known
         shape = self._region.shape
 
-        def in_python(fields: Struct, theta: np.ndarray, sample: np.ndarray) -> Any:
-            value = function(theta.reshape(shape).copy(), sample.copy())
+        def in_python(fields: Struct, theta: np.ndarray, row: np.ndarray) -> Any:
+            value = function(theta.reshape(shape).copy(), layout.sample(row))
             return np.ravel(value) if name == "loss_gradient" else value
 
-        compiled = problem_kernel(problem, factory, (name,), question) if own else None
-        if compiled:  # it checks no indices, so let Python see these shapes first
-            in_python(question.fields, theta, samples[0])
-        return compiled, factory(in_python), question
+        def question(fields: Struct) -> Struct:
+            low, high = self._region.low, self._region.high
+            return Struct(
+                fields=fields, theta=theta, samples=samples, answer=answer, low=low, high=high
+            )
+
+        plain = factory(in_python)
+        if not (own and problem.compiled) or DEBUGGING:
+            struct = question(Struct())
+            return Kernel(plain, struct) if own and problem.compiled else None, plain, struct
+        in_python(Struct(), theta, samples[0])  # our own check no indices, so let Python see these
+        methods = Methods(problem)
+        method, fields = on_rows(methods, name, layout, len(theta))
+        body, struct = made_by(factory, method), question(fields)
+        return methods.kernel(body, struct, lambda: iter([(name, body)])), plain, struct
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Oracle, (self._region, self._loss, self._gradient)
+        return Oracle, (self._region, self._loss, self._gradient), {"layout": self.layout}
+
+
+def _method(function: Any, upcoming: bool = False) -> Any:
+    return function.method(upcoming=upcoming) if isinstance(function, InForce) else function
 
 
 def _mean_loss(loss: Callable) -> Body:
@@ -132,7 +183,7 @@ def _mean_differences(loss: Callable) -> Body:
                 theta[i] = below
                 rise += upper - loss(question.fields, theta, samples[t])
             theta[i] = centre
-            question.answer[i] = rise / (above - below) / len(samples)
+            question.answer[i] = rise / (above - below) / len(samples) if above > below else 0.0
         return _all_finite(question.answer)
 
     return mean_differences

@@ -1,7 +1,19 @@
-"""All that knows Numba: structs, kernels, the disk cache and the loops."""
+"""All that knows Numba: structs, kernels, users' methods, the disk cache and the loops."""
 
+from perfenv.compiled import choices  # noqa: F401  (it gives generators their methods)
 from perfenv.compiled.kernels import Kernel, helper, invoke
-from perfenv.compiled.methods import fields_of, problem_kernel, read_only
+from perfenv.compiled.methods import fields_of, problem_kernel
 from perfenv.compiled.structs import Struct
+from perfenv.compiled.translation import observed
+from perfenv.core.lending import read_only
 
-__all__ = ["Kernel", "Struct", "fields_of", "helper", "invoke", "problem_kernel", "read_only"]
+__all__ = [
+    "Kernel",
+    "Struct",
+    "fields_of",
+    "helper",
+    "invoke",
+    "observed",
+    "problem_kernel",
+    "read_only",
+]

@@ -7,6 +7,7 @@ compilations, not n × m.
 
 import contextlib
 import functools
+import sys
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
@@ -25,13 +26,29 @@ from perfenv.core.user_code import is_ours
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-INLINED = {"error_model": "numpy", "forceinline": True, "no_cfunc_wrapper": True}
+INLINED = {
+    "error_model": "numpy",
+    "forceinline": True,
+    "no_cfunc_wrapper": True,
+    "no_cpython_wrapper": True,
+}
+HELPERS: set[Callable[..., Any]] = set()
 _SIGNATURE = types.float64(types.intp, types.float64)
 
 
 def helper(function: Function) -> Function:
     """Let kernels call `function`, which stays a plain function for Python."""
+    HELPERS.add(function)
     return register_jitable(**INLINED)(function)
+
+
+def function_from(source: str, names: dict[str, Any]) -> Callable[..., Any]:
+    """The one function that `source` defines. Numba needs code written out for each signature."""
+    defined: dict[str, Any] = {}
+    exec(source, {"__name__": __name__} | names, defined)
+    (function,) = defined.values()
+    function.__qualname__ += digest(source.encode())
+    return function
 
 
 class Kernel:
@@ -102,7 +119,7 @@ def _compile(body: Any, kind: "StructType", owner: type | None) -> tuple[Any, in
     if all(is_ours(source.__module__) for source in sources):
         with contextlib.suppress(RuntimeError):  # no folder is writable: compile every time
             dispatcher._cache = SourceCache(entry, sources)
-    with _short_loops():
+    with _short_loops(), _interruptible():
         call = dispatcher.compile(_SIGNATURE)
     result = dispatcher.overloads[_SIGNATURE.args]
     _KEEP_ALIVE.append(dispatcher)
@@ -110,6 +127,26 @@ def _compile(body: Any, kind: "StructType", owner: type | None) -> tuple[Any, in
 
 
 _KEEP_ALIVE: list[Any] = []
+
+
+@contextlib.contextmanager
+def _interruptible() -> Iterator[None]:
+    """LLVM calls back into Python, which drops a KeyboardInterrupt raised there. Raise it again."""
+    dropped, report = [], sys.unraisablehook
+
+    def note(unraisable: Any) -> None:
+        if issubclass(unraisable.exc_type, KeyboardInterrupt):
+            dropped.append(unraisable)
+        else:
+            report(unraisable)
+
+    sys.unraisablehook = note
+    try:
+        yield
+    finally:
+        sys.unraisablehook = report
+        if dropped:
+            raise KeyboardInterrupt from None
 
 
 @contextlib.contextmanager

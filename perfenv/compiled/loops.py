@@ -25,6 +25,12 @@ class Chain(Protocol):
     theta: np.ndarray
     sample: np.ndarray
 
+    def room(self, steps: int) -> int:
+        """How many of `steps` may be taken before `kernel` and `struct` are replaced."""
+
+    def count(self, steps: int) -> None:
+        """Note steps that have been taken."""
+
 
 class CompiledUpdate(NamedTuple):
     probe: np.ndarray
@@ -60,7 +66,7 @@ class HoldingLoop:
 
     def __init__(self, chain: Chain) -> None:
         assert chain.kernel is not None
-        self._keep_alive = chain  # the loop has only its address
+        self._chain, self._struct = chain, chain.struct  # the loop has only their addresses
         most = max(1, min(MAX_HOLD, _MAX_HOLD_BYTES // chain.sample.nbytes))
         self._pace = Pace(most)
         self._rewards = np.empty(most)
@@ -81,10 +87,20 @@ class HoldingLoop:
 
         The arrays returned are overwritten by the next call.
         """
-        started = time.perf_counter()
-        taken = int(self._call(self.loop.address, min(steps, self._pace.steps)))
+        chain, started = self._chain, time.perf_counter()
+        if chain.struct is not self._struct:
+            self._struct = _follow(chain, self.loop)
+        taken = int(self._call(self.loop.address, chain.room(min(steps, self._pace.steps))))
         self._pace.took(taken, started)
+        chain.count(taken)
         return self._rewards[:taken], self._samples[:taken]
+
+
+def _follow(chain: Chain, loop: Struct) -> Struct:
+    """Point `loop` at the chain's present kernel and struct, and return the struct."""
+    assert chain.kernel is not None
+    loop.step, loop.chain = chain.kernel.entry, chain.struct.address
+    return chain.struct
 
 
 def _hold(loop: Struct, steps: float) -> float:
@@ -110,7 +126,7 @@ class LearningLoop:
         oracle: tuple[Kernel, Struct] | None,
     ) -> None:
         assert chain.kernel is not None
-        self._keep_alive = chain, update, oracle
+        self._chain, self._struct, self._keep_alive = chain, chain.struct, (update, oracle)
         self._pace = Pace(2**24)
         self.loop = Struct(
             step=chain.kernel.entry,
@@ -129,10 +145,14 @@ class LearningLoop:
 
     def learn(self, steps: int) -> tuple[int, bool]:
         """Take up to `steps` steps. Returns how many, and whether the last one went wrong."""
-        started, steps = time.perf_counter(), min(steps, self._pace.steps)
+        chain, started = self._chain, time.perf_counter()
+        if chain.struct is not self._struct:
+            self._struct = _follow(chain, self.loop)
+        steps = chain.room(min(steps, self._pace.steps))
         sound = int(self._call(self.loop.address, steps))
         self._pace.took(sound, started)
-        return min(sound + 1, steps), sound < steps
+        chain.count(taken := min(sound + 1, steps))
+        return taken, sound < steps
 
 
 def _learn(loop: Struct, steps: float) -> float:

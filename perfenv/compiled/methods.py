@@ -1,42 +1,149 @@
-"""Compiling the methods of a problem."""
+"""A problem's methods as Numba functions, and what to say when they do not compile."""
 
 import contextlib
 import dataclasses
 import functools
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Iterator
+from types import FunctionType
 from typing import Any
 
-import numba
 import numpy as np
+from numba.core.dispatcher import Dispatcher
 
-from perfenv.compiled.cache import digest
-from perfenv.compiled.kernels import INLINED, Kernel
-from perfenv.compiled.structs import Struct
+from perfenv.compiled.kernels import Kernel
+from perfenv.compiled.reach import Reach
+from perfenv.compiled.structs import Origin, Struct
+from perfenv.compiled.translation import Translator
 from perfenv.core.errors import CompileError
-from perfenv.core.user_code import is_ours
+from perfenv.core.lending import read_only
+
+_REMEDIES = {
+    r"Unknown attribute '\w+' of type Generator": "Build this draw from others",
+    r"Unknown attribute '\w+' of type Struct": "Keep it on `self` as a number or an array",
+    r"readonly|Cannot modify": "Copy a field, or a large state in `observe`, before editing it",
+    r"Cannot unify|Can't unify": "Give it one type and one number of axes on every path",
+    r"'@'|np\.dot|matmul": "Make both sides arrays of floats, as by `.astype(np.float64)`",
+    r"Untyped global|Cannot determine Numba|unsupported": "Use NumPy or `math` in its place",
+    "": "Write it with loops, or with the NumPy functions and arguments that Numba supports",
+}
 
 
-def fields_of(problem: Any) -> Struct:
-    """The numeric fields of a problem: what its compiled methods get as `self`."""
-    names = [field.name for field in dataclasses.fields(problem)]
-    members: dict[str, Any] = {}
-    for name in names:
-        value = getattr(problem, name, None)
+class Methods:
+    """The compiled form of a problem, for as long as `key` is that of its `Reach`."""
+
+    def __init__(self, problem: object, reach: Reach | None = None) -> None:
+        self.reach = reach or Reach(problem)
+        self.cls: type = type(problem)
+        self.fields = _fields_of(problem, self.reach.names)
+        self.translator = _translator(self.reach.key, self.reach.packages)
+
+    def __getitem__(self, name: str) -> Callable[..., Any]:
+        return self.translator.translated(getattr(self.cls, name))
+
+    def kernel(
+        self,
+        body: Callable[..., float],
+        struct: Struct,
+        parts: Callable[[], Iterator[tuple[str, Callable[..., float]]]],
+    ) -> Kernel | None:
+        """`body` compiled. If it fails, each of `parts` is tried alone, to name all that do.
+
+        None for a problem that only inherits the promise to compile, and breaks it.
+        """
+        owner = self.cls if self.reach.is_ours else _Uncached
+        if (body, struct._type) in _BROKEN and "compiled" not in vars(self.cls):
+            return None
+        try:
+            return Kernel(body, struct, owner)
+        except Exception as error:  # Numba's errors share no base class
+            _BROKEN.add((body, struct._type))
+            if "compiled" not in vars(self.cls):
+                return None
+            faults, whole = [], error
+        for name, part in parts():
+            self.translator.forget_failures()
+            try:
+                Kernel(part, struct, _Uncached)
+            except Exception as error:
+                faults.append(self._fault(name, error))
+        faults = faults or [self._fault("transition", whole)]
+        advice = "Or set `compiled = False`, to run any Python on the step engine."
+        raise CompileError(("\n" if len(faults) > 1 else " ").join([*faults, advice]))
+
+    def _fault(self, name: str, error: Exception) -> str:
+        method = getattr(self.cls, name).__code__
+        error, code = next(iter(self.translator.failures), (error, method))
+        place = getattr(error, "loc", None)
+        lines = re.findall(r'\.py", line (\d+)|, line (\d+)|\.py \((\d+)\)', str(error))
+        line = int("".join(lines[-1])) if lines else code.co_firstlineno
+        if place is not None and place.filename == code.co_filename:
+            line = place.line
+        head = f"{self.cls.__name__}.{name} does not compile, at {code.co_filename}, line {line}"
+        text = re.sub(r"\x1b\[\d+m", "", str(error))
+        if own := re.search("«(.*)»", text):
+            return f"{head}: {own[1]}."
+        remedy = next(words for pattern, words in _REMEDIES.items() if re.search(pattern, text))
+        return f"{head}: {_reason(text)}. {remedy}."
+
+
+class _Uncached:
+    """Stands for a user's class: we cannot know what its machine code depends on."""
+
+    __module__ = "user"
+
+
+_BROKEN: set[Hashable] = set()
+
+
+@functools.cache
+def _translator(key: Hashable, packages: frozenset[str]) -> Translator:
+    return Translator(packages)
+
+
+def _reason(text: str) -> str:
+    if call := re.search(r"No implementation of function.*?>>> (.*?)\n", text, re.DOTALL):
+        reason = f"Numba has no {call[1]}"
+    else:
+        lines = (line.strip() for line in text.splitlines())
+        reason = next((line for line in lines if line and not line.startswith("Failed in")), "")
+    reason = re.sub(r"of type Struct\w+", "among the numeric members of `self`", reason)
+    return re.sub(r": Cannot determine Numba type.*", "", reason)[:160].rstrip(".:")
+
+
+def fields_of(problem: object) -> Struct:
+    """What a problem's compiled methods get as `self`."""
+    return Methods(problem).fields
+
+
+def _fields_of(holder: Any, names: set[str]) -> Struct:
+    """Its fields, and any other attribute or property among `names`. It is frozen, so they keep."""
+    if isinstance(holder, dict):
+        values = {key: value for key, value in holder.items() if isinstance(key, str)}
+        names = names | set(values)
+    else:
+        fields = getattr(holder, "_fields", None) or [f.name for f in dataclasses.fields(holder)]
+        wanted = [*fields, *sorted(names.intersection(dir(holder)))]
+        values = {name: getattr(holder, name, None) for name in wanted}
+    members: dict[str, object] = {}
+    constants: dict[str, object] = {}
+    for name, value in values.items():
+        is_record = isinstance(value, dict) or not names.isdisjoint(getattr(value, "_fields", ()))
+        is_record = is_record or (dataclasses.is_dataclass(value) and not isinstance(value, type))
         if isinstance(value, int | float | np.integer | np.floating | np.bool_):
             members[name] = value
+        elif is_record and name in names:
+            members[name] = _fields_of(value, names)
         elif isinstance(value, tuple | list | np.ndarray):
             with contextlib.suppress(ValueError):  # ragged, so not numeric
                 array = np.ascontiguousarray(value)
                 if array.dtype.kind in "biuf":
                     members[name] = read_only(array)
-    return Struct(**members)
-
-
-def read_only(array: np.ndarray) -> np.ndarray:
-    view = array.view()
-    view.flags.writeable = False
-    return view
+        elif name not in names:
+            continue
+        elif value is None or isinstance(value, str | FunctionType | Dispatcher | np.ufunc):
+            constants[name] = value
+    return Struct(Origin(type(holder), tuple(constants.items())), **members)
 
 
 def problem_kernel(
@@ -47,56 +154,18 @@ def problem_kernel(
 ) -> Kernel | None:
     """Compile `factory(*methods)` for the methods of `problem` called `names`.
 
-    Returns None for a problem that stays in Python: one that makes no promise to compile, or
-    that only inherits the promise and has methods which break it.
+    Returns None for a problem that stays in Python.
     """
-    owner: Any = type(problem)
     if not getattr(problem, "compiled", False):
         return None
-    methods: list[Any] = []
-    try:
-        methods += (_method(owner, name, _frozen(getattr(owner, name))) for name in names)
-        return Kernel(_problem_body(factory, tuple(methods)), struct, owner)
-    except Exception as error:  # Numba's errors share no base class
-        if "compiled" not in vars(owner):
-            return None
-        untyped = (
-            name for name, method in zip(names, methods, strict=False) if not method.overloads
-        )
-        culprit = next(untyped, names[-1])
-        raise CompileError(
-            f"{owner.__name__}.{culprit} does not compile: {_reason(error)}. Compiled methods can "
-            "use NumPy, `rng` and the numeric fields of `self`. Rewrite it so, or set "
-            "`compiled = False` to run any Python on the step engine."
-        ) from None
-
-
-def _reason(error: Exception) -> str:
-    lines = [re.sub(r"\x1b\[\d+m", "", line).strip() for line in str(error).splitlines()]
-    reason = next((line for line in lines if line and not line.startswith("Failed in")), "")
-    return re.sub(r"of type Struct\w+", "among the numeric fields", reason)[:160].rstrip(".:")
-
-
-def _frozen(function: Any) -> tuple[Any, ...]:
-    """What Numba bakes into a function, so that changing it in a notebook compiles afresh."""
-    values = [function.__globals__.get(name) for name in function.__code__.co_names]
-    values += [cell.cell_contents for cell in function.__closure__ or ()]
-    data = [
-        np.asarray(value).tobytes()
-        for value in values
-        if isinstance(value, int | float | np.generic | np.ndarray)
-    ]
-    data += [repr(value).encode() for value in values if isinstance(value, tuple)]
-    helpers = [value.py_func.__code__ for value in values if hasattr(value, "py_func")]
-    return function.__code__, digest(b"".join(data)), *helpers
+    methods = Methods(problem)
+    body = made_by(factory, *(methods[name] for name in names))
+    return methods.kernel(body, struct, lambda: iter([(names[0], body)]))
 
 
 @functools.cache
-def _method(owner: type, name: str, frozen: tuple[Any, ...]) -> Any:
-    # A stray index in a user's method must raise, not corrupt memory. Our own are tested.
-    return numba.njit(boundscheck=not is_ours(owner.__module__), **INLINED)(getattr(owner, name))
-
-
-@functools.cache
-def _problem_body(factory: Callable[..., Any], methods: tuple[Any, ...]) -> Any:
-    return factory(*methods)
+def made_by(
+    factory: Callable[..., Callable[..., float]], *functions: object
+) -> Callable[..., float]:
+    """The same body for the same functions, so that it is compiled once."""
+    return factory(*functions)

@@ -4,16 +4,15 @@ A `Struct` lends compiled code its arrays and generators without owning them, so
 counted in a loop. This leans on Numba's internals, which is why pyproject.toml bounds its version.
 """
 
-import ctypes
 import dataclasses
 import functools
 import weakref
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numba
 import numpy as np
 from llvmlite import ir
-from numba.core import cgutils, imputils, types
+from numba.core import imputils, types
 from numba.core.typing.templates import AttributeTemplate
 from numba.extending import (
     infer_getattr,
@@ -23,14 +22,20 @@ from numba.extending import (
     register_model,
 )
 
+from perfenv.compiled import generators
 from perfenv.compiled.cache import digest
+from perfenv.compiled.generators import GENERATOR, GENERATOR_WORDS, WORD
 
 DEBUGGING = bool(numba.config.DISABLE_JIT)
 """With NUMBA_DISABLE_JIT=1 every kernel runs as the Python that it is written in."""
 
-_WORD = ir.IntType(64)
-_GENERATOR = types.NumPyRandomGeneratorType("NumPyRandomGeneratorType")
-_GENERATOR_WORDS = ("state", "next_uint64", "next_uint32", "next_double")
+
+class Origin(NamedTuple):
+    """The object that a struct stands for, so that compiled code can call its methods."""
+
+    cls: type
+    constants: tuple[tuple[str, object], ...]
+    """Its text, functions and Nones, which are compiled in."""
 
 
 class Struct:
@@ -41,8 +46,8 @@ class Struct:
         weakref.WeakValueDictionary()
     )
 
-    def __init__(self, **members: Any) -> None:
-        kind = _struct_type(tuple((name, _type_of(value)) for name, value in members.items()))
+    def __init__(self, origin: Origin | None = None, /, **members: Any) -> None:
+        kind = _struct_type(tuple((name, _type_of(item)) for name, item in members.items()), origin)
         words = np.zeros(kind.size, np.int64)
         vars(self).update(_type=kind, _words=words, _reals=words.view(float))
         vars(self).update(address=words.ctypes.data)
@@ -94,33 +99,37 @@ class Struct:
         return {name: getattr(self, name) for name in self._type.slots}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _rebuild_struct, (self.members(),)
+        return _rebuild_struct, (self.members(), self._type.origin)
 
 
-def _rebuild_struct(members: dict[str, Any]) -> Struct:
+def _rebuild_struct(members: dict[str, Any], origin: Origin | None = None) -> Struct:
     # Unpickled arrays may be read-only views of the pickle's own buffer.
     return Struct(
+        origin,
         **{
             name: np.require(value, requirements=["C", "W", "A"])
             if isinstance(value, np.ndarray)
             else value
             for name, value in members.items()
-        }
+        },
     )
 
 
 class StructType(types.Type):
     """A struct as Numba sees it: the address of a row of 64-bit words."""
 
-    def __init__(self, members: tuple[tuple[str, Any], ...]) -> None:
+    def __init__(self, members: tuple[tuple[str, Any], ...], origin: Origin | None) -> None:
+        self.origin = origin
         self.slots: dict[str, tuple[Any, int]] = {}
         self.size = 0
         for name, kind in members:
             self.slots[name] = kind, self.size
-            self.size += (
-                len(_GENERATOR_WORDS) if kind is _GENERATOR else 1 + getattr(kind, "ndim", 0)
-            )
-        super().__init__(f"Struct{digest(repr(members).encode())}")
+            self.size += GENERATOR_WORDS if kind is GENERATOR else 1 + getattr(kind, "ndim", 0)
+        super().__init__(f"Struct{digest(repr((members, origin)).encode())}")
+
+    @property
+    def key(self) -> object:
+        return self.name, self.origin, tuple(self.slots.values())  # classes may share a name
 
 
 _struct_type = functools.cache(StructType)
@@ -141,7 +150,7 @@ def _type_of(value: Any) -> Any:
     if isinstance(value, float | np.floating):
         return types.float64
     if isinstance(value, np.random.Generator):
-        return _GENERATOR
+        return GENERATOR
     if isinstance(value, Struct):
         return value._type
     raise TypeError(f"a Struct cannot hold {value!r}")
@@ -152,16 +161,13 @@ def _words_of(value: Any) -> tuple[Any, ...]:
         return value.ctypes.data, *value.shape
     if isinstance(value, Struct):
         return (value.address,)
-    interface = value.bit_generator.ctypes
-    return tuple(
-        ctypes.cast(getattr(interface, name), ctypes.c_void_p).value for name in _GENERATOR_WORDS
-    )
+    return generators.words_of(value)
 
 
 @register_model(StructType)
 class _StructModel(models.PrimitiveModel):
     def __init__(self, manager: Any, kind: StructType) -> None:
-        super().__init__(manager, kind, _WORD)
+        super().__init__(manager, kind, WORD)
 
 
 @infer_getattr
@@ -172,9 +178,9 @@ class _StructAttributes(AttributeTemplate):
         return struct.slots[name][0] if name in struct.slots else None
 
 
-def _pointer(builder: Any, address: Any, slot: int, to: Any = _WORD) -> Any:
-    words = builder.inttoptr(address, _WORD.as_pointer())
-    return builder.bitcast(builder.gep(words, [_WORD(slot)], inbounds=True), to.as_pointer())
+def _pointer(builder: Any, address: Any, slot: int, to: Any = WORD) -> Any:
+    words = builder.inttoptr(address, WORD.as_pointer())
+    return builder.bitcast(builder.gep(words, [WORD(slot)], inbounds=True), to.as_pointer())
 
 
 @lower_getattr_generic(StructType)
@@ -182,14 +188,12 @@ def _read_member(context: Any, builder: Any, struct: Any, address: Any, name: st
     kind, slot = struct.slots[name]
 
     def fixed_word(offset: int) -> Any:
-        word = builder.load(_pointer(builder, address, slot + offset))
-        word.set_metadata("invariant.load", builder.module.add_metadata([]))
-        return word
+        return generators.fixed_word(builder, address, slot + offset)
 
     if isinstance(kind, types.Array):
         array = context.make_array(kind)(context, builder)
         shape = [fixed_word(1 + axis) for axis in range(kind.ndim)]
-        itemsize = _WORD(context.get_abi_sizeof(context.get_data_type(kind.dtype)))
+        itemsize = WORD(context.get_abi_sizeof(context.get_data_type(kind.dtype)))
         strides = [itemsize]
         for extent in shape[:0:-1]:
             strides.insert(0, builder.mul(strides[0], extent))
@@ -198,14 +202,8 @@ def _read_member(context: Any, builder: Any, struct: Any, address: Any, name: st
             array, data=data, shape=shape, strides=strides, itemsize=itemsize, meminfo=None
         )
         value = array._getvalue()
-    elif kind is _GENERATOR:
-        generator = cgutils.create_struct_proxy(kind)(context, builder)
-        bits_type = types.NumPyRandomBitGeneratorType("bit_generator")
-        bits = cgutils.create_struct_proxy(bits_type)(context, builder)
-        for offset, word in enumerate(_GENERATOR_WORDS):
-            setattr(bits, word if word == "state" else f"fnptr_{word}", fixed_word(offset))
-        generator.bit_generator = bits._getvalue()
-        value = generator._getvalue()
+    elif kind is GENERATOR:
+        value = builder.add(address, WORD(8 * slot))
     elif isinstance(kind, StructType):
         value = fixed_word(0)
     elif kind is types.boolean:
@@ -221,5 +219,5 @@ def _write_member(context: Any, builder: Any, signature: Any, arguments: Any, na
     if kind not in (types.int64, types.float64, types.boolean):
         raise TypeError(f"compiled code cannot assign to '{name}'")
     value = context.cast(builder, arguments[1], signature.args[1], kind)
-    value = builder.zext(value, _WORD) if kind is types.boolean else value
+    value = builder.zext(value, WORD) if kind is types.boolean else value
     builder.store(value, _pointer(builder, arguments[0], slot, value.type))

@@ -1,10 +1,11 @@
 """Checks of what users pass in. Every message names the argument and what is allowed."""
 
+import contextlib
 import difflib
 import math
 import numbers
 from collections.abc import Iterable
-from typing import TypeGuard
+from typing import Any, TypeGuard
 
 import numpy as np
 
@@ -72,6 +73,16 @@ def vector(name: str, value: object, size: int | None = None, *, finite: bool = 
     if not (np.isfinite(array) if finite else ~np.isnan(array)).all():
         raise ValueError(f"{name} must hold {'finite ' * finite}numbers, got {value!r}")
     return array
+
+
+def reward_number(reward: Any) -> float:
+    """A reward as a float, finite or not. Envs often give an array with one entry."""
+    if type(reward) is float:
+        return reward
+    with contextlib.suppress(TypeError, ValueError):
+        if not isinstance(reward, str | bytes):
+            return float(reward.item() if isinstance(reward, np.ndarray) else reward)
+    raise ValueError(f"reward must be a finite number, got {reward!r}")
 
 
 def unknown(kind: str, name: object, known: Iterable[str]) -> ValueError:

@@ -13,6 +13,9 @@ import cloudpickle
 from perfenv.core.arguments import unknown
 from perfenv.core.user_code import is_users
 
+# The users' modules that `load` has brought in, each with its file and what that then held.
+_LOADED: dict[str, tuple[Path, bytes | None]] = {}
+
 
 def load(reference: str, base: Path) -> Any:
     """What `my_file.py:Name` or `module:Name` names. Both are looked for in the folder `base`."""
@@ -22,6 +25,7 @@ def load(reference: str, base: Path) -> Any:
     if is_file and not path.is_file():
         raise ValueError(f"{reference!r} names a file that does not exist: {path}")
     folder = str(path.parent if is_file else base.resolve())
+    _forget_if_edited()
     before = set(sys.modules)
     sys.path.insert(0, folder)
     try:
@@ -31,12 +35,33 @@ def load(reference: str, base: Path) -> Any:
     finally:
         sys.path.remove(folder)
     for imported in [module, *(sys.modules[new] for new in set(sys.modules) - before)]:
-        if is_users(imported) and Path(str(imported.__file__)).is_relative_to(folder):
+        if is_users(imported) and (file := _file_of(imported)).is_relative_to(folder):
             cloudpickle.register_pickle_by_value(imported)
+            if imported.__name__ not in before:
+                _LOADED[imported.__name__] = file, _contents(file)
     if not hasattr(module, name):
         classes = [key for key, value in vars(module).items() if isinstance(value, type)]
         raise unknown(f"class in {source}", name, classes)
     return getattr(module, name)
+
+
+def _forget_if_edited() -> None:
+    """Python would keep an edited helper. All go together, as they may hold each other's parts."""
+    edited = [file for file, held in _LOADED.values() if _contents(file) != held]
+    for file in edited:  # its bytecode misses an edit of the same length within a second
+        Path(importlib.util.cache_from_source(str(file))).unlink(missing_ok=True)
+    while edited and _LOADED:
+        sys.modules.pop(_LOADED.popitem()[0], None)
+    importlib.invalidate_caches()
+
+
+def _file_of(module: ModuleType) -> Path:
+    """Or the folder, for a package with no __init__.py."""
+    return Path(vars(module).get("__file__") or next(iter(vars(module).get("__path__", ())), ""))
+
+
+def _contents(file: Path) -> bytes | None:
+    return file.read_bytes() if file.is_file() else None
 
 
 def _run_file(path: Path) -> ModuleType:

@@ -1,9 +1,12 @@
 """What the author of an environment writes."""
 
+import copy
 import dataclasses
 import functools
 import inspect
 import math
+import numbers
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar
@@ -14,7 +17,8 @@ from numpy.typing import ArrayLike
 
 from perfenv.core import arguments
 from perfenv.core.constraints import Constraints, Polytope
-from perfenv.core.contracts import LossGradient, Sample
+from perfenv.core.contracts import Loss, LossGradient, Sample
+from perfenv.core.lending import lend, with_copies
 
 
 class Problem(ABC):
@@ -26,15 +30,18 @@ class Problem(ABC):
 
     Optional, where they apply or are known:
 
-    - `observe(state)`: the sample, if part of the state is hidden.
+    - `observe(state)` or `observe(state, rng)`: the sample, if part of the state is hidden. A
+      sample is an array, or a tuple or dict of arrays and numbers.
     - `observation_space`: otherwise inferred from a sample.
+    - `constraints`: a `scipy.optimize.LinearConstraint` on θ, or a list of them.
+    - `metrics(theta, sample)`: a dict of numbers to report beside the loss.
     - `loss_gradient(theta, sample)`: otherwise agents take finite differences.
     - `risk(theta)`, `risk_gradient(theta)`, `optimum`, `stable_point`, `feedback_risk`: the truth,
       used for scoring and never shown to an agent. The last three are values or properties.
       `feedback_risk` is the long-run loss of the best policy that sees the last sample.
     - `mixing_rate`: the share of the way to its new law that the chain covers in a step.
     - `compiled = True`: a promise that Numba can compile `transition`, `observe`, `loss` and
-      `loss_gradient`, which then see only the numeric fields of `self`.
+      `loss_gradient`, with the methods and functions that they call.
     """
 
     compiled: ClassVar[bool] = False
@@ -50,6 +57,16 @@ class Problem(ABC):
             name for name in ("theta0", "bounds") if name in vars(cls) or name not in inherited
         ]
         cls.__annotations__ = declared | {name: "Any" for name in shared if name not in declared}
+        for name in cls.__annotations__:  # @dataclass refuses an array or a list as a default
+            default = vars(cls).get(name)
+            if isinstance(default, np.ndarray | list | dict) and "ClassVar" not in str(
+                declared.get(name)
+            ):
+                setattr(
+                    cls,
+                    name,
+                    dataclasses.field(default_factory=functools.partial(copy.deepcopy, default)),
+                )
 
     def __post_init__(self) -> None:
         validate(self)
@@ -76,8 +93,9 @@ def validate(problem: Problem) -> None:
     """Refuse a problem whose shared fields make no sense."""
     if not isinstance(problem, Problem):
         raise TypeError(f"problem must be an instance of a perfenv.Problem, got {problem!r}")
-    if not dataclasses.is_dataclass(problem):
-        raise TypeError(f"put @dataclass(frozen=True) above class {type(problem).__name__}")
+    if undecorated := _undecorated(type(problem)):
+        raise TypeError(f"put @dataclass(frozen=True) above class {undecorated.__name__}")
+    _give_fields_their_types(problem)
     for name in (
         "theta0",
         "bounds",
@@ -97,6 +115,60 @@ def validate(problem: Problem) -> None:
     polytope(problem).require(theta0, "theta0")
 
 
+def _undecorated(problem: type[Problem]) -> type | None:
+    """A class that needs @dataclass. Without it, a subclass's new default is silently ignored."""
+    if not dataclasses.is_dataclass(problem):
+        return problem
+    fields = {field.name for field in dataclasses.fields(problem)}
+    for cls in problem.__mro__:
+        if "__dataclass_fields__" in vars(cls):
+            break
+        if "__init__" not in vars(cls) and fields & vars(cls).keys():
+            return cls
+    return None
+
+
+def _give_fields_their_types(problem: Problem) -> None:
+    """2 for a float is 2.0: compiled code, unlike Python, would go on in whole numbers."""
+    for field in dataclasses.fields(problem):  # type: ignore[arg-type]
+        value, kinds = vars(problem).get(field.name), _number_kinds(field.type)
+        if kinds == {"bool"} and isinstance(value, str):
+            raise ValueError(f"{field.name} must be True or False, got the text {value!r}")
+        if value is not None and kinds in ({"float"}, {"int"}):
+            problem.derive(**{field.name: _as_kind(value, whole=kinds == {"int"})})
+
+
+def _number_kinds(annotation: object) -> set[str]:
+    """From its text, as an annotation may be text that names what cannot be imported here."""
+    words = set(re.findall(r"\w+", str(annotation)))
+    return set() if words & {"str", "Any", "dict"} else words & {"bool", "int", "float"}
+
+
+def _as_kind(value: object, *, whole: bool) -> object:
+    if isinstance(value, tuple | list) and type(value) in (tuple, list):
+        return type(value)(_as_kind(item, whole=whole) for item in value)
+    if isinstance(value, numbers.Real) and not isinstance(value, bool):
+        return (math.floor(value) if value % 1 == 0 else value) if whole else float(value)
+    return value
+
+
+def with_fields(problem: Problem, fields: Mapping[str, object]) -> Problem:
+    """A copy of `problem` with these fields changed."""
+    own = dataclasses.fields(problem)  # type: ignore[arg-type]
+    current = {field.name: getattr(problem, field.name) for field in own if field.init}
+    return build(type(problem), current | dict(fields))
+
+
+def build(problem: type[Problem], fields: dict[str, Any]) -> Problem:
+    """`problem(**fields)`, with a suggestion for a misspelt field."""
+    if dataclasses.is_dataclass(problem):
+        known = [field.name for field in dataclasses.fields(problem) if field.init]
+        for name in fields:
+            if name not in known:
+                raise arguments.unknown(f"field of {problem.__name__}", name, known)
+    return problem(**fields)
+
+
 def start(problem: Problem) -> np.ndarray:
     if problem.theta0 is None:
         raise ValueError(f"{type(problem).__name__} needs a field theta0, such as (1.0, 2.0)")
@@ -113,32 +185,99 @@ def box(problem: Problem) -> tuple[np.ndarray, np.ndarray]:
     low, high = (arguments.vector("bounds", side, size, finite=False) for side in (lower, upper))
     if not (low <= high).all():
         raise ValueError(
-            f"bounds must be (low, high) with low < high, or equal to pin a coordinate, got {problem.bounds!r}"
+            "bounds must be (low, high) with low < high, or equal to pin a coordinate, got "
+            f"{problem.bounds!r}"
         )
     return low, high
 
 
 def polytope(problem: Problem) -> Polytope:
     """Every θ that the bounds and the constraints allow."""
-    return Polytope.of(*box(problem), declared(problem).constraints)
+    return Polytope.of(*box(problem), getattr(problem, "constraints", None))
+
+
+def finite_box(problem: Problem) -> tuple[np.ndarray, np.ndarray]:
+    """The box, with each open side closed at a distance of max(1, |θ₀|) from θ₀."""
+    theta0, (low, high) = start(problem), box(problem)
+    reach = np.maximum(1, abs(theta0))
+    return (
+        np.where(np.isinf(low), theta0 - reach, low),
+        np.where(np.isinf(high), theta0 + reach, high),
+    )
+
+
+def known_point(problem: object, name: str) -> np.ndarray | None:
+    """The problem's `optimum` or `stable_point`, if it has one."""
+    point = getattr(problem, name, None)
+    return None if point is None else np.array(point, dtype=float, ndmin=1)
 
 
 @dataclasses.dataclass(frozen=True)
 class Declared:
-    """A problem's optional members, each None where it has none. `declared` fills this in."""
+    """A problem's optional members, each None where it has none. Its methods get copies."""
 
-    observe: Callable[..., Sample] | None = None
-    observation_space: Space | None = None
-    loss_gradient: LossGradient | None = None
-    mixing_rate: float | None = None
-    constraints: Constraints = None
-    metrics: Callable[[np.ndarray, Sample], Mapping[str, float]] | None = None
+    observe: Callable[[Any, np.random.Generator], Sample] | None
+    observation_space: Space | None
+    loss_gradient: LossGradient | None
+    mixing_rate: float | None
+    constraints: Constraints
+    metrics: Callable[[np.ndarray, Sample], dict[str, float]] | None
 
 
 def declared(problem: object) -> Declared:
     """What `problem` offers to an env and to agents. It holds none of the truth."""
-    names = (field.name for field in dataclasses.fields(Declared))
-    return Declared(**{name: getattr(problem, name, None) for name in names})
+    found: dict[str, Any] = {
+        f.name: getattr(problem, f.name, None) for f in dataclasses.fields(Declared)
+    }
+    guards: dict[str, Callable[..., object]] = {
+        "observe": _observing,
+        "loss_gradient": with_copies,
+        "metrics": _measuring,
+    }
+    for name, guard in guards.items():
+        if (method := found[name]) is not None:
+            if not callable(method):
+                raise TypeError(f"{type(problem).__name__}.{name} must be a method, got {method!r}")
+            found[name] = guard(method)
+    return Declared(**found)
+
+
+def loss_of(problem: Problem) -> Loss:
+    """The problem's loss, given copies."""
+    return with_copies(problem.loss)
+
+
+def rng_parameter(observe: Callable[..., object], position: int = 1) -> str | None:
+    """The name by which `observe` takes a generator, if it does."""
+    for parameter in list(inspect.signature(observe).parameters.values())[position:]:
+        required = parameter.default is parameter.empty and "VAR" not in parameter.kind.name
+        if required or parameter.name == "rng":
+            return parameter.name
+    return None
+
+
+def _observing(observe: Callable[..., Sample]) -> Callable[[Any, np.random.Generator], Sample]:
+    name = rng_parameter(observe)
+    return lambda state, rng: observe(lend(state), **({name: rng} if name else {}))
+
+
+def _measuring(metrics: Callable[..., Any]) -> Callable[[np.ndarray, Sample], dict[str, float]]:
+    guarded = with_copies(metrics)
+
+    def measure(theta: np.ndarray, sample: Sample) -> dict[str, float]:
+        given = guarded(theta, sample)
+        try:
+            values = {name: float(value) for name, value in given.items()}
+        except (AttributeError, TypeError, ValueError):
+            values = {"loss": 0}
+        if "loss" in values or not all(type(name) is str for name in values):
+            raise ValueError(
+                'metrics must return a dict of numbers, such as {"wait": 1.5}, by names other '
+                f'than "loss"; got {given!r:.80}'
+            )
+        return values
+
+    return measure
 
 
 class Truth:
@@ -149,10 +288,14 @@ class Truth:
 
     def __init__(self, problem: object) -> None:
         self._problem = problem
-        self.risk: Callable[[np.ndarray], float] | None = getattr(problem, "risk", None)
-        self.risk_gradient: Callable[[np.ndarray], ArrayLike] | None = getattr(
-            problem, "risk_gradient", None
-        )
+
+    @property
+    def risk(self) -> Callable[[np.ndarray], float] | None:
+        return self._method("risk")
+
+    @property
+    def risk_gradient(self) -> Callable[[np.ndarray], ArrayLike] | None:
+        return self._method("risk_gradient")
 
     @functools.cached_property
     def optimum(self) -> np.ndarray | None:
@@ -167,18 +310,6 @@ class Truth:
         risk = getattr(self._problem, "feedback_risk", None)
         return None if risk is None else float(risk)
 
-
-def known_point(problem: object, name: str) -> np.ndarray | None:
-    """The problem's `optimum` or `stable_point`, if it has one."""
-    point = getattr(problem, name, None)
-    return None if point is None else np.array(point, dtype=float, ndmin=1)
-
-
-def finite_box(problem: Problem) -> tuple[np.ndarray, np.ndarray]:
-    """The box, with each open side closed at a distance of max(1, |θ₀|) from θ₀."""
-    theta0, (low, high) = start(problem), box(problem)
-    reach = np.maximum(1, abs(theta0))
-    return (
-        np.where(np.isinf(low), theta0 - reach, low),
-        np.where(np.isinf(high), theta0 + reach, high),
-    )
+    def _method(self, name: str) -> Callable[..., Any] | None:
+        method = getattr(self._problem, name, None)
+        return None if method is None else with_copies(method)

@@ -1,5 +1,6 @@
 """Telling the user's own code from ours and from installed libraries."""
 
+import functools
 import sysconfig
 import traceback
 from pathlib import Path
@@ -14,7 +15,13 @@ def is_ours(module: str) -> bool:
 
 def is_users(module: ModuleType | None) -> bool:
     """Whether a module is the user's own, and not an installed library."""
-    return module is not None and _is_users(module.__name__, getattr(module, "__file__", None))
+    if not isinstance(module, ModuleType):
+        return False
+    members = vars(module)
+    if not members.get("__file__") and (folders := list(members.get("__path__") or ())):
+        # A folder with no __init__.py.
+        return any(_is_users(module.__name__, f"{folder}/__init__.py") for folder in folders)
+    return _is_users(module.__name__, members.get("__file__"))
 
 
 def users_line(error: BaseException) -> traceback.FrameSummary | None:
@@ -25,6 +32,7 @@ def users_line(error: BaseException) -> traceback.FrameSummary | None:
     return None
 
 
+@functools.cache
 def _is_users(module: str, file: str | None) -> bool:
     if is_ours(module):
         return False

@@ -4,52 +4,69 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
+from numpy.typing import ArrayLike
 
 from perfenv.core.arguments import seed_number
+from perfenv.core.contracts import Sample
 from perfenv.core.problem import Problem, validate
+from perfenv.envs.action_space import action_space_of
 from perfenv.envs.chain import Chain
+from perfenv.envs.changes import Changes
 
 
-class PerformativeEnv(gym.Env[np.ndarray, np.ndarray]):
+class PerformativeEnv(gym.Env[Sample, ArrayLike]):
     """The action is the model θ, the observation the next sample, and the reward minus the loss.
 
     The task never ends, and `reset` starts the population afresh. An action of the wrong shape,
-    not finite or out of bounds raises `ValueError` and changes nothing: it is never clipped,
-    because a clipped probe biases every gradient estimate.
+    not finite, out of bounds or against a constraint raises `ValueError` and changes nothing: it
+    is never clipped, because a clipped probe biases every gradient estimate.
+
+    `changes`, such as [{"at": 50_000, "fields": {"sensitivity": 1.0}}], replaces fields after that
+    many samples and keeps the population. `reset` puts the first fields back.
     """
 
     metadata = {"render_modes": ["rgb_array"], "render_fps": 20}  # noqa: RUF012
     action_space: gym.spaces.Box
+    changes: Changes = None
 
-    def __init__(self, problem: Problem, render_mode: str | None = None) -> None:
+    def __init__(
+        self, problem: Problem, render_mode: str | None = None, *, changes: Changes = None
+    ) -> None:
         validate(problem)
         if render_mode not in (None, *self.metadata["render_modes"]):
             raise ValueError(f"render_mode must be None or 'rgb_array', got {render_mode!r}")
         self.render_mode = render_mode
-        self.chain = Chain(problem)
-        self.action_space = gym.spaces.Box(self.chain.low, self.chain.high, dtype=np.float64)
+        self.changes = changes
+        self.chain = Chain(problem, changes)
+        self.action_space = action_space_of(self.chain.polytope, self.chain.theta)
         self.observation_space = self.chain.space
         self.has_reset = False
         self._trail: list[tuple[np.ndarray, np.ndarray]] = []
 
     @property
     def problem(self) -> Any:
+        """The problem in force, with whatever members its class has."""
         return self.chain.problem
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
-    ) -> tuple[np.ndarray, dict[str, Any]]:
+    ) -> tuple[Sample, dict[str, Any]]:
         super().reset(seed=None if seed is None else seed_number(seed))
+        if seed is not None:
+            self.chain.refresh()
         self.chain.restart(self.np_random)
         self.has_reset = True
         self._trail.clear()
-        return self.chain.sample.copy(), {}
+        return self.chain.observation(), {}
 
-    def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
+    def step(self, action: ArrayLike) -> tuple[Sample, float, bool, bool, dict[str, Any]]:
         chain = self.running_chain()
         chain.deploy(action)
-        loss = chain.step()
-        return chain.sample.copy(), -loss, False, False, {"loss": loss}
+        metrics, loss = chain.metrics, chain.step()
+        info = {"loss": loss}
+        if metrics is not None:
+            info |= metrics(chain.theta, chain.layout.sample(chain.sample))
+        return chain.layout.observation(chain.sample), -loss, False, False, info
 
     def running_chain(self) -> Chain:
         """The chain, drawing from `np_random` even if the user has replaced that."""
@@ -59,7 +76,7 @@ class PerformativeEnv(gym.Env[np.ndarray, np.ndarray]):
             self.chain.draw_from(self.np_random)
         return self.chain
 
-    def render(self) -> Any:
+    def render(self) -> np.ndarray | None:
         if self.render_mode is None:
             return None
         from perfenv.envs.rendering import (
@@ -70,4 +87,4 @@ class PerformativeEnv(gym.Env[np.ndarray, np.ndarray]):
         chain = self.running_chain()
         self._trail.append((chain.theta.copy(), chain.sample.copy()))
         del self._trail[:-TRAIL_LENGTH]
-        return draw_frame(self.problem, self._trail)
+        return draw_frame(self.problem, self._trail, chain.layout)

@@ -1,7 +1,6 @@
 """Every way of naming an env, resolved to a problem or to a maker of plain Gymnasium envs."""
 
 import copy
-import dataclasses
 import functools
 import importlib
 from pathlib import Path
@@ -11,13 +10,19 @@ import gymnasium as gym
 
 from perfenv.core import loading
 from perfenv.core.arguments import unknown
-from perfenv.core.problem import Problem
+from perfenv.core.problem import Problem, with_fields
 from perfenv.envs.registry import build, registered
 from perfenv.envs.stepping import bare_chain
 
 
-def resolve(source: Any, fields: dict[str, Any], base: Path) -> tuple[str, Any]:
+def resolve(
+    source: object, fields: dict[str, Any], base: Path
+) -> tuple[str, Problem | functools.partial[gym.Env]]:
     """A name for `source`, and its problem or else a function that makes the plain env."""
+    if isinstance(source, str | Path) and str(source).lower().endswith(".json"):
+        from perfenv.problems import shop_file
+
+        return Path(source).stem, resolve(shop_file.load_problem(base / source), fields, base)[1]
     if isinstance(source, str):
         if ":" in source and source.rpartition(":")[2].isidentifier():
             return resolve(loading.load(source, base), fields, base)
@@ -30,10 +35,10 @@ def resolve(source: Any, fields: dict[str, Any], base: Path) -> tuple[str, Any]:
             fields = fields | {"data": str(base / fields["data"])}
         return source.__name__, build(source, fields)
     if isinstance(source, gym.Env) and (chain := bare_chain(source)):
-        name, problem = resolve(chain.problem, fields, base)
+        name, problem = resolve(chain.timeline[0][1], fields, base)
         return source.spec.id if source.spec else name, problem
     if isinstance(source, Problem):
-        return type(source).__name__, _with_fields(source, fields)
+        return type(source).__name__, with_fields(source, fields) if fields else source
     if isinstance(source, gym.Env) and not fields:
         name = source.spec.id if source.spec else type(source.unwrapped).__name__
         return name, functools.partial(copy.deepcopy, source)
@@ -43,13 +48,6 @@ def resolve(source: Any, fields: dict[str, Any], base: Path) -> tuple[str, Any]:
         "env must be an id, 'my_file.py:Class', 'module:Class', a Problem, or a Gymnasium env "
         f"(as a class, if it takes fields); got {source!r}"
     )
-
-
-def _with_fields(problem: Any, fields: dict[str, Any]) -> Problem:
-    if not fields:
-        return problem
-    current = {f.name: getattr(problem, f.name) for f in dataclasses.fields(problem) if f.init}
-    return build(type(problem), current | fields)
 
 
 def _full_id(id: str) -> str:

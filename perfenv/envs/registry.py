@@ -6,9 +6,8 @@ from typing import Any
 
 import gymnasium as gym
 
-from perfenv.core.arguments import unknown
 from perfenv.core.entry_points import MAKERS, EntryPoint, register_name
-from perfenv.core.problem import Problem
+from perfenv.core.problem import Problem, build
 from perfenv.envs.env import PerformativeEnv
 from perfenv.envs.vector import PerformativeVectorEnv
 
@@ -33,16 +32,6 @@ def registered() -> dict[str, type[Problem]]:
     }
 
 
-def build(problem: type[Problem], fields: dict[str, Any]) -> Problem:
-    """`problem(**fields)`, with a suggestion for a misspelt field."""
-    if dataclasses.is_dataclass(problem):
-        known = [field.name for field in dataclasses.fields(problem) if field.init]
-        for name in fields:
-            if name not in known:
-                raise unknown(f"field of {problem.__name__}", name, known)
-    return problem(**fields)
-
-
 def __getattr__(entry: str) -> "_EnvMaker | _VectorMaker":
     """Gymnasium looks each `EntryPoint` up here."""
     kind, _, name = entry.partition("/")
@@ -61,7 +50,8 @@ class _EnvMaker:
     metadata = PerformativeEnv.metadata  # gym.make reads the render modes here
 
     def __call__(self, render_mode: str | None = None, **fields: Any) -> PerformativeEnv:
-        return PerformativeEnv(build(self.problem, fields), render_mode)
+        options = _options_among(fields, self.problem, "changes")
+        return PerformativeEnv(build(self.problem, fields), render_mode, **options)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -71,4 +61,12 @@ class _VectorMaker:
     def __call__(
         self, num_envs: int = 1, render_mode: str | None = None, **fields: Any
     ) -> PerformativeVectorEnv:
-        return PerformativeVectorEnv(build(self.problem, fields), num_envs, render_mode)
+        options = _options_among(fields, self.problem, "changes", "max_episode_steps")
+        fields.pop("disable_env_checker", None)  # `gym.make` takes it, and there is no checker here
+        return PerformativeVectorEnv(build(self.problem, fields), num_envs, render_mode, **options)
+
+
+def _options_among(fields: dict[str, Any], problem: type[Problem], *names: str) -> dict[str, Any]:
+    """Take out the env's own arguments, unless the problem has fields of those names."""
+    own = getattr(problem, "__dataclass_fields__", {})
+    return {name: fields.pop(name) for name in names if name in fields and name not in own}

@@ -1,20 +1,21 @@
 """Pictures of a problem: its risk, and a running chain."""
 
-from typing import Any
-
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 
-from perfenv.core.problem import finite_box, known_point, start
+from perfenv.core.problem import Problem, Truth, finite_box, known_point, loss_of, polytope, start
+from perfenv.core.samples import Layout
 
 TRAIL_LENGTH = 200
 _MAX_LINES = 10
 _POINTS = {"start": ("s", "0.45"), "stable point": ("X", "#D55E00"), "optimum": ("*", "#009E73")}
 
 
-def draw_frame(problem: Any, trail: list[tuple[np.ndarray, np.ndarray]]) -> np.ndarray:
+def draw_frame(
+    problem: Problem, trail: list[tuple[np.ndarray, np.ndarray]], layout: Layout | None = None
+) -> np.ndarray:
     """The models and samples of the last frames, and where the model stands on the risk."""
     thetas, samples = (np.reshape(column, (len(trail), -1)) for column in zip(*trail, strict=True))
     figure = Figure(figsize=(9.6, 3.2), dpi=100)
@@ -26,19 +27,24 @@ def draw_frame(problem: Any, trail: list[tuple[np.ndarray, np.ndarray]]) -> np.n
         models.set_title("deployed θ, and the optimum (dotted)", fontsize=10)
         for index, level in enumerate(best[:_MAX_LINES]):
             models.axhline(level, color=f"C{index}", linestyle=":", linewidth=1)
-    if hasattr(problem, "risk"):
+    if Truth(problem).risk is not None:
         draw_risk(landscape, problem, thetas[-1])
         landscape.set_title("risk", fontsize=10)
         landscape.legend(frameon=False, fontsize=8, loc="upper right")
     else:
-        _draw_history(landscape, "loss", np.array([[problem.loss(*frame)] for frame in trail]))
+        loss, layout = loss_of(problem), layout or Layout.of(trail[0][1])
+        losses = [[loss(theta, layout.sample(row))] for theta, row in trail]
+        _draw_history(landscape, "loss", np.array(losses))
     canvas = FigureCanvasAgg(figure)
     canvas.draw()
     return np.array(canvas.buffer_rgba())[..., :3].copy()
 
 
-def draw_risk(axes: Axes, problem: Any, deployed: np.ndarray | None = None) -> None:
+def draw_risk(axes: Axes, problem: Problem, deployed: np.ndarray | None = None) -> None:
     """The risk along the line from the optimum to the stable point. Other points float above it."""
+    risk = Truth(problem).risk
+    if risk is None:
+        raise ValueError(f"{type(problem).__name__} has no `risk` to draw")
     places = {"start": start(problem)}
     for name in ("stable_point", "optimum"):
         if (point := known_point(problem, name)) is not None:
@@ -60,20 +66,14 @@ def draw_risk(axes: Axes, problem: Any, deployed: np.ndarray | None = None) -> N
     shown = [position(theta) for theta in places.values()]
     margin = 0.35 * np.ptp(shown) or np.linalg.norm(high - low) / np.linalg.norm(direction)
     line = origin + np.linspace(min(shown) - margin, max(shown) + margin, 120)[:, None] * direction
-    line = line[((low <= line) & (line <= high)).all(axis=1)]
-    axes.plot(
-        [position(theta) for theta in line], [problem.risk(theta) for theta in line], color="0.15"
-    )
+    line = line[((low <= line) & (line <= high)).all(axis=1) & polytope(problem).keeps(line)]
+    axes.plot([position(theta) for theta in line], [risk(theta) for theta in line], color="0.15")
     for name, theta in places.items():
         marker, colour = _POINTS[name]
         size = 12 if marker == "*" else 7
-        axes.plot(
-            position(theta), problem.risk(theta), marker, color=colour, markersize=size, label=name
-        )
+        axes.plot(position(theta), risk(theta), marker, color=colour, markersize=size, label=name)
     if deployed is not None:
-        axes.plot(
-            position(deployed), problem.risk(deployed), "o", color="#0072B2", label="deployed"
-        )
+        axes.plot(position(deployed), risk(deployed), "o", color="#0072B2", label="deployed")
     axes.set_xlabel(label, fontsize=9)
     _plain(axes)
 

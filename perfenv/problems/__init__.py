@@ -8,6 +8,7 @@ from perfenv.problems.promotion import Promotion
 from perfenv.problems.quartic import Quartic
 from perfenv.problems.queue import Queue
 from perfenv.problems.regression import Regression
+from perfenv.problems.retail import Retail
 from perfenv.problems.ride_share import RideShare
 
 __all__ = [
@@ -19,5 +20,6 @@ __all__ = [
     "Quartic",
     "Queue",
     "Regression",
+    "Retail",
     "RideShare",
 ]

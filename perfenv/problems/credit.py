@@ -35,6 +35,7 @@ class Credit(Problem):
             "subset": each step, a random cohort of about γ of all people adapts (Li and Wai 2022).
     Loss:   ln(1 + e^⟨θ,x⟩) − y⟨θ,x⟩ + ½·`ridge`·‖θ without the intercept‖².
     Risk:   The mean loss over the table, once all have adapted.
+    Metrics: `accuracy` and `approval`, where a loan is approved unless ⟨θ,x⟩ > 0.
 
     Without `data`, the table is `applicants` synthetic rows drawn from `population_seed`. `data`
     is a CSV path or a DataFrame, `label` its outcome column, `features` the columns to use (by
@@ -123,6 +124,10 @@ class Credit(Problem):
         for i in range(d):
             gradient[i] = error * sample[i] + (self.ridge * theta[i] if i < d - 1 else 0.0)
         return gradient
+
+    def metrics(self, theta: np.ndarray, sample: np.ndarray) -> dict[str, float]:
+        refused, defaults = _score(theta, sample) > 0, sample[-1] == 1
+        return {"accuracy": float(refused == defaults), "approval": float(not refused)}
 
     def risk(self, theta: ArrayLike) -> float:
         theta = as_theta(self, theta)

@@ -1,5 +1,6 @@
 """The parts that lean on Numba's internals."""
 
+import ctypes
 import os
 import pickle
 import shutil
@@ -7,6 +8,7 @@ import shutil
 import numpy as np
 import pytest
 from helpers import ROOT, python
+from numba.core.codegen import JITCodeLibrary
 
 from perfenv.compiled import Kernel, Struct, invoke
 
@@ -95,3 +97,14 @@ def test_without_jit_a_debugger_can_stop_in_a_compiled_problem():
     )
     assert compiled.count("False") == 3
     assert debugged == compiled.replace("False", "True")
+
+
+def test_a_ctrl_c_that_llvms_callback_drops_still_stops(monkeypatch):
+    @ctypes.CFUNCTYPE(None)
+    def callback():
+        raise KeyboardInterrupt
+
+    original = JITCodeLibrary._finalize_specific
+    monkeypatch.setattr(JITCodeLibrary, "_finalize_specific", lambda s: callback() or original(s))
+    with pytest.raises(KeyboardInterrupt):
+        Kernel(lambda s: s.x, Struct(x=1.0))

@@ -18,7 +18,8 @@ def test_gymnasiums_checker_passes(name):
     check_env(env.unwrapped)
     env.reset(seed=0)
     _, reward, terminated, truncated, info = env.step(env.unwrapped.problem.theta0)
-    assert (type(reward), terminated, truncated, info) == (float, False, False, {"loss": -reward})
+    assert (type(reward), terminated, truncated, info["loss"]) == (float, False, False, -reward)
+    assert len(info) == 1 or hasattr(env.unwrapped.problem, "metrics")
     assert env.spec.max_episode_steps is None
 
 

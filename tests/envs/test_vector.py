@@ -54,3 +54,17 @@ def test_one_bad_row_moves_no_chain():
     with pytest.raises(ValueError, match="action must be finite"):
         envs.step(np.vstack([actions[:2], np.full(5, np.nan)]))
     assert_array_equal(envs.step(actions)[0], vector().step(actions)[0])
+
+
+def test_a_time_limit_truncates_as_gymnasiums_own_vector_env_does():
+    ours, theirs = (
+        gym.make_vec("perfenv/Pricing-v0", 2, vectorization_mode=mode, max_episode_steps=3)
+        for mode in (None, "sync")
+    )
+    for envs in (ours, theirs):
+        envs.reset(seed=[1, 2])
+    outcomes = [[envs.step(np.ones((2, 5)))[:4] for envs in (ours, theirs)] for _ in range(9)]
+    for own, expected in outcomes:
+        for part, other in zip(own, expected, strict=True):
+            assert_array_equal(part, other)
+    assert [own[3][0] for own, _ in outcomes].count(True) == 2

@@ -1,0 +1,122 @@
+"""Idioms of Python and NumPy that Numba lacks, or to which it gives another meaning."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numba.core import types
+from numba.extending import overload
+
+from perfenv.compiled.distributions import is_left_out
+from perfenv.compiled.kernels import INLINED, helper
+from perfenv.compiled.records import Cell, Record, maker, merged
+
+_NEGATIVE_POWER = "a whole number to a negative power: write the base as a float, as in 10.0 ** k"
+_NOTHING = maker(dict, ())
+
+
+def _compiled_only(typer: Callable[..., Any]) -> Callable[..., Any]:
+    """A function for compiled code, from the one that picks its body by the arguments' types."""
+
+    def stub() -> None:
+        raise NotImplementedError
+
+    stub.__name__ = stub.__qualname__ = typer.__name__
+    overload(stub, jit_options=INLINED)(typer)
+    return stub
+
+
+def _is_whole(kind: Any) -> bool:
+    return isinstance(getattr(kind, "dtype", kind), types.Integer | types.Boolean)
+
+
+@_compiled_only
+def negative_power(base, exponent):
+    """Python's 10 ** -2 is 0.01, and Numba's is 0."""
+    if _is_whole(base) and _is_whole(exponent):
+        return lambda base, exponent: (1.0 * base) ** (1.0 * exponent)
+    return lambda base, exponent: base**exponent
+
+
+@_compiled_only
+def power(base, exponent):
+    """Where the sign is not known until it runs, the result cannot be both whole and real."""
+
+    def whole(base, exponent):
+        if np.any(exponent < 0):
+            raise ValueError(_NEGATIVE_POWER)
+        return base**exponent
+
+    if _is_whole(base) and _is_whole(exponent):
+        return whole
+    return lambda base, exponent: base**exponent
+
+
+@_compiled_only
+def apart(target, operand):
+    """In `a[1:] += a[:-1]` NumPy reads the operand first, and Numba reads it as it writes."""
+    if not (
+        isinstance(target, types.Array) and isinstance(operand, types.Array) and operand.mutable
+    ):
+        return lambda target, operand: operand
+    return lambda target, operand: operand.copy() if _may_overlap(target, operand) else operand
+
+
+@helper
+def _may_overlap(first: np.ndarray, second: np.ndarray) -> bool:
+    gap = abs(np.int64(first.ctypes.data) - np.int64(second.ctypes.data))
+    for axis in range(first.ndim):
+        gap -= first.shape[axis] * abs(first.strides[axis])
+    for axis in range(second.ndim):
+        gap -= second.shape[axis] * abs(second.strides[axis])
+    return bool(gap < 0)
+
+
+@_compiled_only
+def copied(value):
+    """`value.copy()`, `copy.copy(value)` or `dict(value)`."""
+    if isinstance(value, Record | Cell):
+        return lambda value: merged(value, _NOTHING(()))
+    return lambda value: value.copy()
+
+
+@_compiled_only
+def clip(a, a_min, a_max):
+    """Numba's takes no number."""
+    if isinstance(a, types.Array):
+        return lambda a, a_min, a_max: np.clip(a, a_min, a_max)
+    if is_left_out(a_min):
+        return lambda a, a_min, a_max: np.minimum(a, a_max)
+    if is_left_out(a_max):
+        return lambda a, a_min, a_max: np.maximum(a, a_min)
+    return lambda a, a_min, a_max: np.minimum(np.maximum(a, a_min), a_max)
+
+
+@helper
+def mean(a: np.ndarray, axis: int) -> np.ndarray:
+    """Numba's takes no axis."""
+    return a.sum(axis=axis) / a.shape[axis]
+
+
+@helper
+def _expit(x: Any) -> Any:
+    return 1 / (1 + np.exp(-x))
+
+
+@helper
+def _logit(p: Any) -> Any:
+    return np.log(p / (1 - p))
+
+
+@helper
+def _softmax(x: np.ndarray) -> np.ndarray:
+    weights = np.exp(x - x.max())
+    return weights / weights.sum()
+
+
+@helper
+def _logsumexp(x: np.ndarray) -> float:
+    return x.max() + np.log(np.exp(x - x.max()).sum())
+
+
+SCIPY_SPECIAL = {"expit": _expit, "logit": _logit, "softmax": _softmax, "logsumexp": _logsumexp}
