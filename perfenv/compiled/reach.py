@@ -131,6 +131,8 @@ def is_library(value: object, packages: frozenset[str]) -> bool:
     elif isinstance(value, ModuleType | type):
         module = value.__name__ if isinstance(value, ModuleType) else value.__module__
         file = getattr(sys.modules.get(module), "__file__", None) or ""
+        if module in ("abc", "types") and not hasattr(sys.modules[module], value.__name__):
+            return isinstance(value, ModuleType)  # a class made by a call is put down to these
     else:
         return callable(value) and is_library(type(value), packages)
     package = module.partition(".")[0]
