@@ -200,6 +200,7 @@ class SPSA(OnlineAgent):
     keeps_constraints = True
     _update = staticmethod(_update)
     _end_hold = staticmethod(_end_hold)
+    kernels = OnlineAgent.kernels  # tells `run` that `tell_many` keeps in step with them
     _settings: Settings
     _state: State
 

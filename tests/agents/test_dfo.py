@@ -48,6 +48,17 @@ def test_the_default_constants():
     assert agent.samples - before == math.ceil(2 / math.log(2) * math.log(2))
 
 
+@pytest.mark.parametrize("forgetting", [0, 0.25, 0.5, 0.9])
+def test_an_epochs_default_step_does_not_depend_on_forgetting(forgetting):
+    agent = DFOLambda(OPEN, seed=0, forgetting=forgetting, delta0=1, tau0=300, alpha=0, beta=0)
+    while agent.epoch < 1:
+        agent.tell(-5.0)
+    before = agent.theta
+    while agent.epoch < 2:
+        agent.tell(-5.0)
+    assert np.linalg.norm(agent.theta - before) == pytest.approx(2 * 0.3)
+
+
 @pytest.mark.parametrize("delta0", [0.5, 100])
 def test_on_a_bound_the_probe_is_the_one_the_estimator_assumes(delta0):
     agent = DFOLambda(
