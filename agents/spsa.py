@@ -24,6 +24,7 @@ from agents.core.rewards import losses_of
 from agents.core.schedules import Sizes, StepRule, step_constant, step_rule
 from agents.core.screen import (
     BOUND,
+    SUSPECT_WIDENING,
     WINDOW,
     Screen,
     discard,
@@ -130,6 +131,7 @@ def _begin_hold(s: _Members) -> None:
     if not s.on_lower:
         s.c = s.radius / (s.round + 1) ** _GAMMA
         if s.robust:
+            s.c *= SUSPECT_WIDENING if s.screen.suspect else 1.0
             tether(s.edge, s.theta, s.c * math.sqrt(len(s.theta)), s.scales)
         for i in range(len(s.theta)):
             s.delta[i] = s.scales[i] * (2.0 * s.rng.integers(0, 2) - 1)

@@ -16,7 +16,7 @@ from agents.core.dependence import (
 )
 from agents.core.gauge import Gauge, size
 from agents.core.region import clamp
-from agents.core.screen import Screen, screened_mean, shifted
+from agents.core.screen import SUSPECT_WIDENING, Screen, screened_mean, shifted
 from agents.core.state import Count, Vector
 from perfenv.compiled import helper
 
@@ -124,3 +124,5 @@ def watch_cost(
     too_wide = cost > _COST * noise * (_COST_EPOCH / k) ** (2 * beta)
     zoom = pace.zoom * (_NARROWING if too_wide else 1 / _NARROWING)
     pace.zoom = clamp(zoom, _NARROWEST, widest * (_WIDEST if gauge.tail > gauge.bulk else 1.0))
+    if screen.suspect:
+        pace.zoom = max(pace.zoom, SUSPECT_WIDENING)

@@ -29,6 +29,8 @@ _REPEATS = 8.0
 _AFFORDABLE = 3.0
 # How far a new ceiling is above the largest, or else the typical, loss of the tail.
 _ABOVE_LARGEST, _ABOVE_TYPICAL = 2.0, 4.0
+# The factor on the radius while a tail is suspect. The proof comes nine times as fast.
+SUSPECT_WIDENING = 3.0
 
 Window = Annotated[np.ndarray, Shape(WINDOW)]
 
@@ -76,6 +78,8 @@ class Screen:
     centre: float = 0.0
     bound: float = math.inf
     ceiling: float = 0.0
+    suspect: bool = False
+    """Whether a tail recurs that is too large to count without proof."""
     reading: Reading = field(default_factory=Reading)
     tail: Tail = field(default_factory=Tail)
     """Since the ceiling last rose."""
@@ -175,13 +179,15 @@ def _weigh_tail(screen: Screen, u: np.ndarray) -> None:
     tail.squares += new.squares
     tail.largest = max(tail.largest, new.largest)
     proven = depends(screen.evidence, new.signed / screen.reading.samples, u)
-    recurs = tail.squares > _REPEATS * tail.largest * tail.largest
-    if recurs and math.sqrt(tail.squares) < _AFFORDABLE * screen.samples * screen.bound / BOUND:
+    screen.suspect = tail.squares > _REPEATS * tail.largest * tail.largest
+    affordable = math.sqrt(tail.squares) < _AFFORDABLE * screen.samples * screen.bound / BOUND
+    if screen.suspect and affordable:
         screen.ceiling = _ABOVE_LARGEST * tail.largest
     elif proven and tail.unsigned > 0:
         screen.ceiling = _ABOVE_TYPICAL * math.exp(tail.logs / tail.unsigned)
     else:
         return
+    screen.suspect = False
     _clear(tail)
     forget(screen.evidence)
 

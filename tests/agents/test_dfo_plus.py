@@ -10,20 +10,11 @@ from scipy.stats import gmean
 
 import agents
 import perfenv
-from agents import DFOLambda
-from agents.dfo_plus import DFOPlus
+from agents import DFOLambda, DFOPlus
 
 OFF = {"baseline": False, "averaging": False, "adaptive": False, "per_coordinate": False}
-OLDER = [
-    "Quartic",
-    "Pricing",
-    "Regression",
-    "GaussianMean",
-    "Parking",
-    "Credit",
-    "RideShare",
-    "Promotion",
-]
+OLDER = ["Quartic", "Pricing", "Regression", "GaussianMean"]
+OLDER += ["Parking", "Credit", "RideShare", "Promotion"]
 SQUARE = gym.spaces.Box(-3, 3, (2,), float)
 OPEN = gym.spaces.Box(-np.inf, np.inf, (2,), float)
 

@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.optimize import LinearConstraint
 
 import agents
-from agents.dfo_plus import DFOPlus
+from agents import DFOPlus
 
 CUBE = gym.spaces.Box(0, 1, (3,), float)
 PINNED = gym.spaces.Box(np.array([0, 0.2, 0]), np.array([1, 0.2, 1]), dtype=float)

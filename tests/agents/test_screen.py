@@ -36,3 +36,13 @@ def test_huge_losses_that_depend_on_theta_count_in_full():
 def test_a_new_level_is_no_outlier():
     levels = iter([0.0] * 30 + [1e6] * 10)
     assert counted_mean(lambda u, rng: next(levels), holds=40) == pytest.approx(5e5)
+
+
+@pytest.mark.parametrize(("size", "suspect"), [(200, False), (1e9, True)])
+def test_a_recurring_tail_is_suspect_while_it_is_left_out(size, suspect):
+    screen, rng = new_screen(1), np.random.default_rng(0)
+    for u in rng.choice([-1.0, 1.0], 100):
+        for loss in [*rng.standard_normal(99).tolist(), size]:
+            read(screen, loss, 1.0, 0)
+        record(screen, np.array([u]))
+    assert screen.suspect == suspect
