@@ -1,4 +1,9 @@
-"""Each agent at its defaults on Pricing-v0, through `perfenv.run`: speed and memory."""
+"""Each agent at its defaults on Pricing-v0, through `perfenv.run`: speed and memory.
+
+python benchmarks/agent_speed.py [--quick]
+
+`planner` is left out: it takes hundreds of periods, and no negative price.
+"""
 
 import tracemalloc
 
@@ -26,7 +31,7 @@ def peak_mebibytes(name, samples):
 
 
 def main():
-    jobs = {name: (fresh_run(name), 300_000) for name in agents.STUDY_NAMES}
+    jobs = {name: (fresh_run(name), 10**6) for name in agents.STUDY_NAMES if name != "planner"}
     cost = nanoseconds(jobs | {"plain": (plain_dfo, 20_000)}, repeats=3)
     for name in jobs:
         small, large = peak_mebibytes(name, 10**5), peak_mebibytes(name, 10**6)

@@ -1,9 +1,11 @@
-"""What a step of each problem costs, against its own random draws; and big tables."""
+"""What a step of each problem costs, against NumPy's draws for it; and big tables."""
 
 import math
 import tempfile
 import time
+from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import numba
 import numpy as np
@@ -107,6 +109,95 @@ def subscriptions():
     print(f"Subscriptions: {cost['python'] / cost['compiled']:.0f}× as fast compiled")
 
 
+class Pool(NamedTuple):
+    shift: np.ndarray
+    served: int
+
+
+@dataclass(frozen=True)
+class Packed(perfenv.Problem):
+    """Applicants, with the state, the noise and the label in one array."""
+
+    theta0: tuple = (0.5, 0.5)
+    compiled = True
+
+    def initial_state(self, rng):
+        return np.zeros(6)
+
+    def transition(self, state, theta, rng):
+        state[2] += 1
+        state[5] = y = rng.random() >= 0.7
+        for i in range(2):
+            state[i] += 0.1 * (theta[i] - state[i])
+            state[3 + i] = y + (1 - y) * state[i] + rng.standard_normal()
+        return state
+
+    def observe(self, state):
+        return state[3:]
+
+    def loss(self, theta, sample):
+        return (1 / (1 + np.exp(-theta[0] * sample[0] - theta[1] * sample[1])) - sample[2]) ** 2
+
+
+@dataclass(frozen=True)
+class Drafted(perfenv.Problem):
+    """The same loops, with a NamedTuple, a method of its own, `choice` and a sample (x, y)."""
+
+    shares: tuple = (0.7, 0.3)
+    theta0: tuple = (0.5, 0.5)
+    compiled = True
+
+    def initial_state(self, rng):
+        return Pool(np.zeros(2), 0)
+
+    def transition(self, state, theta, rng):
+        for i in range(2):
+            state.shift[i] += 0.1 * (theta[i] - state.shift[i])
+        return state._replace(served=state.served + 1)
+
+    def observe(self, state, rng):
+        x, y = state.shift, rng.choice(2, p=self.shares)
+        for i in range(2):
+            x[i] = y + (1 - y) * x[i] + rng.standard_normal()
+        return x, y
+
+    def score(self, theta, x):
+        return 1 / (1 + np.exp(-theta[0] * x[0] - theta[1] * x[1]))
+
+    def loss(self, theta, sample):
+        x, y = sample
+        return (self.score(theta, x) - y) ** 2
+
+
+class PackedArrays(Packed):
+    """The same pair again, written with array expressions."""
+
+    def transition(self, state, theta, rng):
+        shift, y = state[:2] + 0.1 * (theta - state[:2]), 1.0 * (rng.random() >= 0.7)
+        x = rng.normal(y + (1 - y) * shift, 1.0)
+        return np.array([shift[0], shift[1], state[2] + 1, x[0], x[1], y])
+
+
+class DraftedArrays(Drafted):
+    def initial_state(self, rng):
+        return {"shift": np.zeros(2), "served": 0}
+
+    def transition(self, state, theta, rng):
+        state["shift"] = state["shift"] + 0.1 * (theta - state["shift"])
+        state["served"] += 1
+        return state
+
+    def observe(self, state, rng):
+        y = rng.choice(2, p=self.shares)
+        return rng.normal(y + (1 - y) * state["shift"], 1.0), y
+
+
+def first_drafts():
+    for pair in ((Packed, Drafted), (PackedArrays, DraftedArrays)):
+        packed, drafted = nanoseconds({cls: (held(cls()), 10**6) for cls in pair}).values()
+        print(f"{pair[1].__name__}: {drafted:.0f} ns, against {packed:.0f} ns packed by hand")
+
+
 def big_tables():
     rng, jobs = np.random.default_rng(0), {}
     with tempfile.TemporaryDirectory() as folder:
@@ -129,5 +220,5 @@ def big_tables():
 
 
 if __name__ == "__main__":
-    for part in (built_ins, subscriptions, big_tables):
+    for part in (built_ins, subscriptions, first_drafts, big_tables):
         part()

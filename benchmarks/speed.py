@@ -1,4 +1,7 @@
-"""The two engines against plain NumPy on Pricing-v0; growth with d; memory; start-up; Ctrl-C."""
+"""The engines against plain NumPy and JAX; the guards; growth with d; memory; start-up; Ctrl-C.
+
+python benchmarks/speed.py [--quick]
+"""
 
 import signal
 import subprocess
@@ -7,10 +10,12 @@ import time
 
 import gymnasium as gym
 import numpy as np
-from reference import nanoseconds, only_draws, plain_dfo
+from reference import QUICK, jax_dfo, nanoseconds, only_draws, plain_dfo
 
 import perfenv
-from agents import DFOLambda
+from agents import DFOLambda, DFOPlus
+from perfenv.compiled import problem_kernel
+from perfenv.compiled.generators import numbas
 
 SETUP = """
 import resource, gymnasium as gym, perfenv, agents
@@ -38,18 +43,58 @@ def own_loop(samples):
         agent.tell(reward, sample)
 
 
+def plus(samples):
+    env = gym.make("perfenv/Pricing-v0")
+    perfenv.run(DFOPlus.for_env(env, seed=0), env, samples, seed=0, engine="compiled")
+
+
 def engines():
-    cost = nanoseconds(
-        {
-            "plain NumPy": (plain_dfo, 30_000),
-            "step, ask, tell": (own_loop, 100_000),
-            "compiled": (compiled(), 5_000_000),
-            "draws alone": (only_draws(normals=5), 5_000_000),
-        }
-    )
+    jobs = {
+        "plain NumPy": (plain_dfo, 30_000),
+        "step, ask, tell": (own_loop, 100_000),
+        "dfo, compiled": (compiled(), 5_000_000),
+        "dfo-plus, compiled": (plus, 5_000_000),
+        "NumPy's draws alone": (only_draws(normals=5), 5_000_000),
+    }
+    if scan := jax_dfo():
+        jobs["JAX scan"] = scan, 1_000_000
+        print("JAX ends at", scan(1_000_000).round(1))
+    cost = nanoseconds(jobs)
     for name, value in cost.items():
-        print(f"{name:16} {value:8.0f} ns  {cost['plain NumPy'] / value:6.1f}× plain NumPy")
-    print(f"compiled costs {cost['compiled'] / cost['draws alone']:.2f}× its draws")
+        print(f"{name:20} {value:8.0f} ns  {cost['plain NumPy'] / value:6.1f}× plain NumPy")
+
+
+def without_guards(name):
+    """A run whose step is the problem's methods and nothing else: no check of a shape or a draw."""
+    env = gym.make(f"perfenv/{name}-v0")
+    chain = env.unwrapped.chain
+
+    def pricing(transition, loss):
+        def step(s):
+            return loss(s.fields, s.theta, transition(s.fields, s.state0, s.theta, s.rng))
+
+        return step
+
+    def ride_share(transition, loss):
+        def step(s):
+            state = transition(s.fields, s.state0, s.theta, numbas(s.rng))
+            return loss(s.fields, s.theta, state[1])
+
+        return step
+
+    factory = pricing if name == "Pricing" else ride_share
+    chain.kernel = problem_kernel(chain.problem, factory, ("transition", "loss"), chain.struct)
+    return env
+
+
+def guards():
+    def runs(env):
+        return lambda samples: perfenv.run(DFOLambda.for_env(env, seed=0), env, samples, seed=0)
+
+    for name in ("Pricing", "RideShare"):
+        envs = {"with": gym.make(f"perfenv/{name}-v0"), "without": without_guards(name)}
+        cost = nanoseconds({key: (runs(env), 2_000_000) for key, env in envs.items()})
+        print(f"{name}: the guards cost {cost['with'] / cost['without'] - 1:.1%}")
 
 
 def growth():
@@ -59,7 +104,7 @@ def growth():
 
 
 def memory():
-    for samples in ("1e6", "1e8"):
+    for samples in ("1e6", "1e7" if QUICK else "1e8"):
         code = f"perfenv.run(agent, env, {samples}); print(resource.getrusage(0).ru_maxrss)"
         peak = int(subprocess.check_output([sys.executable, "-c", SETUP + code]))
         print(f"peak memory at {samples} samples: {peak / 1024:.1f} MiB")
@@ -86,5 +131,5 @@ def interrupt():
 
 
 if __name__ == "__main__":
-    for part in (engines, growth, memory, start_up, interrupt):
+    for part in (engines, guards, growth, memory, start_up, interrupt):
         part()

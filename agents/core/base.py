@@ -1,10 +1,7 @@
 """The contract that every agent keeps."""
 
-import dataclasses
-import functools
 import inspect
 import math
-import typing
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, Literal, Self, cast
@@ -14,12 +11,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from agents.core import storage
+from agents.core.declarations import our_attributes, record_types
 from agents.core.migration import from_format_1
 from agents.core.offers import offer_of
 from agents.core.offers import start_of as start_of
 from agents.core.oracle import Oracle
 from agents.core.region import Region, SavedRegion
-from agents.core.state import Nothing, checked, hints, members
+from agents.core.state import Nothing, checked, members
 from perfenv.core.arguments import reward_number, whole_number
 from perfenv.core.constraints import Constraints
 from perfenv.core.contracts import Loss, LossGradient, Sample
@@ -168,12 +166,12 @@ class Agent(storage.Stored, ABC):
             "first_rank": self._first_rank,
             "blown_up": self._blown_up,
         }
-        settings, state, progress = _record_types(type(self))
+        settings, state, progress = record_types(type(self))
         contents["settings"] = members(settings, vars(self).get("_settings"))
         contents["state"] = members(state, vars(self).get("_state"))
         contents["progress"] = members(progress, self._progress())
         own = {} if storage.is_ours(type(self)) else super()._to_file()
-        ours = _our_attributes(type(self))
+        ours = our_attributes(type(self))
         return contents | {"undeclared": {name: own[name] for name in own if name not in ours}}
 
     def _from_file(self, contents: dict[str, Any], version: int) -> None:
@@ -188,7 +186,7 @@ class Agent(storage.Stored, ABC):
         self._sample_shape = part("sample_shape", tuple[int, ...] | None)
         self._first_rank = checked(int | None, contents.get("first_rank"), lengths, "first_rank")
         self._blown_up = part("blown_up", bool)
-        settings, state, progress = _record_types(type(self))
+        settings, state, progress = record_types(type(self))
         for name, record in (("settings", settings), ("state", state)):
             if record is not Nothing:
                 setattr(self, f"_{name}", part(name, record))
@@ -258,36 +256,8 @@ class Agent(storage.Stored, ABC):
             raise DivergedError(f"{name} diverged after {self.samples} samples: {self._remedy}")
 
 
-def _record_types(cls: type[Agent]) -> tuple[type, type, type]:
-    """Its settings, its state and its base class's progress."""
-    declared = [
-        next((hints(base)[name] for base in cls.__mro__ if _declares(base, name)), Nothing)
-        for name in ("_settings", "_state")
-    ]
-    progress = typing.get_type_hints(cls._progress)["return"]
-    return declared[0], declared[1], Nothing if progress is object else progress
-
-
-def _declares(cls: type, name: str) -> bool:
-    """Whether `cls` itself annotates `name` with a record."""
-    return name in inspect.get_annotations(cls) and dataclasses.is_dataclass(hints(cls)[name])
-
-
-def _our_attributes(cls: type[Agent]) -> set[str]:
-    """The attributes that our classes keep on an instance of a user's subclass."""
-    names = {
-        name for name in ("_settings", "_state") for base in cls.__mro__ if _declares(base, name)
-    }
-    for base in filter(storage.is_ours, cls.__mro__):
-        names |= inspect.get_annotations(base).keys()
-        names |= {
-            n for n, item in vars(base).items() if isinstance(item, functools.cached_property)
-        }
-    return names
-
-
 def loss_of(reward: float) -> float:
-    if not math.isfinite(number := reward_number(reward)):
+    if not math.isfinite(number := reward if type(reward) is float else reward_number(reward)):
         raise ValueError(f"reward must be a finite number, got {reward!r}")
     return -number
 

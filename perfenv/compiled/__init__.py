@@ -4,7 +4,6 @@ from perfenv.compiled import choices  # noqa: F401  (it gives generators their m
 from perfenv.compiled.kernels import Kernel, helper, invoke
 from perfenv.compiled.methods import fields_of, problem_kernel
 from perfenv.compiled.structs import Struct
-from perfenv.compiled.translation import observed
 from perfenv.core.lending import read_only
 
 __all__ = [
@@ -13,7 +12,6 @@ __all__ = [
     "fields_of",
     "helper",
     "invoke",
-    "observed",
     "problem_kernel",
     "read_only",
 ]

@@ -195,6 +195,7 @@ def _integers(rng, low, high=None, size=None, dtype=None, endpoint=False):
 
 @helper
 def _between(rng: Any, low: int, high: int, endpoint: bool) -> int:
-    if (most := int(high) - int(low) - (not endpoint)) < 0:
+    most = int(high) - int(low) - (0 if endpoint else 1)
+    if most < 0:
         raise ValueError("rng.integers needs low < high")
     return int(low) + up_to(rng, most)

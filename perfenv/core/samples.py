@@ -76,7 +76,7 @@ class Layout:
         size = sum(math.prod(part.shape) for part in parts)
         return cls((size,), np.dtype(float), container, tuple(keys), parts)
 
-    @property
+    @functools.cached_property
     def structured(self) -> bool:
         return self.container is not None
 

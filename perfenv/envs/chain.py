@@ -1,11 +1,11 @@
 """One running population of a problem, with the model deployed on it and its clock."""
 
 import bisect
+import functools
 import math
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from perfenv.compiled.reach import Reach
 from perfenv.core.contracts import Sample
@@ -22,6 +22,7 @@ class Chain:
 
     `sample` is a row of `layout`. It and `theta` stay the same arrays for as long as the chain
     lives, while `problem`, `kernel` and `struct` are replaced when the world changes.
+    `deploy`, `allows` and `refusal` are its `Gate`'s.
     """
 
     def __init__(self, problem: Problem, changes: Changes = None) -> None:
@@ -74,21 +75,12 @@ class Chain:
         self.rng = rng
         self.population.draw_from(rng)
 
-    def deploy(self, action: ArrayLike) -> None:
-        """Make `action` the deployed model, or raise and change nothing."""
-        self._gate.deploy(action)
-
-    def allows(self, thetas: np.ndarray) -> np.ndarray:
-        """For each row, whether `deploy` would take it."""
-        return self._gate.allows(thetas)
-
-    def refusal(self, theta: np.ndarray) -> ValueError:
-        return self._gate.refusal(theta)
-
     def step(self) -> float:
         """Advance once under the deployed model, and return the loss."""
-        loss = self.population.step()
-        self.count(1)
+        loss = self._step()
+        self.taken += 1
+        if self.taken >= self._next_change:
+            self._bring_into_force(self.state)
         return loss
 
     def room(self, steps: int) -> int:
@@ -120,7 +112,8 @@ class Chain:
     def _bind(self, state: Any) -> None:
         self.polytope = polytope(self.timeline[0][1])
         self.low, self.high = self.polytope.low, self.polytope.high
-        self._gate = Gate(self.polytope, self.theta)
+        gate = Gate(self.polytope, self.theta)
+        self.deploy, self.allows, self.refusal = gate.deploy, gate.allows, gate.refusal
         self._bring_into_force(state)
 
     def _bring_into_force(self, state: Any) -> None:
@@ -133,8 +126,10 @@ class Chain:
         population.draw_from(self.rng)
         self.problem, self._reach, self.population = problem, reach, population
         self.metrics, self.kernel = declared(problem).metrics, population.kernel
+        self._step = population.step
         if self.kernel is not None:
             self.struct = population.struct
+            self._step = functools.partial(self.kernel.call, self.struct.address, 0.0)
         last = entry == len(self.timeline) - 1
         self._next_change = math.inf if last else self.timeline[entry + 1][0]
 

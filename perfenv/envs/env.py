@@ -60,7 +60,9 @@ class PerformativeEnv(gym.Env[Sample, ArrayLike]):
         return self.chain.observation(), {}
 
     def step(self, action: ArrayLike) -> tuple[Sample, float, bool, bool, dict[str, Any]]:
-        chain = self.running_chain()
+        chain = self.chain
+        if chain.rng is not self._np_random or not self.has_reset:
+            self.running_chain()
         chain.deploy(action)
         metrics, loss = chain.metrics, chain.step()
         info = {"loss": loss}

@@ -1,5 +1,7 @@
 """The check of each action: a kernel, as NumPy would take longer over it than a whole step."""
 
+import functools
+
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -23,19 +25,22 @@ class Gate:
             ceiling=np.nan_to_num(allowed.high + slack),
             rows=rows_of(allowed),
         )
-        self._admit = Kernel(_admit, self._struct).call
+        self._proposal = self._struct.proposal
+        self._admit = functools.partial(
+            Kernel(_admit, self._struct).call, self._struct.address, 0.0
+        )
 
     def deploy(self, action: ArrayLike) -> None:
         """Make `action` the deployed model, or raise and change nothing."""
-        proposal = self._struct.proposal
+        proposal = self._proposal
         try:
             theta = np.asarray(action, dtype=float)
         except (TypeError, ValueError):
             raise ValueError(f"action must be an array of numbers, got {action!r}") from None
         if theta.shape != proposal.shape:
             raise ValueError(f"action must have shape {proposal.shape}, got {theta.shape}")
-        proposal[:] = theta
-        if not self._admit(self._struct.address, 0.0):
+        proposal[...] = theta
+        if not self._admit():
             raise self.refusal(theta)
 
     def allows(self, thetas: np.ndarray) -> np.ndarray:
