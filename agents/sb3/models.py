@@ -73,6 +73,7 @@ def _settings(name: str | None, env: gym.Env, samples: int, exploration: float) 
     gaussian = {"log_std_init": math.log(exploration)}
     off_policy = {
         "batch_size": 256,
+        "learning_starts": 0,  # or its first actions would be uniform over the box
         "train_freq": 2,
         "tau": 0.05,
         "policy_kwargs": {"net_arch": [64, 64], "optimizer_kwargs": {"fused": True}},

@@ -1,29 +1,54 @@
 """A Stable-Baselines3 model together with its scaling."""
 
-import os
-from typing import TYPE_CHECKING, Any, Self
+import dataclasses
+from pathlib import Path
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
-from perfenv.envs.scaling import Scaling
+from perfenv.core.contracts import Sample
+from perfenv.core.files import FilePath, replacing
+from perfenv.envs import normalising
+from perfenv.envs.normalising import Normalising, Statistics
+from perfenv.envs.scaling import ATTRIBUTE, Scaling
 
 if TYPE_CHECKING:
+    from stable_baselines3.common.base_class import BaseAlgorithm
     from stable_baselines3.common.policies import BasePolicy
-
-# SB3 saves every attribute of a model, so the scaling travels inside its own zip file.
-_ATTRIBUTE = "perfenv_scaling"
 
 
 class Policy:
-    """Maps raw samples to θ, as a model trained on a `PolicyWrapper` does."""
+    """Maps raw samples to θ, as a model trained on a `PolicyWrapper` does.
 
-    def __init__(self, model: Any, scaling: Scaling | None = None) -> None:
-        scaling = scaling or scaling_of(model)
+    Args:
+        scaling: That wrapper's, where the model does not hold it.
+        statistics: The `VecNormalize` round that wrapper or its file, where the model does not
+            hold it. False says that there was none.
+    """
+
+    normalising = Normalising()
+
+    def __init__(
+        self,
+        model: "BaseAlgorithm | BasePolicy",
+        scaling: Scaling | None = None,
+        statistics: "Statistics | None" = None,
+    ) -> None:
+        from stable_baselines3.common.base_class import BaseAlgorithm
+
+        found = Normalising() if statistics is None else Normalising.of(statistics)
+        if isinstance(model, BaseAlgorithm):
+            if statistics is None:
+                found = normalising_of(model, vouched=bool(scaling) or ATTRIBUTE in vars(model))
+            scaling = scaling or scaling_of(model)
+            if scaling and scaling.blind and _last_saw_zero(model) and not found.moments:
+                scaling = dataclasses.replace(scaling, blind_input=0.0)
         if scaling is None:
             raise ValueError(
-                "the model has no PolicyWrapper: pass scaling=, that wrapper's scaling"
+                "the model has no PolicyWrapper, or another wrapper round that: pass scaling=, "
+                "that wrapper's scaling"
             )
-        self.model, self.scaling = model, scaling
+        self.model, self.scaling, self.normalising = model, scaling, found
 
     @property
     def network(self) -> "BasePolicy":
@@ -33,32 +58,61 @@ class Policy:
 
     def predict(
         self,
-        observation: Any,
-        state: Any = None,
-        episode_start: Any = None,
+        observation: Sample,
+        state: object = None,
+        episode_start: object = None,
         deterministic: bool = True,
     ) -> tuple[np.ndarray, None]:
         """θ for one sample, or a row of θ for each of a batch."""
-        samples = np.asarray(observation)
-        single = samples.ndim == self.scaling.sample_offset.ndim
-        seen = self.scaling.observation(samples[None] if single else samples)
-        thetas = self.scaling.theta(self.model.predict(seen, deterministic=deterministic)[0])
-        return thetas[0] if single else thetas, None
+        scaling = self.scaling
+        batch = scaling.is_batch(observation)
+        seen = (
+            scaling.observation(observation) if batch else scaling.observation_of(observation)[None]
+        )
+        actions = self.model.predict(self.normalising(seen), deterministic=deterministic)[0]
+        thetas = scaling.theta(actions)
+        return thetas if batch else thetas[0], None
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write SB3's own format, with the scaling inside."""
-        setattr(self.model, _ATTRIBUTE, self.scaling.to_json())
-        self.model.save(path)
+    def save(self, path: FilePath) -> None:
+        """Write SB3's own format, with the scaling inside. The file is replaced atomically."""
+        setattr(self.model, ATTRIBUTE, self.scaling.to_json())
+        setattr(self.model, normalising.ATTRIBUTE, dataclasses.asdict(self.normalising))
+        with replacing(path if Path(path).suffix else f"{path}.zip") as file:  # as SB3 names it
+            self.model.save(file)  # type: ignore[arg-type]
 
     @classmethod
-    def load(cls, algorithm: Any, path: str | os.PathLike[str]) -> Self:
+    def load(
+        cls,
+        algorithm: type["BaseAlgorithm"],
+        path: FilePath,
+        statistics: "Statistics | None" = None,
+    ) -> Self:
         """For example `Policy.load(PPO, "policy.zip")`."""
-        return cls(algorithm.load(path, device="cpu"))
+        return cls(algorithm.load(Path(path), device="cpu"), statistics=statistics)
 
 
-def scaling_of(model: Any) -> Scaling | None:
-    """The scaling that was saved with a model, or else that of the env it was trained on."""
-    if hasattr(model, _ATTRIBUTE):
-        return Scaling.from_json(getattr(model, _ATTRIBUTE))
-    env = model.get_env()
-    return env.get_attr("scaling")[0] if env is not None and env.has_attr("scaling") else None
+def scaling_of(model: "BaseAlgorithm") -> Scaling | None:
+    """The scaling that was saved with a model, or else that of the spaces it was trained on."""
+    if ATTRIBUTE in vars(model):
+        return Scaling.from_json(vars(model)[ATTRIBUTE])
+    source = model if model.env is None else model.env
+    marks = [
+        vars(space).get(ATTRIBUTE) for space in (source.action_space, source.observation_space)
+    ]
+    return Scaling.from_json(marks[0]) if marks[0] and marks[1] else None
+
+
+def normalising_of(model: "BaseAlgorithm", *, vouched: bool = False) -> Normalising:
+    """If the user has `vouched` for its units, only a model that surely needs more is refused."""
+    found = Normalising.of_model(model, if_unsure=Normalising() if vouched else None)
+    if found is None:
+        raise ValueError(
+            "this model may have been trained under VecNormalize, whose statistics SB3 saves "
+            "apart. Give `statistics`: that VecNormalize or its file, or False if there was none"
+        )
+    return found
+
+
+def _last_saw_zero(model: "BaseAlgorithm") -> bool:
+    """As a blind model of release 0.1 did, whatever scaling it is given today."""
+    return isinstance(model._last_obs, np.ndarray) and not model._last_obs.any()

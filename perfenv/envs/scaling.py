@@ -1,52 +1,90 @@
 """The fixed maps between a problem's own units and those that a neural policy likes."""
 
-import copy
+import contextlib
 import dataclasses
+import functools
 import math
 from typing import Any, Self
 
 import gymnasium as gym
 import numpy as np
 
-from perfenv.envs.stepping import hold
+from perfenv.core.constraints import Polytope
+from perfenv.core.contracts import Sample
+from perfenv.core.errors import UnsuitableError
+from perfenv.core.extent import extent_of
+from perfenv.core.problem import Problem, declared, polytope, start
+from perfenv.core.samples import Layout
+from perfenv.envs.copies import Copier, layers, seeded
+from perfenv.envs.env import PerformativeEnv
+from perfenv.envs.stepping import hold, layout_of
+
+FORMAT = 2
+ATTRIBUTE = "perfenv_scaling"
+"""SB3 saves every attribute of a model and of its spaces, so a scaling travels under this name."""
 
 _WIDE_PROBES, _LOCAL_PROBES = 24, 72
 _PILOT_BATCH = 50
+# Gymnasium's envs write an open side as the largest float32.
+_OPEN = float(np.finfo(np.float32).max)
 
 
 @dataclasses.dataclass(frozen=True)
 class Scaling:
     """Actions map piecewise linearly: −1 to `low`, 0 to `theta0` and 1 to `high`.
 
-    A policy sees (sample − `sample_offset`)/`sample_scale`, or a constant if it is `blind`,
+    A policy sees (sample − `sample_offset`)/`sample_scale`, or `blind_input` if it is `blind`,
     and earns (reward − `reward_offset`)/`reward_scale`.
     """
 
     low: np.ndarray
     theta0: np.ndarray
     high: np.ndarray
-    sample_offset: Any = 0.0
-    sample_scale: Any = 1.0
+    sample_offset: np.ndarray | float = 0.0
+    sample_scale: np.ndarray | float = 1.0
     reward_offset: float = 0.0
     reward_scale: float = 1.0
     blind: bool = False
+    blind_input: float = 0.0
+    """`measure` makes it 1, as 0 leaves an actor's hidden layers dead. Format 1 had 0."""
+    constraints: tuple[np.ndarray, ...] | None = None
+    """The matrix, and its lower and upper limits. θ is projected to keep them."""
+    layout: Layout | None = None
+    """How a tuple or dict becomes one row."""
 
     @classmethod
-    def measure(cls, env: Any, *, blind: bool = False) -> Self:
-        """Take the scales from a short pilot on a copy of `env`: the same for the same env."""
-        space = env.action_space
-        if not (isinstance(space, gym.spaces.Box) and space.is_bounded()):
-            raise ValueError(f"a policy needs a finite Box of actions, got {space}: set bounds=")
-        if not isinstance(env.observation_space, gym.spaces.Box):
-            raise ValueError(f"a policy needs a Box of observations, got {env.observation_space}")
-        problem = (
-            getattr(env.unwrapped, "problem", None) if space == env.unwrapped.action_space else None
-        )
-        theta0 = getattr(problem, "theta0", (space.low + space.high) / 2)
-        theta0 = np.broadcast_to(theta0, space.shape).astype(space.dtype)
-        plain = cls(space.low, theta0, space.high, blind=blind)
+    def of_actions(cls, env: gym.Env) -> Self:
+        """The map of actions alone, onto the smallest box that holds all that `env` allows."""
+        space, problem = env.action_space, _problem_of(env)
+        if not isinstance(space, gym.spaces.Box):
+            raise UnsuitableError(f"a policy needs a finite Box of actions, got {space}")
+        low, high, constraints = space.low, space.high, None
+        if problem is not None and len((allowed := polytope(problem)).matrix):
+            extent = extent_of(allowed, start(problem))
+            low, high = extent.low, extent.high
+            constraints = allowed.matrix, allowed.lower, allowed.upper
+        if not (np.abs([low, high]) < _OPEN).all():
+            raise UnsuitableError(
+                f"a policy needs a finite box of actions, got {space}: set bounds="
+            )
+        theta0 = (low + high) / 2 if problem is None else start(problem)
+        return cls(low, theta0.astype(space.dtype), high, constraints=constraints)
 
-        losses, samples, lowest = _pilot(env, plain, getattr(problem, "mixing_rate", None) or 0.1)
+    @classmethod
+    def measure(cls, env: gym.Env, *, blind: bool = False) -> Self:
+        """Take the scales from a short pilot on a copy of `env`: the same for the same env."""
+        plain = cls.of_actions(env)
+        if not isinstance(
+            env.observation_space, gym.spaces.Box | gym.spaces.Tuple | gym.spaces.Dict
+        ):
+            raise UnsuitableError(
+                "a policy needs a Box of observations, or a Tuple or Dict of them, got "
+                f"{env.observation_space}"
+            )
+        with contextlib.closing(Copier(env)()) as twin, seeded(twin, 0):
+            layout = layout_of(twin)
+            rate = declared(_problem_of(env)).mixing_rate or 0.1
+            losses, samples, lowest = _pilot(twin, plain, rate)
         # A policy must resolve the noise within a hold, yet not saturate across the box.
         noise, spread = np.std(samples, axis=1).mean(axis=0), np.std(samples, axis=(0, 1))
         sample_scale = np.sqrt(np.maximum(noise, spread / 10) * spread)
@@ -56,32 +94,91 @@ class Scaling:
             sample_scale=np.where(sample_scale > 0, sample_scale, 1.0),
             reward_offset=-lowest,
             reward_scale=float(np.median(losses) - np.min(losses)) or 1.0,
+            blind=blind,
+            blind_input=1.0,
+            layout=None if layout is None else _layout_from(_layout_json(layout)),
         )
 
     def theta(self, action: np.ndarray) -> np.ndarray:
         reach = np.where(action < 0, self.theta0 - self.low, self.high - self.theta0)
         theta = (self.theta0 + action * reach).astype(self.low.dtype)
-        return np.minimum(np.maximum(theta, self.low), self.high)  # removes rounding alone
+        if self.constraints is None:
+            return np.minimum(np.maximum(theta, self.low), self.high)  # removes rounding alone
+        return self._allowed.project(theta, np.where(self.low < self.high, self.high - self.low, 1))
 
-    def observation(self, samples: np.ndarray) -> np.ndarray:
-        """For a batch of samples."""
-        if self.blind:
-            return np.zeros((len(samples), 1), np.float32)
-        scaled = (samples - self.sample_offset) / self.sample_scale
-        return scaled.reshape(len(samples), -1).astype(np.float32)
+    def observation(self, samples: Sample) -> np.ndarray:
+        """For a batch of samples. A batch of tuples is a tuple of batches, as from a vector env."""
+        if self.layout is not None:
+            parts = self.layout.parts(samples)
+            samples = np.hstack([np.reshape(part, (len(part), -1)) for part in parts])
+        return self._scaled(samples)
+
+    def observation_of(self, sample: Sample) -> np.ndarray:
+        row = np.asarray(sample) if self.layout is None else self.layout.flatten(sample)
+        return self._scaled(row[None])[0]
+
+    def is_batch(self, samples: Sample) -> bool:
+        if self.layout is None:
+            return np.ndim(samples) != np.ndim(self.sample_offset)
+        return np.ndim(self.layout.parts(samples)[0]) > len(self.layout.leaves[0].shape)
 
     def to_json(self) -> dict[str, Any]:
-        fields = {name: np.asarray(value).tolist() for name, value in vars(self).items()}
-        return fields | {"dtype": self.low.dtype.name}
+        fields = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+        rows, layout = fields.pop("constraints"), fields.pop("layout")
+        return {name: np.asarray(value).tolist() for name, value in fields.items()} | {
+            "format": FORMAT,
+            "dtype": self.low.dtype.name,
+            "constraints": rows and [part.tolist() for part in rows],
+            "layout": layout and _layout_json(layout),
+        }
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Self:
-        fields = {name: value for name, value in stored.items() if name != "dtype"}
-        fields |= {
-            name: np.array(fields[name], stored["dtype"]) for name in ("low", "theta0", "high")
-        }
+        fields = dict(stored)
+        if (version := fields.pop("format", 1)) > FORMAT:
+            raise ValueError(
+                f"this policy has format version {version}, and this release reads up to "
+                f"{FORMAT}: upgrade perfenv"
+            )
+        dtype, rows, layout = (fields.pop(key, None) for key in ("dtype", "constraints", "layout"))
+        fields |= {name: np.array(fields[name], dtype) for name in ("low", "theta0", "high")}
         fields |= {name: np.array(fields[name]) for name in ("sample_offset", "sample_scale")}
-        return cls(**fields)
+        fields["constraints"] = rows and tuple(np.array(part, float) for part in rows)
+        return cls(**fields, layout=layout and _layout_from(layout))
+
+    def _scaled(self, rows: np.ndarray) -> np.ndarray:
+        if self.blind:
+            return np.full((len(rows), 1), self.blind_input, np.float32)
+        scaled = (rows - self.sample_offset) / self.sample_scale
+        return scaled.reshape(len(rows), -1).astype(np.float32)
+
+    @functools.cached_property
+    def _allowed(self) -> Polytope:
+        assert self.constraints is not None
+        return Polytope(self.low, self.high, *self.constraints)
+
+
+def _problem_of(env: gym.Env) -> Problem | None:
+    """The env's problem, unless a wrapper has changed what an action means."""
+    bare = env.unwrapped
+    rescaled = any(isinstance(layer, gym.ActionWrapper) for layer in layers(env))
+    if isinstance(bare, PerformativeEnv) and env.action_space == bare.action_space and not rescaled:
+        return bare.problem
+    return None
+
+
+def _layout_json(layout: Layout) -> dict[str, Any]:
+    """Without the user's classes, which a saved policy must not need."""
+    children = list(map(_layout_json, layout.children))
+    return {"shape": list(layout.shape), "keys": list(layout.keys), "children": children}
+
+
+def _layout_from(stored: dict[str, Any]) -> Layout:
+    children = tuple(map(_layout_from, stored["children"]))
+    container = dict if children else None
+    return Layout(
+        tuple(stored["shape"]), np.dtype(float), container, tuple(stored["keys"]), children
+    )
 
 
 def _pilot(
@@ -91,8 +188,10 @@ def _pilot(
 
     With a long discount, a critic learns far better from rewards near 0 where the policy ends up.
     """
-    env, rng = copy.deepcopy(env), np.random.default_rng(0)
+    rng = np.random.default_rng(0)
     env.reset(seed=0)
+    if isinstance(env.unwrapped, PerformativeEnv):
+        del env.unwrapped.chain.timeline[1:]  # no policy may know of changes to come
 
     def probe(action: np.ndarray) -> tuple[float, np.ndarray]:
         hold(env, scaling.theta(action), math.ceil(3 / mixing_rate), keep=False)

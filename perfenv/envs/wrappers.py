@@ -2,15 +2,21 @@
 
 import copy
 import dataclasses
-from typing import Any
+import math
+from typing import Any, SupportsFloat
 
 import gymnasium as gym
 import numpy as np
+from numpy.typing import ArrayLike
 
-from perfenv.core.arguments import real_number, whole_number
-from perfenv.envs.scaling import Scaling
+from perfenv.core.arguments import real_number, reward_number, whole_number
+from perfenv.core.contracts import Sample
+from perfenv.core.samples import Layout
+from perfenv.envs.scaling import ATTRIBUTE, Scaling
 
 _ACTION_LIMIT = 1 + 1e-6
+
+Step = tuple[Sample, SupportsFloat, bool, bool, dict[str, Any]]
 
 
 class Episodes(gym.Wrapper, gym.utils.RecordConstructorArgs):
@@ -26,20 +32,20 @@ class Episodes(gym.Wrapper, gym.utils.RecordConstructorArgs):
         gym.utils.RecordConstructorArgs.__init__(self, episode_length=self.episode_length)
         super().__init__(env)
         self._steps = 0
-        self._sample: Any = None
+        self._sample: Sample = None
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
-    ) -> tuple[Any, dict[str, Any]]:
+    ) -> tuple[Sample, dict[str, Any]]:
         info: dict[str, Any] = {}
         if seed is not None or self._sample is None:
             self._sample, info = self.env.reset(seed=seed, options=options)
         self._steps = 0
-        return copy.copy(self._sample), info
+        return _copy(self._sample), info
 
-    def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
+    def step(self, action: ArrayLike) -> Step:
         sample, reward, terminated, truncated, info = self.env.step(action)
-        self._sample = None if terminated or truncated else copy.copy(sample)
+        self._sample = None if terminated or truncated else _copy(sample)
         self._steps += 1
         return sample, reward, terminated, truncated or self._steps >= self.episode_length, info
 
@@ -47,8 +53,9 @@ class Episodes(gym.Wrapper, gym.utils.RecordConstructorArgs):
 class PolicyWrapper(Episodes):
     """Makes an env fit for Stable-Baselines3: `Episodes`, in the fixed units of `scaling`.
 
-    Actions are float32 in [−1, 1], with 0 at `theta0`. Samples and rewards are shifted and scaled
-    by constants from a short pilot on a copy of the env. `info["loss"]` stays in the env's units.
+    Actions are float32 in [−1, 1], with 0 at `theta0`. The θ deployed is the nearest that keeps
+    the constraints. Samples become one vector. They and the rewards are shifted and scaled by
+    constants from a short pilot on a copy of the env. `info["loss"]` stays in the env's units.
 
     Args:
         blind: Show the policy a constant, so that it must learn one θ.
@@ -79,17 +86,19 @@ class PolicyWrapper(Episodes):
             self, episode_length=episode_length, scaling=self.scaling.to_json()
         )
         super().__init__(env, episode_length)
-        size = 1 if self.scaling.blind else gym.spaces.flatdim(env.observation_space)
+        size = 1 if self.scaling.blind else math.prod(Layout.of_space(env.observation_space).shape)
         self.action_space = gym.spaces.Box(-1, 1, env.action_space.shape, np.float32)
         self.observation_space = gym.spaces.Box(-np.inf, np.inf, (size,), np.float32)
+        for space in (self.action_space, self.observation_space):
+            setattr(space, ATTRIBUTE, self.scaling.to_json())
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
-    ) -> tuple[Any, dict[str, Any]]:
+    ) -> tuple[Sample, dict[str, Any]]:
         sample, info = super().reset(seed=seed, options=options)
-        return self.scaling.observation(sample[None])[0], info
+        return self.scaling.observation_of(sample), info
 
-    def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
+    def step(self, action: ArrayLike) -> Step:
         scaling, action = self.scaling, np.asarray(action, dtype=float)
         if action.shape != scaling.low.shape or not abs(action).max() <= _ACTION_LIMIT:
             raise ValueError(
@@ -97,5 +106,9 @@ class PolicyWrapper(Episodes):
                 "For a θ in the env's own units, use perfenv.Episodes."
             )
         sample, reward, terminated, truncated, info = super().step(scaling.theta(action))
-        reward = (float(reward) - scaling.reward_offset) / scaling.reward_scale
-        return scaling.observation(sample[None])[0], reward, terminated, truncated, info
+        reward = (reward_number(reward) - scaling.reward_offset) / scaling.reward_scale
+        return scaling.observation_of(sample), reward, terminated, truncated, info
+
+
+def _copy(sample: Sample) -> Sample:
+    return sample.copy() if isinstance(sample, np.ndarray) else copy.deepcopy(sample)

@@ -1,15 +1,19 @@
 """Stable-Baselines3 on our envs: the traps of doing it by hand."""
 
+import json
 import pickle
+from dataclasses import dataclass
 
 import gymnasium as gym
 import numpy as np
 import pytest
 import torch
 from gymnasium.utils.env_checker import check_env
-from helpers import BUILT_INS, Recording, agent_for, make
+from gymnasium.vector.utils import concatenate, create_empty_array
+from helpers import BUILT_INS, ROOT, Recording, agent_for, make
 from numpy.testing import assert_allclose, assert_array_equal
-from stable_baselines3 import PPO
+from scipy.optimize import LinearConstraint
+from stable_baselines3 import A2C, PPO
 from stable_baselines3.common import env_checker
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
@@ -18,6 +22,7 @@ import perfenv
 from agents import sb3
 from agents.sb3.training import numpy_forward
 from perfenv import Episodes, Policy, PolicyWrapper
+from perfenv.envs.scaling import Scaling
 from perfenv.measure.simulation import estimate_policy_loss
 
 MU = np.array([5.0, -5, -5, 5, -5])
@@ -156,3 +161,73 @@ def test_a_feedback_policy_is_scored_by_its_long_run_loss():
     )
     assert loss == pytest.approx(perfenv.problems.Pricing().feedback_risk, abs=4 * error)
     assert loss < -62.5 - 10 * error
+
+
+def test_a_blind_policy_is_fed_ones_so_that_its_hidden_layers_learn():
+    model = sb3.build("A2C", PolicyWrapper(make("Pricing"), blind=True), samples=200, seed=0)
+    first = model.policy.mlp_extractor.policy_net[0].weight.clone()
+    sb3.train(model, 200, lambda: None)
+    assert model.env.reset().tolist() == [[1]]
+    assert (model.policy.mlp_extractor.policy_net[0].weight != first).all()
+
+
+def test_a_blind_policy_of_format_1_acts_as_it_did():
+    policy = Policy.load(PPO, ROOT / "tests/stored/policy-format-1/blind.zip")
+    expected = json.loads((ROOT / "tests/stored/policy-format-1/theta.json").read_text())
+    assert_allclose(policy.predict(np.zeros(1))[0], expected, rtol=1e-6)
+    given_todays = Policy(policy.model, PolicyWrapper(make("Quartic"), blind=True).scaling)
+    assert_allclose(given_todays.predict(np.zeros(1))[0], expected, rtol=1e-6)
+    with pytest.raises(ValueError, match="upgrade perfenv"):
+        Scaling.from_json(policy.scaling.to_json() | {"format": 99})
+
+
+@pytest.mark.parametrize("algorithm", ["SAC", "TD3"])
+def test_off_policy_actions_start_about_theta0(algorithm):
+    inner = Recording(make("Quartic"))
+    model = sb3.build(algorithm, PolicyWrapper(inner), samples=1, seed=0)
+    model.policy.predict = lambda *_, **__: (np.zeros((1, 1)), None)
+    model.action_noise = None
+    sb3.train(model, 1, lambda: None)
+    assert inner.actions == [6]
+
+
+@dataclass(frozen=True)
+class Shares(perfenv.Problem):
+    """θ is on a simplex whose bounds are open, and the sample is structured."""
+
+    as_dict: bool = False
+    mixing_rate: float = 1.0
+    theta0: tuple = (0.5, 0.25, 0.25, 2.0)
+    bounds: tuple = ((0, 0, 0, 2), (np.inf, np.inf, np.inf, 2))
+    constraints = LinearConstraint([[1, 1, 1, 0]], 1, 1)
+
+    def initial_state(self, rng):
+        return np.zeros(4)
+
+    def transition(self, state, theta, rng):
+        return theta + rng.standard_normal(4)
+
+    def observe(self, state):
+        x, y = state[:2], int(state[2] > 0)
+        return {"y": y, "x": x} if self.as_dict else (x, y)
+
+    def loss(self, theta, sample):
+        return -theta[1]
+
+
+@pytest.mark.parametrize("as_dict", [False, True])
+def test_structured_samples_and_constraints_reach_sb3_and_a_saved_policy(tmp_path, as_dict):
+    env = perfenv.PerformativeEnv(Shares(as_dict))
+    model = sb3.build("A2C", PolicyWrapper(inner := Recording(env)), samples=200, seed=0)
+    sb3.train(model, 200, lambda: None)
+    assert_allclose(np.array(inner.actions) @ [[1, 0], [1, 0], [1, 0], [0, 1]], [[1, 2]] * 200)
+    assert np.min(inner.actions) == 0
+
+    Policy(model).save(tmp_path / "policy.zip")
+    policy = Policy.load(A2C, tmp_path / "policy.zip")
+    samples = [env.step(inner.actions[0])[0] for _ in range(3)]
+    space = env.observation_space
+    thetas = policy.predict(concatenate(space, samples, create_empty_array(space, 3)))[0]
+    assert_allclose(thetas, [Policy(model).predict(sample)[0] for sample in samples], rtol=1e-6)
+    assert_allclose(thetas[:, :3].sum(axis=1), 1)
+    assert len(np.unique(thetas, axis=0)) == 3
