@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib.metadata
+import math
 import os
 import platform
 import tempfile
@@ -12,15 +13,17 @@ from typing import Any
 
 from perfenv.engine import checkpoints
 from perfenv.study.agent_specs import AgentSource
+from perfenv.study.allowance import default_budget
 from perfenv.study.execute import Executor
 from perfenv.study.fingerprint import describe
-from perfenv.study.manifest import AgentEntry, EnvEntry, Manifest, Settings, Tuning
+from perfenv.study.manifest import FORMAT, AgentEntry, EnvEntry, Manifest, Phase, Settings, Tuning
 from perfenv.study.plan import Plan, make_plan
-from perfenv.study.progress import progress_bar
+from perfenv.study.probes import UNREPEATABLE, AgentProbe
+from perfenv.study.progress import announce_waiting, progress_bar
 from perfenv.study.recording import model_risk
 from perfenv.study.report import write_outputs
 from perfenv.study.results import Study
-from perfenv.study.store import FORMAT, Store
+from perfenv.study.store import Store
 from perfenv.study.tuning import tunable, tune
 from perfenv.study.variants import EnvSource, EnvVariant
 
@@ -54,6 +57,8 @@ def compare(
     tune_seeds: int = 3,
     skip_unsuitable: bool = False,
     progress: bool = True,
+    rank_by: str = "risk",
+    score_samples: float | None = None,
 ) -> Study:
     """Give every agent the same start, bounds, budget and seeds, and write a report.
 
@@ -69,9 +74,18 @@ def compare(
         scheduler: The address of a Dask scheduler, to run there instead.
         tune: Trials of tuning for each agent, each on `tune_seeds` seeds of its own.
         skip_unsuitable: Leave out impossible pairings, instead of refusing the study.
+        rank_by: "risk" or "regret": what the agents are ranked and tuned by.
+        score_samples: What scoring one run by simulation may take. By default, as much as the run.
     """
-    settings = {"envs": env, "agents": agents, "samples": samples, "seeds": seeds, "seed": seed}
+    settings: dict[str, object] = {
+        "envs": env,
+        "agents": agents,
+        "samples": samples,
+        "seeds": seeds,
+        "seed": seed,
+    }
     settings |= {"tune": tune, "tune_seeds": tune_seeds, "skip_unsuitable": skip_unsuitable}
+    settings |= {"rank_by": rank_by, "score_samples": score_samples}
     return run_study(settings, Path(), out, jobs=jobs, scheduler=scheduler, progress=progress)
 
 
@@ -93,11 +107,13 @@ def run_study(
 ) -> Study:
     plan = make_plan(settings, base)
     variants = {variant.title: variant for variant, _ in plan.pairings}.values()
-    envs = [_describe_variant(variant, plan.seed) for variant in variants]
+    envs = [_describe_variant(variant, plan) for variant in variants]
     store = Store(tempfile.mkdtemp(prefix="perfenv-") if out is None else out)
     with contextlib.closing(Executor(jobs, scheduler)) as executor, store.locked():
+        if not executor.workers:
+            announce_waiting(progress)
+        _probe_agents(plan, executor)
         runs = [run for pairing in plan.pairings for run in plan.runs(*pairing)]
-        executor.require_sendable(runs[:: plan.seeds])
         missing = {run.key: run for run in runs if not store.has(run.key)}
         trials = [run for i in tunable(plan) for run in plan.runs(*plan.pairings[i], tuning=True)]
         expected = [*missing.values(), *trials * plan.tune]
@@ -113,30 +129,52 @@ def run_study(
     return study
 
 
-def rebuild_report(folder: Path) -> Study:
+def rebuild_report(folder: Path, rank_by: str | None = None) -> Study:
     store = Store(folder)
     store.manifest()  # refuse a folder that is not a study's before leaving a lock in it
     with store.locked():
-        study = Study(folder)
+        study = Study(folder, rank_by)
         write_outputs(study)
     return study
 
 
-def _describe_variant(variant: EnvVariant, seed: int) -> EnvEntry:
-    references, truth = {}, variant.truth
-    for name, theta in (("optimum", truth.optimum), ("stable_point", truth.stable_point)):
-        if theta is not None:
-            references[name] = model_risk(variant, theta, seed, careful=True).value
-    if truth.feedback_risk is not None:
-        references["feedback"] = truth.feedback_risk
+def _probe_agents(plan: Plan, executor: Executor) -> None:
+    probes = [AgentProbe(plan.runs(*pair)[0], str(i)) for i, pair in enumerate(plan.pairings)]
+    executor.require_sendable(probes)
+    found = dict(executor.perform(probes, here=len(probes) * plan.seeds < 2))
+    for probe in probes:
+        plan.probes[probe.run.variant.title, probe.run.agent.label] = found[probe.key]["digest"]
+        if found[probe.key]["digest"] == UNREPEATABLE:
+            plan.warnings.append(
+                f"{probe.title} gave two different runs under one seed, so its results cannot be "
+                "repeated: make it draw only from its `seed`."
+            )
+
+
+def _describe_variant(variant: EnvVariant, plan: Plan) -> EnvEntry:
+    reached = [(at, phase) for at, phase in variant.phases if at < plan.samples]
+    budget = math.ceil((plan.score_samples or default_budget(variant, plan.samples)) / len(reached))
+    phases = [_describe_phase(at, phase, plan.seed, budget) for at, phase in reached]
     return {
         "env": variant.env,
         "variant": variant.variant,
         "point": describe(variant.point),
         "settings": variant.description,
-        "estimated": truth.risk is None,
-        "references": references,
+        "estimated": variant.truth.risk is None,
+        "references": phases[-1]["references"],
+        "phases": phases,
     }
+
+
+def _describe_phase(at: int, phase: EnvVariant, seed: int, budget: int) -> Phase:
+    references, truth = {}, phase.truth
+    for name, theta in (("optimum", truth.optimum), ("stable_point", truth.stable_point)):
+        if theta is not None:
+            references[name] = model_risk(phase, theta, seed, True, budget).value
+    if truth.feedback_risk is not None:
+        references["feedback"] = truth.feedback_risk
+    optimum = None if truth.optimum is None else truth.optimum.tolist()
+    return {"at": at, "references": references, "optimum": optimum}
 
 
 def _manifest(plan: Plan, envs: list[EnvEntry], tuned: dict[int, Tuning]) -> Manifest:
@@ -149,6 +187,8 @@ def _manifest(plan: Plan, envs: list[EnvEntry], tuned: dict[int, Tuning]) -> Man
             "env": variant.env,
             "variant": variant.variant,
             "agent": agent.label,
+            "family": agent.label.removesuffix(agent.suffix),
+            "point": describe(agent.point),
             "kind": agent.kind,
             "settings": agent.resolved(variant, plan.samples),
             "tuning": tuned.get(index),
@@ -164,10 +204,13 @@ def _manifest(plan: Plan, envs: list[EnvEntry], tuned: dict[int, Tuning]) -> Man
             seed=plan.seed,
             tune=plan.tune,
             tune_seeds=plan.tune_seeds,
+            rank_by=plan.rank_by,
+            score_samples=plan.score_samples,
         ),
         "packages": packages,
         "checkpoints": checkpoints(plan.samples).tolist(),
         "envs": envs,
         "entries": entries,
         "skipped": plan.skipped,
+        "warnings": plan.warnings,
     }

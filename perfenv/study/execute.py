@@ -1,23 +1,44 @@
 """Getting runs done: in this process, on all cores through joblib, or on a Dask cluster."""
 
+import contextlib
+import functools
+import logging
 import os
 import pickle
+import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
-from concurrent.futures import BrokenExecutor
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import BrokenExecutor, CancelledError
+from typing import TYPE_CHECKING, Protocol
 
 import cloudpickle
 import joblib
 
 from perfenv.core.arguments import whole_number
 from perfenv.core.extras import require_extra
+from perfenv.core.user_code import is_users
+from perfenv.study.manifest import Json
 from perfenv.study.runs import Run
 from perfenv.study.store import Store
 
-Finished = Iterator[tuple[str, dict[str, Any]]]
+if TYPE_CHECKING:
+    from distributed import Client
+
+Record = dict[str, Json]
+Finished = Iterator[tuple[str, Record]]
 _RESTARTS = 3
+_SCHEDULER_SECONDS = 10
+
+
+class Job(Protocol):
+    """A run, or the probe of one."""
+
+    @property
+    def key(self) -> str: ...
+    @property
+    def title(self) -> str: ...
+    def perform(self) -> Record: ...
 
 
 class Executor:
@@ -27,13 +48,16 @@ class Executor:
         self.workers = (
             joblib.cpu_count() if jobs in (None, -1) else whole_number("jobs", jobs, maximum=4096)
         )
-        self._client: Any = None
+        self._scheduler = scheduler
+        self._client: Client | None = None
         if scheduler is not None:
             require_extra("distributed", "cluster", "a scheduler")
-            from distributed import Client
+            import distributed
 
             try:
-                self._client = Client(scheduler, timeout=10, set_as_default=False)
+                self._client = distributed.Client(
+                    scheduler, timeout=_SCHEDULER_SECONDS, set_as_default=False
+                )
             except (OSError, ValueError):
                 raise ValueError(
                     f"no Dask scheduler answers at {scheduler}: start one with `dask scheduler`"
@@ -42,9 +66,10 @@ class Executor:
 
     def close(self) -> None:
         if self._client is not None:
-            self._client.close()
+            with _dask_silenced(), contextlib.suppress(OSError):
+                self._client.close()
 
-    def require_sendable(self, runs: list[Run]) -> None:
+    def require_sendable(self, runs: Sequence[Job]) -> None:
         if self._client is not None or self.workers > 1:
             for run in runs:
                 _pack(run)
@@ -52,11 +77,18 @@ class Executor:
     def complete(self, runs: list[Run], store: Store, on_finish: Callable[[Run], None]) -> None:
         longest_first = sorted(runs, key=lambda run: -run.expected_seconds)
         missing = {run.key: run for run in longest_first if not store.has(run.key)}
+        for key, record in self.perform(list(missing.values()), here=len(missing) < 2):
+            store.add(key, record)
+            on_finish(missing[key])
+
+    def perform(self, jobs: Sequence[Job], here: bool) -> Finished:
+        """Each job's record, as it ends. `here` says that they are not worth starting workers."""
+        left = {job.key: job for job in jobs}
         for _ in range(_RESTARTS):
             try:
-                for key, record in self._perform(list(missing.values())):
-                    store.add(key, record)
-                    on_finish(missing.pop(key))
+                for key, record in self._perform(list(left.values()), here):
+                    del left[key]
+                    yield key, record
                 return
             except BrokenExecutor:  # a worker was killed: start new ones
                 continue
@@ -65,51 +97,76 @@ class Executor:
             "Finished runs are stored: run the same command to go on, with fewer jobs if need be."
         )
 
-    def _perform(self, runs: list[Run]) -> Finished:
+    def _perform(self, jobs: list[Job], here: bool) -> Finished:
         if self._client is not None:
-            return self._on_cluster(runs)
-        if self.workers == 1 or len(runs) < 2:
-            return ((run.key, run.perform()) for run in runs)
+            return self._on_cluster(self._client, jobs)
+        if self.workers == 1 or here:
+            return ((job.key, job.perform()) for job in jobs)
         with joblib.parallel_config("loky", inner_max_num_threads=1):
             parallel = joblib.Parallel(
                 self.workers,
                 return_as="generator_unordered",
                 batch_size=1,
                 initializer=_end_with_parent,
-                initargs=(os.getpid(),),
+                # joblib reuses workers, and the modules that they imported, until these differ.
+                initargs=(os.getpid(), self._code_times),
             )
-        return parallel(joblib.delayed(_perform_packed)(_pack(run)) for run in runs)
+        return parallel(joblib.delayed(_perform_packed)(_pack(job)) for job in jobs)
 
-    def _on_cluster(self, runs: list[Run]) -> Finished:
+    @functools.cached_property
+    def _code_times(self) -> list[int]:
+        """When each of the user's modules was last edited."""
+        files = [
+            vars(module).get("__file__") for module in filter(is_users, [*sys.modules.values()])
+        ]
+        return [os.stat(file).st_mtime_ns for file in files if file and os.path.isfile(file)]
+
+    def _on_cluster(self, client: "Client", jobs: list[Job]) -> Finished:
         from distributed import KilledWorker, as_completed
 
-        futures = as_completed(
-            self._client.map(_perform_packed, list(map(_pack, runs)), pure=False),
-            loop=self._client.loop,
-        )
         try:
-            for future in futures:
-                yield future.result()
+            with _dask_silenced():
+                futures = client.map(_perform_packed, list(map(_pack, jobs)), pure=False)
+                for future in as_completed(futures, loop=client.loop):
+                    yield future.result()
         except KilledWorker as error:
             raise BrokenExecutor from error
+        except Exception as error:
+            if client.status == "running" and not isinstance(error, CancelledError):
+                raise
+            raise RuntimeError(
+                f"the Dask scheduler at {self._scheduler} went away. Finished runs are stored: "
+                "start it again, and run the same command to go on."
+            ) from None
 
 
-def _pack(run: Run) -> bytes:
+@contextlib.contextmanager
+def _dask_silenced() -> Iterator[None]:
+    """Dask logs a traceback for each lost connection, which we report in one line."""
+    logger = logging.getLogger("distributed")
+    level = logger.level
+    logger.setLevel(logging.CRITICAL)
     try:
-        return cloudpickle.dumps(run)
+        yield
+    finally:
+        logger.setLevel(level)
+
+
+def _pack(job: Job) -> bytes:
+    try:
+        return cloudpickle.dumps(job)
     except (TypeError, pickle.PicklingError) as error:
         raise ValueError(
-            f"{run.agent.label} on {run.variant.title} cannot be sent to a worker ({error}): "
-            "make it picklable, or use jobs=1"
+            f"{job.title} cannot be sent to a worker ({error}): make it picklable, or use jobs=1"
         ) from None
 
 
-def _perform_packed(packed: bytes) -> tuple[str, dict[str, Any]]:
-    run = pickle.loads(packed)
-    return run.key, run.perform()
+def _perform_packed(packed: bytes) -> tuple[str, Record]:
+    job = pickle.loads(packed)
+    return job.key, job.perform()
 
 
-def _end_with_parent(parent: int) -> None:
+def _end_with_parent(parent: int, code_times: object) -> None:
     """A killed command cannot stop its workers, so each watches for that itself."""
 
     def watch() -> None:

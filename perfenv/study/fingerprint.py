@@ -1,107 +1,253 @@
 """Settings as JSON that changes whenever they do, users' code and data included."""
 
+import contextlib
+import dis
 import functools
 import hashlib
+import importlib.util
+import inspect
 import json
 import math
 import pickle
 import sys
 import types
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from perfenv.core.user_code import is_users
+from perfenv.core.user_code import is_ours, is_users
+from perfenv.study.manifest import Json
 
 _SHORT_ARRAY = 64
 # Caches and bookkeeping, which differ between processes and change no result.
 _INCIDENTAL = {"_abc_impl", "_np_random", "_np_random_seed", "_cached_spec", "_random_state"}
+# Our code that only presents results, so that editing it repeats no run.
+_PRESENTATION = ("cli", "live", "study/report")
 
 
-def digest(description: Any) -> str:
+def digest(description: Json) -> str:
     return hashlib.sha256(json.dumps(description, sort_keys=True).encode()).hexdigest()[:24]
 
 
-def describe(value: Any, within: tuple[int, ...] = ()) -> Any:
-    """A library's code is described by its name, and a user's by a digest of what it does."""
-    if id(value) in within:
-        return "..."
-    each = functools.partial(describe, within=(*within, id(value)))
-    match value:
-        case float() if not math.isfinite(value):
-            return str(value)
-        case None | bool() | int() | float() | str():
-            return value
-        case np.generic():
-            return each(value.item())
-        case np.ndarray() if value.size > _SHORT_ARRAY and not value.dtype.hasobject:
-            return f"array{value.shape} {hashlib.sha256(value.tobytes()).hexdigest()[:24]}"
-        case np.ndarray():
-            return each(value.tolist())
-        case pd.DataFrame():
-            return each([list(value.columns), pd.util.hash_pandas_object(value).to_numpy()])
-        case list() | tuple():
-            return [each(item) for item in value]
-        case set() | frozenset():
-            return sorted(map(each, value), key=repr)
-        case dict():
-            return {str(key): each(item) for key, item in value.items() if key not in _INCIDENTAL}
-        case Path() | bytes() | np.dtype():
-            return str(value)
-        case types.ModuleType():
-            return each(_public(value)) if is_users(value) else value.__name__
-        case type() | types.FunctionType():
-            if not is_users(sys.modules.get(value.__module__)):
-                return value.__qualname__
-            return f"{value.__qualname__} {digest(each(_behaviour(value)))}"
-        case types.CodeType():
-            return each([value.co_code.hex(), value.co_consts, value.co_names])
-        case _:
-            return each(_parts(value))
+def source_digest() -> str:
+    """Of all of perfenv and its agents that a result can depend on."""
+    folders = [Path(inspect.getfile(sys.modules[name])).parent for name in ("perfenv", "agents")]
+    texts = [
+        path.read_text(encoding="utf-8")
+        for folder in folders
+        for path in folder.rglob("*.py")
+        if not any(path.is_relative_to(folder / part) for part in _PRESENTATION)
+    ]
+    return digest(sorted(texts))
 
 
-def _public(owner: Any) -> dict[str, Any]:
+def describe(value: object, within: tuple[int, ...] = ()) -> Json:
+    """Our code is described by its name, a library's by its file, and a user's by what it does."""
+    return _Description(within).of(value)
+
+
+class _Description:
+    def __init__(self, within: tuple[int, ...]) -> None:
+        self._open = set(within)
+        self._code: dict[object, str] = {}
+        self._in_code = False
+
+    def of(self, value: object) -> Json:
+        if isinstance(value, type | types.FunctionType | types.ModuleType):
+            return self._of_code(value)
+        if id(value) in self._open:
+            return "..."
+        self._open.add(id(value))
+        described = self._of_data(value)
+        self._open.remove(id(value))
+        # Code can tell a list from a tuple, and one dtype from another. A setting does not.
+        if self._in_code and isinstance(value, list | tuple | dict | set | frozenset):
+            return [self.of(type(value)), described]
+        if self._in_code and isinstance(value, np.ndarray | np.generic):
+            return [str(value.dtype), described]
+        return described
+
+    def _of_data(self, value: Any) -> Json:
+        match value:
+            case float() if not math.isfinite(value):
+                return str(value)
+            case None | bool() | int() | float() | str():
+                return value
+            case np.generic():
+                return self.of(value.item())
+            case np.ndarray() if value.size > _SHORT_ARRAY and not value.dtype.hasobject:
+                return f"array{value.shape} {hashlib.sha256(value.tobytes()).hexdigest()[:24]}"
+            case np.ndarray():
+                return self.of(value.tolist())
+            case pd.DataFrame():
+                return self.of([list(value.columns), pd.util.hash_pandas_object(value).to_numpy()])
+            case list() | tuple():
+                return [self.of(item) for item in value]
+            case set() | frozenset():
+                return sorted(map(self.of, value), key=repr)
+            case dict() | types.MappingProxyType():
+                items = [
+                    (self.of(k), self.of(item)) for k, item in value.items() if k not in _INCIDENTAL
+                ]
+                return items if self._in_code else {str(key): item for key, item in items}
+            case Path() | bytes() | np.dtype():
+                return str(value)
+            case _:
+                return self.of(_parts(value))
+
+    def _of_code(self, code: type | types.FunctionType | types.ModuleType) -> str:
+        """Each is read once, however many others reach it."""
+        if code not in self._code:
+            name = code.__name__ if isinstance(code, types.ModuleType) else code.__qualname__
+            self._code[code], outer, self._in_code = name, self._in_code, True
+            if behaviour := _behaviour(code):
+                self._code[code] = f"{name} {digest(self.of(behaviour))}"
+            self._in_code = outer
+        return self._code[code]
+
+
+def _behaviour(code: type | types.FunctionType | types.ModuleType) -> list[object]:
+    """All that `code` depends on."""
+    if isinstance(code, types.ModuleType):
+        return [_members(code)] if is_users(code) else []
+    if isinstance(code, type):
+        if is_users(sys.modules.get(code.__module__)):
+            return [type(code), code.__bases__, _members(code)]
+        patches = inspect.getmembers_static(code, _is_patch)
+        return [*_library_file(code.__module__), *patches]
+    cells = []
+    for cell in code.__closure__ or ():
+        with contextlib.suppress(ValueError):  # not yet filled
+            cells.append(cell.cell_contents)
+    if not _is_users_function(code):  # though it may wrap one that is
+        held = [vars(code)] if "__wrapped__" in vars(code) else cells
+        return [*_library_file(code.__globals__.get("__name__", "")), *held]
+    names = sorted({name for part in _nested(code.__code__) for name in part.co_names})
+    used = {name: code.__globals__[name] for name in names if name in code.__globals__}
+    imported = list(_users_imports(code))
+    return [
+        code.__code__,
+        code.__defaults__,
+        code.__kwdefaults__,
+        vars(code),
+        used,
+        imported,
+        cells,
+    ]
+
+
+def _is_users_function(value: object) -> bool:
+    """By where it was written: `functools.wraps` gives a wrapper another's `__module__`."""
+    if not isinstance(value, types.FunctionType):
+        return False
+    return is_users(sys.modules.get(value.__globals__.get("__name__", "")))
+
+
+def _is_patch(member: object) -> bool:
+    return _is_users_function(member.fget if isinstance(member, property) else member)
+
+
+def _members(owner: type | types.ModuleType) -> dict[str, object]:
     return {
         name: member
-        for name, member in vars(owner).items()
-        if not name.startswith("__") or isinstance(member, types.FunctionType)
+        for name, member in sorted(vars(owner).items())
+        if not name.startswith("__")
+        or isinstance(member, types.FunctionType | staticmethod | classmethod)
     }
 
 
-def _behaviour(value: Any) -> Any:
-    if isinstance(value, type):
-        return [value.__bases__, _public(value)]
-    used = {
-        name: value.__globals__[name] for name in _names(value.__code__) & value.__globals__.keys()
-    }
-    # A module that the function imports for itself is not among its globals.
-    imported = _names(value.__code__) - {"__main__"}
-    used |= {name: sys.modules[name] for name in imported if is_users(sys.modules.get(name))}
-    cells = [cell.cell_contents for cell in value.__closure__ or ()]
-    return [value.__code__, value.__defaults__, value.__kwdefaults__, used, cells]
+def _library_file(module: str) -> list[object]:
+    """The digest of an installed module's source. Ours has `source_digest`."""
+    if is_ours(module) or module.partition(".")[0] in sys.stdlib_module_names:
+        return []
+    try:
+        return [_file_digest(inspect.getfile(sys.modules[module]))]
+    except (KeyError, OSError, TypeError):  # it has no file
+        return []
 
 
-def _names(code: types.CodeType) -> set[str]:
-    inner = (const for const in code.co_consts if isinstance(const, types.CodeType))
-    return set(code.co_names).union(*map(_names, inner))
+@functools.cache
+def _file_digest(path: str) -> str:
+    return hashlib.sha256(Path(path).read_bytes()).hexdigest() if path.endswith(".py") else ""
 
 
-def _parts(value: Any) -> Any:
-    for attribute in ("py_func", "__wrapped__", "fget", "__func__"):  # wrappers of functions
-        if hasattr(type(value), attribute) or attribute in getattr(value, "__dict__", ()):
-            return [getattr(value, attribute), getattr(value, "__self__", None)]
-    if isinstance(value, functools.cached_property):
-        return value.func
-    if isinstance(value, np.random.Generator):
-        return value.bit_generator.state
-    if hasattr(type(value), "state_dict"):  # a torch network
-        return {name: tensor.cpu().numpy() for name, tensor in value.state_dict().items()}
+def _nested(code: types.CodeType) -> Iterator[types.CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, types.CodeType):
+            yield from _nested(constant)
+
+
+def _users_imports(function: types.FunctionType) -> Iterator[types.ModuleType]:
+    """The user's modules that `function` imports for itself, and may not have imported yet."""
+    for code in _nested(function.__code__):
+        for name in _imported_names(code):
+            with contextlib.suppress(Exception):  # no module; or the run will meet the same error
+                name = importlib.util.resolve_name(name, function.__globals__.get("__package__"))
+                if name != "__main__" and is_users(_package_of(name)):
+                    yield importlib.import_module(name)
+
+
+def _imported_names(code: types.CodeType) -> Iterator[str]:
+    if {"import_module", "__import__"} & set(code.co_names):
+        yield from (constant for constant in code.co_consts if isinstance(constant, str))
+    steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
+    for level, members, step in zip(steps, steps[1:], steps[2:], strict=False):
+        if step.opname == "IMPORT_NAME":
+            module = "." * level.argval + step.argval
+            prefix = f"{module}." if step.argval else module
+            yield from (prefix + member for member in members.argval or ())
+            yield module
+
+
+def _package_of(module: str) -> types.ModuleType | None:
+    """The top package of `module`, without running a library that nobody has imported."""
+    top = module.partition(".")[0]
+    if top in sys.modules:
+        return sys.modules[top]
+    spec = importlib.util.find_spec(top)
+    if spec is None or not (spec.origin or ".py").endswith(".py"):
+        return None
+    return importlib.util.module_from_spec(spec)
+
+
+def _parts(value: Any) -> object:
+    """What an object of any other type is made of."""
+    torch = sys.modules.get("torch")
+    match value:
+        case types.CodeType():
+            instructions = value.co_code.hex(), value.co_exceptiontable.hex()
+            return [instructions, value.co_consts, value.co_names, value.co_varnames]
+        case property():
+            return [value.fget, value.fset]
+        case functools.cached_property():
+            return value.func
+        case types.MethodType():
+            return [value.__func__, value.__self__]
+        case staticmethod() | classmethod():
+            return value.__func__
+        case np.random.Generator():
+            return value.bit_generator.state
+        case _ if torch and isinstance(value, torch.Tensor):
+            return value.detach().cpu().numpy()
+        case _ if torch and isinstance(value, torch.nn.Module):
+            return [[_layer(module) for module in value.modules()], dict(value.state_dict())]
+    attributes = vars(value) if type(value).__dictoffset__ else {}
+    if "__wrapped__" in attributes:  # a cache, or Numba's
+        return attributes["__wrapped__"]
     try:
         reduced = value.__reduce_ex__(pickle.DEFAULT_PROTOCOL)
     except (TypeError, pickle.PicklingError):
-        return type(value)
+        return [type(value), attributes]
     if isinstance(reduced, str):
         return reduced
     return [type(value), *reduced[1:3], *(list(items or ()) for items in reduced[3:5])]
+
+
+def _layer(module: object) -> list[object]:
+    """A torch layer's class and settings. Acting changes its other attributes."""
+    plain = {k: v for k, v in vars(module).items() if isinstance(v, int | float | str | tuple)}
+    return [type(module), plain | {"training": None}]

@@ -4,23 +4,40 @@ import dataclasses
 import itertools
 import math
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from agents import UnsuitableError
 from perfenv.core.arguments import real_number, seed_number, unknown, whole_number
 from perfenv.core.extras import require_extra
+from perfenv.core.user_code import is_ours
+from perfenv.engine import checkpoints
+from perfenv.measure.agreement import disagreement
 from perfenv.study.agent_specs import AgentSpec, make_agent_spec
+from perfenv.study.allowance import default_budget
 from perfenv.study.former_names import accepts_former_names
 from perfenv.study.manifest import Skipped
-from perfenv.study.runs import Run
+from perfenv.study.probes import probe_env
+from perfenv.study.runs import Run, cause_of, is_simulated
+from perfenv.study.scores import ranking_score
 from perfenv.study.variants import EnvVariant, make_variant
 
 MAX_RUNS = 100_000
-_DEFAULTS = {"seeds": 10, "seed": 0, "tune": 0, "tune_seeds": 3, "skip_unsuitable": False}
+MAX_SWEEP = 1000
+# The losses of a score are all in memory at once.
+MAX_SCORE_SAMPLES = 10**8
+_DEFAULTS = {
+    "seeds": 10,
+    "seed": 0,
+    "tune": 0,
+    "tune_seeds": 3,
+    "skip_unsuitable": False,
+    "rank_by": "risk",
+    "score_samples": None,
+}
 _STUDY_KEYS = ("envs", "agents", "samples", *_DEFAULTS)
-_ENV_KEYS = ("id", "label", "fields", "sweep", "agents")
+_ENV_KEYS = ("id", "label", "fields", "sweep", "changes", "agents")
 _AGENT_KEYS = ("name", "label", "settings", "sweep", "search")
 
 
@@ -34,14 +51,33 @@ class Plan:
     tune_seeds: int
     pairings: list[tuple[EnvVariant, AgentSpec]] = dataclasses.field(default_factory=list)
     skipped: list[Skipped] = dataclasses.field(default_factory=list)
+    rank_by: str = "risk"
+    score_samples: int | None = None
+    warnings: list[str] = dataclasses.field(default_factory=list)
+    probes: dict[tuple[str, str | None], str] = dataclasses.field(default_factory=dict)
+    """The digest of each env's probe, by its title and None, and of each agent's on it."""
 
     def runs(self, variant: EnvVariant, agent: AgentSpec, tuning: bool = False) -> list[Run]:
         replicates = range(self.tune_seeds if tuning else self.seeds)
-        return [Run(variant, agent, self.samples, self.seed, index, tuning) for index in replicates]
+        probes = tuple(self.probes.get((variant.title, own), "") for own in (None, agent.label))
+        run = Run(variant, agent, self.samples, self.seed, 0, tuning)
+        return [
+            dataclasses.replace(
+                run, replicate=index, score_samples=self.score_samples, probes=probes
+            )
+            for index in replicates
+        ]
 
 
 def make_plan(settings: Mapping[str, Any], base: Path) -> Plan:
     """`settings` has the shape of a study file. Files that it names are looked for in `base`."""
+    try:
+        return _plan(settings, base)
+    except SystemExit as error:  # which would end the command as if all were well
+        raise ValueError(f"an env or agent ended the program: {cause_of(error)}") from None
+
+
+def _plan(settings: Mapping[str, Any], base: Path) -> Plan:
     settings = _DEFAULTS | _table(settings, "study", _STUDY_KEYS, required=("envs", "samples"))
     plan = Plan(
         samples=whole_number("samples", settings["samples"]),
@@ -49,7 +85,10 @@ def make_plan(settings: Mapping[str, Any], base: Path) -> Plan:
         seed=seed_number(settings["seed"]),
         tune=whole_number("tune", settings["tune"], 0, 10_000),
         tune_seeds=whole_number("tune_seeds", settings["tune_seeds"], maximum=1000),
+        rank_by=ranking_score(settings["rank_by"]).column,
     )
+    if (budget := settings["score_samples"]) is not None:
+        plan.score_samples = whole_number("score_samples", budget, maximum=MAX_SCORE_SAMPLES)
     if not isinstance(settings["skip_unsuitable"], bool):
         raise ValueError(
             f"skip_unsuitable must be true or false, got {settings['skip_unsuitable']!r}"
@@ -66,17 +105,41 @@ def make_plan(settings: Mapping[str, Any], base: Path) -> Plan:
         raise ValueError(f"a study may have at most {MAX_RUNS:,} runs, and this has {total:,}")
 
     variants = [
-        make_variant(entry["id"], _label(entry), _mapping(entry, "fields"), point, base)
+        make_variant(
+            entry["id"], _label(entry), _mapping(entry, "fields"), point, base, entry.get("changes")
+        )
         for entry, point, _ in wanted
     ]
     _require_distinct("envs", [variant.title for variant in variants])
     for variant, (*_, agents) in zip(variants, wanted, strict=True):
         _require_distinct("agents", [agent.label for agent in agents])
+        _admit(plan, variant)
         for agent in agents:
             _pair(plan, variant, agent, settings["skip_unsuitable"])
     if not plan.pairings:
         raise ValueError(f"no agent suits any env: {plan.skipped[0]['reason']}")
     return plan
+
+
+def _admit(plan: Plan, variant: EnvVariant) -> None:
+    """Refuse an env whose numbers cannot be trusted, and note its probe."""
+    variant.measuring_samples = plan.score_samples or default_budget(variant, plan.samples)
+    for problem in (phase.problem for phase in _scored_phases(plan, variant)):
+        if problem and not is_ours(type(problem).__module__) and (fault := disagreement(problem)):
+            raise ValueError(f"{variant.title} cannot be trusted as compiled code: {fault}")
+    probe = probe_env(variant)
+    plan.probes[variant.title, None] = probe.digest
+    if probe.ignores_seed:
+        plan.warnings.append(
+            f"{variant.title} gave the same samples under two seeds, yet not after a second reset. "
+            "If it draws from a generator of its own, all seeds share its noise and the intervals "
+            "are too narrow: draw from `self.np_random`."
+        )
+
+
+def _scored_phases(plan: Plan, variant: EnvVariant) -> list[EnvVariant]:
+    phases = map(variant.at, checkpoints(plan.samples).tolist())
+    return list({id(phase): phase for phase in phases}.values())
 
 
 def _pair(plan: Plan, variant: EnvVariant, agent: AgentSpec, skip_unsuitable: bool) -> None:
@@ -87,8 +150,8 @@ def _pair(plan: Plan, variant: EnvVariant, agent: AgentSpec, skip_unsuitable: bo
             raise ValueError(f"{agent.label} on {variant.title}: {error}") from None
         plan.skipped.append({"env": variant.title, "agent": agent.label, "reason": str(error)})
         return
-    if agent.kind == "policy" or variant.truth.risk is None:
-        _ = variant.settling  # measured once, here, so that every run carries it
+    for phase in _scored_phases(plan, variant) if is_simulated(variant, agent) else ():
+        _ = phase.settling  # measured once, here, so that every run carries it
     plan.pairings.append((variant, agent))
 
 
@@ -102,7 +165,8 @@ def _agents(listed: Any, base: Path) -> Iterator[AgentSpec]:
         for point in _sweep(entry):
             settings = _mapping(entry, "settings") | point
             agent = make_agent_spec(entry["name"], _label(entry), settings, search, base)
-            agent.label += "".join(f" {key}={value}" for key, value in point.items())
+            agent.point = point
+            agent.label += agent.suffix
             yield agent
 
 
@@ -139,14 +203,28 @@ def _label(entry: dict[str, Any]) -> str | None:
 
 
 def _sweep(entry: dict[str, Any]) -> list[dict[str, Any]]:
-    """Every combination of the swept values."""
-    sweep = _mapping(entry, "sweep")
-    for name, values in sweep.items():
-        if not (isinstance(values, list | tuple) and values):
-            raise ValueError(f"sweep.{name} must be a list of one or more values, got {values!r}")
-    if math.prod(map(len, sweep.values())) > 1000:
-        raise ValueError("a sweep may have at most 1,000 points")
-    return [dict(zip(sweep, point, strict=True)) for point in itertools.product(*sweep.values())]
+    """Every combination of the swept values, or else the points that a list gives one by one."""
+    if isinstance(points := entry.get("sweep"), list | tuple):
+        tables = [dict(point) for point in points if isinstance(point, Mapping)]
+        if len(tables) != len(points) or len({frozenset(point) for point in tables}) != 1:
+            raise ValueError(
+                "a list as sweep must hold tables with the same names, such as "
+                f"[{{a = 1, b = 2}}, {{a = 2, b = 4}}]; got {points!r:.200}"
+            )
+        names, count = list(tables[0]), len(tables)
+        combinations: Iterable[Iterable[object]] = ([row[name] for name in names] for row in tables)
+    else:
+        sweep = _mapping(entry, "sweep")
+        for name, values in sweep.items():
+            if not (isinstance(values, list | tuple) and values):
+                raise ValueError(
+                    f"sweep.{name} must be a list of one or more values, got {values!r}"
+                )
+        names, count = list(sweep), math.prod(map(len, sweep.values()))
+        combinations = itertools.product(*sweep.values())
+    if count > MAX_SWEEP:
+        raise ValueError(f"a sweep may have at most {MAX_SWEEP:,} points")
+    return [dict(zip(names, values, strict=True)) for values in combinations]
 
 
 def _search(entry: dict[str, Any]) -> dict[str, Any]:

@@ -19,7 +19,7 @@ def progress_bar(
     if not runs:
         console.print(f"All {stored:,} runs are already stored.")
     elif not workers:
-        console.print(f"{len(runs):,} runs to do. Waiting for a `dask worker` to join.")
+        console.print(f"{len(runs):,} runs to do, {stored:,} already stored.")
     else:
         expected = max(seconds / workers, *(run.expected_seconds for run in runs))
         console.print(
@@ -37,6 +37,10 @@ def progress_bar(
             bar.update(task, advance=run.expected_seconds, done=bar.tasks[0].fields["done"] + 1)
 
         yield advance
+
+
+def announce_waiting(show: bool) -> None:
+    Console(stderr=True, quiet=not show).print("Waiting for a `dask worker` to join.")
 
 
 def _duration(seconds: float) -> str:

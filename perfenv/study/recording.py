@@ -1,30 +1,42 @@
-"""Scoring a run at its checkpoints, outside the agent and away from its chain."""
+"""A run's scores at its checkpoints."""
 
-import functools
+import contextlib
 import math
+import time
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any, Protocol, SupportsFloat, runtime_checkable
 
 import gymnasium as gym
 import numpy as np
 
+from perfenv.core.arguments import reward_number
+from perfenv.core.contracts import Sample
 from perfenv.core.deployments import Deployments
-from perfenv.envs.env import PerformativeEnv
-from perfenv.envs.policy import Policy
-from perfenv.measure.simulation import Estimate, estimate_policy_loss, estimate_risk
+from perfenv.core.generators import global_generators
+from perfenv.envs.feedback import Feedback
+from perfenv.envs.wrappers import Step
+from perfenv.measure.simulation import Estimate, LongRun
 from perfenv.study.former_names import accepts_former_names
 from perfenv.study.scores import SCORES, Checkpoint
+from perfenv.study.scoring import UNSCORED, Scorer, Wrap
 from perfenv.study.variants import EnvVariant
 
 if TYPE_CHECKING:
     from stable_baselines3.common.policies import BasePolicy
 
 COLUMNS = tuple(score.column for score in SCORES if score.measure)
-
-# Effort by simulation: (along the way, at the last checkpoint), where the ranking is decided.
+# Those that `model_risk` spends, without and with care.
 _RISK_SAMPLES = (2_000, 50_000)
-_POLICY_CHAINS = (16, 64)
-_POLICY_STEPS = (100, 1500)
+
+
+@runtime_checkable
+class Deployable(Protocol):
+    """A network, with the maps to and from its units."""
+
+    @property
+    def network(self) -> "BasePolicy": ...
+
+    def predict(self, observation: Sample, *, deterministic: bool) -> tuple[np.ndarray, None]: ...
 
 
 class Meter(gym.Wrapper):
@@ -34,84 +46,134 @@ class Meter(gym.Wrapper):
         super().__init__(env)
         self.samples = 0
         self.total_loss = 0.0
+        self.last: tuple[SupportsFloat, dict[str, Any]] = 0.0, {}
+        """The latest reward and `info`, before any wrapper alters them."""
         self._deployments = Deployments()
 
     @property
     def deployments(self) -> int:
         return self._deployments.count
 
-    def step(self, action: np.ndarray) -> tuple[Any, ...]:
+    def step(self, action: np.ndarray) -> Step:
         outcome = self.env.step(action)
         self.samples += 1
-        self.total_loss -= float(outcome[1])
+        self.total_loss -= reward_number(outcome[1])
+        self.last = outcome[1], dict(outcome[4])
         self._deployments.add(action)
         return outcome
 
 
 @accepts_former_names
 class Recorder:
-    """Fills one row of `columns` at each of `marks`. With `final_only`, it scores just the last."""
+    """Fills one row of `columns` at each of `marks`.
 
-    def __init__(self, variant: EnvVariant, marks: list[int], seed: int, final_only: bool) -> None:
+    With `final_only`, it scores just the last. `budget` is for scoring by simulation, and 0 turns
+    all scoring off.
+    """
+
+    def __init__(
+        self,
+        variant: EnvVariant,
+        marks: list[int],
+        seed: int,
+        final_only: bool,
+        budget: int | None = None,
+    ) -> None:
         self.columns: dict[str, list[float]] = {name: [] for name in COLUMNS}
-        self.theta: np.ndarray | None = None
-        self._variant, self._marks, self._seed, self._final_only = variant, marks, seed, final_only
-        self._scored: tuple[bytes, Estimate] | None = None
+        self.thetas: list[np.ndarray] = []
+        self.stalled = ""
+        """Why the agent never left its start, if it did not."""
+        self.seconds = 0.0
+        """Of CPU, spent on scoring."""
+        self._variant, self._marks = variant, marks
+        self._first_scored = len(marks) if budget == 0 else (len(marks) - 1) * final_only
+        self._scorer = Scorer(variant, marks, seed, budget)
+        self._metrics: list[dict[str, float]] = []
+        self._scored: tuple[bytes, EnvVariant | None, LongRun] = b"", None, UNSCORED
+
+    @property
+    def theta(self) -> np.ndarray | None:
+        return self.thetas[-1] if self.thetas else None
+
+    @property
+    def metrics(self) -> dict[str, list[float]]:
+        names = dict.fromkeys(name for row in self._metrics for name in row)
+        return {name: [row.get(name, math.nan) for row in self._metrics] for name in names}
+
+    def close(self) -> None:
+        self._scorer.close()
 
     def model(self, theta: np.ndarray, mean_loss: float, deployments: int) -> None:
-        if not np.isfinite(theta).all():
-            raise ArithmeticError(f"the recommendation is not finite: {theta}")
-        self.theta = theta
-        risk = self._score(
-            theta.tobytes(), lambda last: model_risk(self._variant, theta, self._seed, last)
+        _require_finite(theta)
+        scores = self._score(theta.tobytes(), lambda index: self._scorer.model(index, theta))
+        self._add(scores, theta, mean_loss, deployments)
+        self.thetas.append(theta)
+
+    def feedback(
+        self, env: Feedback, parameters: np.ndarray, mean_loss: float, deployments: int
+    ) -> None:
+        _require_finite(parameters)
+        scores = self._score(
+            parameters.tobytes(), lambda index: self._scorer.feedback(index, parameters, env)
         )
-        self._add(Checkpoint(self._variant.truth, theta, risk, mean_loss, deployments))
+        self._add(scores, None, mean_loss, deployments)
 
-    def policy_if_due(self, policy: "Policy | BasePolicy", meter: Meter) -> None:
-        if meter.samples == self._marks[len(self.columns["risk"])]:
-            network = policy.network if isinstance(policy, Policy) else policy
-            weights = network.parameters_to_vector().tobytes()
-            risk = self._score(weights, functools.partial(self._policy_loss, policy, meter))
-            mean_loss = meter.total_loss / meter.samples
-            self._add(Checkpoint(self._variant.truth, None, risk, mean_loss, meter.deployments))
+    def policy_if_due(
+        self, policy: "Deployable | BasePolicy", meter: Meter, wrap: Wrap | None = None
+    ) -> None:
+        """`wrap` puts round an env whatever stands between the policy and `meter`."""
+        if meter.samples != self._marks[len(self._metrics)]:
+            return
 
-    def _score(self, identity: bytes, score: Callable[[bool], Estimate]) -> Estimate:
-        last = len(self.columns["risk"]) == len(self._marks) - 1
-        if self._final_only and not last:
-            return Estimate(math.nan, math.nan)
-        if last or self._scored is None or self._scored[0] != identity:
-            self._scored = identity, score(last)
-        if not math.isfinite(self._scored[1].value):
-            raise ArithmeticError("the risk of the recommendation is not finite")
-        return self._scored[1]
+        def act(samples: Sample) -> np.ndarray:
+            return policy.predict(samples, deterministic=True)[0]
 
-    def _policy_loss(self, policy: "Policy | BasePolicy", env: gym.Env, last: bool) -> Estimate:
-        own = cast(PerformativeEnv, env.unwrapped)
-        return estimate_policy_loss(
-            self._chains[: _POLICY_CHAINS[last]],
-            lambda samples: policy.predict(samples, deterministic=True)[0],
-            # Feedback can slow a chain down, so the last score waits longer.
-            settle=self._variant.settling * (3 if last else 1),
-            steps=_POLICY_STEPS[last],
-            seed=self._seed,
-            # The population that it serves. It may have forgotten the one that it began with.
-            state=None if self._variant.problem is None else own.chain.state,
+        network = policy.network if isinstance(policy, Deployable) else policy
+        scores = self._score(
+            network.parameters_to_vector().tobytes(),
+            lambda index: self._scorer.policy(index, act, meter, wrap),
         )
+        self._add(scores, None, meter.total_loss / meter.samples, meter.deployments)
 
-    @functools.cached_property
-    def _chains(self) -> list[gym.Env]:
-        return [self._variant.make() for _ in range(max(_POLICY_CHAINS))]
+    def _score(self, identity: bytes, score: Callable[[int], LongRun]) -> LongRun:
+        """An unchanged recommendation keeps its score, but for the last, which gets more care."""
+        index, started = len(self._metrics), time.process_time()
+        if index < self._first_scored:
+            return UNSCORED
+        phase, (known, known_phase, scores) = self._variant.at(self._marks[index]), self._scored
+        if index == len(self._marks) - 1 or identity != known or phase is not known_phase:
+            scores = score(index)
+            self._scored = identity, None if scores is UNSCORED else phase, scores
+        self.seconds += time.process_time() - started
+        if scores is not UNSCORED and not scores.loss.value > -math.inf:
+            raise ArithmeticError(f"the risk of the recommendation is {scores.loss.value}")
+        return scores
 
-    def _add(self, point: Checkpoint) -> None:
+    def _add(
+        self, scores: LongRun, theta: np.ndarray | None, mean_loss: float, deployments: int
+    ) -> None:
+        truth = self._variant.at(self._marks[len(self._metrics)]).truth
+        scored = theta if math.isfinite(scores.loss.value) else None
+        point = Checkpoint(truth, scored, scores.loss, mean_loss, deployments)
         row = {score.column: float(score.measure(point)) for score in SCORES if score.measure}
         for name, value in row.items():
             self.columns[name].append(value)
+        self._metrics.append(scores.metrics)
+
+
+def _require_finite(theta: np.ndarray) -> None:
+    if not np.isfinite(theta).all():
+        raise ArithmeticError(f"the recommendation is not finite: {theta}")
 
 
 @accepts_former_names
-def model_risk(variant: EnvVariant, theta: np.ndarray, seed: int, careful: bool) -> Estimate:
+def model_risk(
+    variant: EnvVariant, theta: np.ndarray, seed: int, careful: bool, budget: int | None = None
+) -> Estimate:
     """Exact where the problem has `risk`, and otherwise estimated."""
+    seed %= 2**32
     if (risk := variant.truth.risk) is not None:
-        return Estimate(float(risk(theta)), 0.0)
-    samples = _RISK_SAMPLES[careful]
-    return estimate_risk(variant.make(), theta, settle=variant.settling, samples=samples, seed=seed)
+        with global_generators(seed):
+            return Estimate(float(risk(theta)), 0.0)
+    with contextlib.closing(Scorer(variant, [1], seed, budget or _RISK_SAMPLES[careful])) as scorer:
+        return scorer.model(0, theta).loss

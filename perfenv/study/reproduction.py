@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 
 from perfenv.core.files import write_atomically
 from perfenv.study.comparison import read_study_file, run_study
-from perfenv.study.report import plots, tables
+from perfenv.study.report import drawing, tables
 from perfenv.study.results import Study
 from perfenv.study.statistics import curve, interval
 
@@ -35,7 +35,7 @@ def reproduce(out: Path, *, quick: bool, jobs: int | None) -> tuple[Study, pd.Da
     settings = read_study_file(SETTINGS) | ({"samples": QUICK_SAMPLES} if quick else {})
     study = run_study(settings, SETTINGS.parent, out, jobs=jobs)
     panels = _panels(study)
-    plots.save(_figure(study, panels), out / "figure1")
+    drawing.save(_figure(study, panels), out / "figure1")
     write_atomically(out / "figure1.csv", tables.csv(panels))
     table = pd.DataFrame(claims(study)).rename(columns=str.capitalize)
     write_atomically(out / "claims.md", tables.markdown(table))
@@ -113,22 +113,22 @@ def _panels(study: Study) -> pd.DataFrame:
 
 def _figure(study: Study, panels: pd.DataFrame) -> Figure:
     figure = Figure(figsize=(13, 3.8), layout="constrained")
-    all_axes, styles, legend = figure.subplots(1, 3), plots.agent_styles(study.frame), {}
+    all_axes, styles, legend = figure.subplots(1, 3), drawing.agent_styles(study.frame), {}
     for axes, env in zip(all_axes, study.manifest["envs"], strict=True):
         panel = panels[(panels.env == env["env"]) & (panels.samples >= 10)]
         for agent, own in panel.groupby("agent", sort=False):
             figures = own.set_index("samples")
-            legend[agent] = plots.draw_curve(
+            legend[agent] = drawing.draw_curve(
                 axes, figures, styles[agent], positive=axes is all_axes[0]
             )
-        plots.label_axes(axes, "samples", panel.quantity.iloc[0], panel.samples)
+        drawing.label_axes(axes, "samples", panel.quantity.iloc[0], panel.samples)
         axes.set_title(_short_name(env["env"]), fontsize=10)
 
     quartic, pricing, regression = all_axes
     _, prices, fits = (env["references"] for env in study.manifest["envs"])
     points = ("optimum", "stable_point")
-    plots.draw_references(pricing, {name: -prices[name] for name in points})
-    legend |= plots.draw_references(regression, {name: fits[name] for name in points})
+    drawing.draw_references(pricing, {name: -prices[name] for name in points})
+    legend |= drawing.draw_references(regression, {name: fits[name] for name in points})
     ends = np.array([1e3, study.manifest["settings"]["samples"]])
     lowest = panels[panels.env == panels.env.iloc[0]]["mean"].min()
     guide = 0.5 * lowest * (ends / ends[1]) ** PAPER_RATE
@@ -137,7 +137,7 @@ def _figure(study: Study, panels: pd.DataFrame) -> Figure:
     pricing.set_ylim(-150, 80)
     regression.set_ylim(55, 160)
     seeds = study.manifest["settings"]["seeds"]
-    plots.finish(figure, f"Means of {seeds} seeds, with 95% intervals", legend)
+    drawing.finish(figure, f"Means of {seeds} seeds, with 95% intervals", legend)
     return figure
 
 

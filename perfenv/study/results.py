@@ -2,88 +2,159 @@
 
 import math
 import os
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from perfenv.study.manifest import AgentEntry, EnvEntry
-from perfenv.study.scores import SCORES
+from perfenv.study.manifest import AgentEntry, EnvEntry, Json
+from perfenv.study.scores import METRIC, SCORES, ranking_score
 from perfenv.study.statistics import ranking
 from perfenv.study.store import Store
 
-_MISSING = {"status": "missing", "error": "not run yet: repeat the command that began the study"}
+AGENT = ["env", "variant", "agent"]
+RUN = [*AGENT, "seed"]
+_OF_A_RANKING = ("rank", "behind", "scoring", "runs", "failed", "infinite")
+_FIRST_COLUMNS = [*AGENT, "kind", "seed", "samples"]
 
 
 class Study:
-    """The study in `folder`.
+    """The study in `folder`. `print(study)` shows its ranking.
 
     Attributes:
         frame: `results.csv`, with one row for each checkpoint of each run. A run that failed
             keeps all its rows, with its status in each and no figures after the failure.
         manifest: `study.json`.
+        rank_by: The score that ranks the agents: by default, the one that it was run with.
     """
 
-    def __init__(self, folder: str | os.PathLike[str]) -> None:
+    def __init__(self, folder: str | os.PathLike[str], rank_by: str | None = None) -> None:
         self.folder = Path(folder)
-        self._store = Store(folder)
-        self.manifest = self._store.manifest()
-        self.frame = pd.concat(map(self._rows, self.manifest["entries"]), ignore_index=True)
+        store = Store(folder)
+        self.manifest = store.manifest()
+        self.rank_by = ranking_score(rank_by or self.manifest["settings"]["rank_by"]).column
+        self._envs = {(env["env"], env["variant"]): env for env in self.manifest["envs"]}
+        self._records = [
+            (entry, [_read(store, key) for key in entry["runs"]])
+            for entry in self.manifest["entries"]
+        ]
+        frame = pd.concat([self._rows(*pair) for pair in self._records], ignore_index=True)
+        self._swept = self._swept_columns(taken={*frame, *_OF_A_RANKING})
+        self.frame = frame.join(self._swept, on=AGENT)
 
     @property
     def ranking(self) -> pd.DataFrame:
         """The final results, with one row for each agent on each env, best first."""
-        groups = self.frame.groupby(["env", "variant"], sort=False)
-        return pd.concat([ranking(rows) for _, rows in groups], ignore_index=True)
+        tables = [ranking(rows, self.rank_by) for _, rows in self.by_env()]
+        table = pd.concat(tables, ignore_index=True)
+        return table.join(self._swept, on=AGENT)
 
     @property
     def thetas(self) -> pd.DataFrame:
         """The final recommendation of each finished run of a model."""
         rows = [
-            (entry["env"], entry["variant"], entry["agent"], seed, np.array(record["theta"]))
-            for entry in self.manifest["entries"]
-            for seed, record in enumerate(map(self._store.record, entry["runs"]))
-            if record and record["status"] == "ok" and record["theta"] is not None
+            (*run, np.array(record["theta"]))
+            for run, record in self._runs()
+            if record["status"] == "ok" and record["theta"] is not None
         ]
-        return pd.DataFrame(rows, columns=["env", "variant", "agent", "seed", "theta"])
+        return pd.DataFrame(rows, columns=[*RUN, "theta"])
+
+    @property
+    def recommendations(self) -> pd.DataFrame:
+        """`thetas.csv`: θ at each checkpoint of each run of a model, as `theta_0` and so on."""
+        runs, thetas = [], []
+        for run, record in self._runs():
+            marks = self.manifest["checkpoints"][: len(record.get("risk", ()))]
+            own = record.get("thetas")
+            if own is None:  # format 1 kept only the last
+                own = [record["theta"]] if record.get("theta") and record["status"] == "ok" else []
+            runs += [(*run, mark) for mark in marks[len(marks) - len(own) :]]
+            thetas += [np.ravel(theta) for theta in own]
+        frame = pd.DataFrame(runs, columns=[*RUN, "samples"])
+        return frame.join(pd.DataFrame(thetas, dtype=float).add_prefix("theta_"))
 
     @property
     def failures(self) -> pd.DataFrame:
         """One row for each run that did not finish."""
-        columns = ["env", "variant", "agent", "seed", "status", "error"]
+        columns = [*RUN, "status", "error"]
         return self.frame.loc[self.frame.status != "ok", columns].drop_duplicates()
+
+    @property
+    def stalls(self) -> pd.DataFrame:
+        """One row for each run whose agent never left its start, with the `reason`."""
+        rows = [(*run, record["stalled"]) for run, record in self._runs() if record.get("stalled")]
+        return pd.DataFrame(rows, columns=[*RUN, "reason"])
+
+    @property
+    def times(self) -> pd.DataFrame:
+        """The CPU `seconds` of each run, without its scoring. Unlike the rest, they vary."""
+        rows = [(*run, record.get("seconds", math.nan)) for run, record in self._runs()]
+        return pd.DataFrame(rows, columns=[*RUN, "seconds"])
 
     def by_env(self) -> list[tuple[EnvEntry, pd.DataFrame]]:
         """Each env's entry in the manifest, with its rows."""
         groups = dict(list(self.frame.groupby(["env", "variant"])))
-        return [(env, groups[env["env"], env["variant"]]) for env in self.manifest["envs"]]
+        return [(env, groups[place]) for place, env in self._envs.items()]
 
-    def _rows(self, entry: AgentEntry) -> pd.DataFrame:
+    def _runs(self) -> Iterator[tuple[tuple[str, str, str, int], dict[str, Json]]]:
+        for entry, records in self._records:
+            for seed, record in enumerate(records):
+                yield (entry["env"], entry["variant"], entry["agent"], seed), record
+
+    def _rows(self, entry: AgentEntry, records: list[dict[str, Json]]) -> pd.DataFrame:
         marks = self.manifest["checkpoints"]
-        records: list[Any] = [self._store.record(key) or _MISSING for key in entry["runs"]]
-        place = entry["env"], entry["variant"]
-        env = next(env for env in self.manifest["envs"] if (env["env"], env["variant"]) == place)
-        rows = pd.DataFrame(
-            {
-                "env": entry["env"],
-                "variant": entry["variant"],
-                "agent": entry["agent"],
-                "kind": entry["kind"],
-                "seed": np.arange(len(records)).repeat(len(marks)),
-                "samples": np.tile(marks, len(records)),
-            }
-        )
+
+        def column(name: str, tables: list[dict[str, Json]]) -> np.ndarray:
+            padded = [table.get(name, []) + [math.nan] * len(marks) for table in tables]
+            return np.ravel([own[: len(marks)] for own in padded])
+
+        labels = entry["env"], entry["variant"], entry["agent"], entry["kind"]
+        places = [(*labels, seed, mark) for seed in range(len(records)) for mark in marks]
+        rows = pd.DataFrame(places, columns=_FIRST_COLUMNS)
         for score in SCORES:
             if score.derive is not None:
-                rows[score.column] = score.derive(rows, env)
-                continue
-            padded = [own.get(score.column, []) + [math.nan] * len(marks) for own in records]
-            values = np.ravel([own[: len(marks)] for own in padded])
-            rows[score.column] = pd.Series(values, dtype="Int64" if score.is_count else float)
-        for name in ("status", "error"):
-            rows[name] = [record[name] for record in records for _ in marks]
+                rows[score.column] = score.derive(rows, self._envs[labels[:2]])
+            else:
+                values = column(score.column, records)
+                rows[score.column] = pd.Series(values, dtype="Int64" if score.is_count else float)
+        # The columns of the first release keep their places, and later ones follow.
+        for name in ("error", "status"):
+            texts = [record[name] for record in records for _ in marks]
+            rows.insert(list(rows).index("deployments") + 1, name, texts)
+        metrics = [record.get("metrics", {}) for record in records]
+        for name in dict.fromkeys(name for own in metrics for name in own):
+            rows[METRIC + name] = column(name, metrics)
         return rows
 
+    def _swept_columns(self, taken: set[str]) -> pd.DataFrame:
+        """The swept values of each agent on each env, each under its own name if that is free."""
+        entries = self.manifest["entries"]
+        index = pd.MultiIndex.from_tuples([(e["env"], e["variant"], e["agent"]) for e in entries])
+        fields = [self._envs[entry["env"], entry["variant"]]["point"] for entry in entries]
+        columns: dict[str, list[Json]] = {}
+        for prefix, points in (("field_", fields), ("setting_", [e["point"] for e in entries])):
+            for name in dict.fromkeys(name for point in points for name in point):
+                clashes = name.removesuffix("_margin") in {*taken, *columns} or name.startswith(
+                    METRIC
+                )
+                values = [point.get(name) for point in points]
+                columns[prefix * clashes + name] = [
+                    str(value) if isinstance(value, list | dict) else value for value in values
+                ]
+        return pd.DataFrame(columns, index)
+
+    def __str__(self) -> str:
+        from perfenv.study.report.text import summary  # the report is built on this class
+
+        return summary(self)
+
     def __repr__(self) -> str:
-        return f"Study({str(self.folder)!r})\n{self.ranking.to_string(index=False)}"
+        return f"Study({str(self.folder)!r})\n{self}"
+
+
+def _read(store: Store, key: str) -> dict[str, Json]:
+    try:
+        return store.read(key)
+    except ValueError as cause:
+        return {"status": "missing", "error": f"{cause}: repeat the command that began the study"}

@@ -1,8 +1,10 @@
 """One run: an agent on an env, for one seed."""
 
+import contextlib
 import dataclasses
 import functools
 import threading
+import time
 from importlib.metadata import version
 from pathlib import Path
 
@@ -12,15 +14,16 @@ from threadpoolctl import ThreadpoolController
 from perfenv.core.user_code import users_line
 from perfenv.engine import checkpoints
 from perfenv.study.agent_specs import AgentSpec
-from perfenv.study.fingerprint import digest
+from perfenv.study.fingerprint import digest, source_digest
 from perfenv.study.former_names import accepts_former_names
 from perfenv.study.manifest import Json
 from perfenv.study.recording import Recorder
 from perfenv.study.variants import EnvVariant
 
 VERSION = version("perfenv")
+SOURCE = source_digest()
 
-# SB3 draws from global generators, so two runs must never share a process at once.
+# Runs seed the global generators, so two runs must never share a process at once.
 _ONE_AT_A_TIME = threading.Lock()
 _thread_pools = functools.cache(ThreadpoolController)
 
@@ -35,6 +38,11 @@ class Run:
     replicate: int
     tuning: bool = False
     version: str = VERSION
+    source: str = SOURCE
+    score_samples: int | None = None
+    """The budget for scoring by simulation. None is the default, and 0 is no scoring at all."""
+    probes: tuple[str, ...] = ()
+    """The digests of short replays of the env and of the agent."""
 
     arena = property(lambda self: self.variant)
     entrant = property(lambda self: self.agent)
@@ -42,53 +50,71 @@ class Run:
     @functools.cached_property
     def key(self) -> str:
         """The name of its stored result: a digest of everything that the result depends on."""
-        settings = [self.variant.description, self.agent.description]
-        return digest(
-            [*settings, self.samples, self.seed, self.replicate, self.tuning, self.version]
-        )
+        settings = [self.variant.description, self.agent.description, self.samples]
+        seeds = [self.seed, self.replicate, self.tuning]
+        scoring = self.score_samples if is_simulated(self.variant, self.agent) else None
+        return digest([settings, seeds, scoring, self.probes, self.version, self.source])
+
+    @property
+    def title(self) -> str:
+        return f"{self.agent.label} on {self.variant.title}"
 
     @property
     def expected_seconds(self) -> float:
-        by_simulation = self.agent.kind == "policy" or self.variant.truth.risk is None
-        scoring = 3 if by_simulation else 0.01
-        return self.samples * self.agent.seconds_per_sample(self.variant) + scoring
+        scoring = 2 if self.agent.kind == "policy" else 0.2 * is_simulated(self.variant, self.agent)
+        return self.samples * self.agent.seconds_per_sample(self.variant) + scoring + 0.01
 
     def perform(self) -> dict[str, Json]:
         """The record of the run. An agent's failure is part of it; the machine's is raised."""
         if self.version != VERSION:
             raise RuntimeError(f"this worker has perfenv {VERSION}: install {self.version} on it")
+        if self.source != SOURCE:
+            raise RuntimeError(
+                "this worker's perfenv differs from the one that began the study: install the same "
+                "on it, or if you have just edited perfenv, restart Python"
+            )
         # The same for every agent, so that differences are paired. Tuning has its own.
         streams = np.random.SeedSequence(self.seed, spawn_key=(int(self.tuning), self.replicate))
-        env_seed, agent_seed, scoring_seed = streams.generate_state(3).tolist()
+        env_seed, agent_seed, scoring_seed, global_seed = streams.generate_state(4).tolist()
         marks = checkpoints(self.samples).tolist()
-        recorder = Recorder(self.variant, marks, scoring_seed, final_only=self.tuning)
+        recorder = Recorder(self.variant, marks, scoring_seed, self.tuning, self.score_samples)
         status, cause, retry = "ok", "", False
         with _ONE_AT_A_TIME, _thread_pools().limit(limits=1):
+            started = time.process_time()
             try:
-                self.agent.learn(
-                    self.variant.make(), self.samples, (env_seed, agent_seed), recorder
-                )
+                with contextlib.closing(recorder), self.variant.opened(global_seed) as env:
+                    self.agent.learn(env, self.samples, (env_seed, agent_seed), recorder)
             except (ImportError, MemoryError):
                 raise
-            except Exception as error:
-                status, cause = _status_of(error), _cause_of(error)
+            except (Exception, SystemExit) as error:
+                status, cause = _status_of(error), cause_of(error)
                 retry = isinstance(error, OSError)  # a full disk, say, may be cured by next time
-        theta = None if recorder.theta is None else recorder.theta.tolist()
+            seconds = time.process_time() - started - recorder.seconds
+        thetas = [theta.tolist() for theta in recorder.thetas]
         return {
             "status": status,
             "error": cause,
             "retry": retry,
-            "theta": theta,
+            "stalled": recorder.stalled,
+            "seconds": seconds,
+            "theta": thetas[-1] if thetas else None,
+            "thetas": thetas,
+            "metrics": recorder.metrics,
             **recorder.columns,
         }
 
 
-def _status_of(error: Exception) -> str:
+def is_simulated(variant: EnvVariant, agent: AgentSpec) -> bool:
+    """Whether scoring needs a chain of its own."""
+    return agent.kind == "policy" or variant.truth.risk is None or variant.has_metrics
+
+
+def _status_of(error: BaseException) -> str:
     blew_up = isinstance(error, ArithmeticError) and not isinstance(error, ZeroDivisionError)
     return "diverged" if blew_up else "failed"
 
 
-def _cause_of(error: Exception) -> str:
+def cause_of(error: BaseException) -> str:
     line = users_line(error)
     where = f" ({Path(line.filename).name}, line {line.lineno})" if line else ""
     return f"{type(error).__name__}: {error}{where}"

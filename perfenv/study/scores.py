@@ -7,6 +7,7 @@ from collections.abc import Callable
 import numpy as np
 import pandas as pd
 
+from perfenv.core.arguments import unknown
 from perfenv.core.problem import Truth
 from perfenv.measure.simulation import Estimate
 from perfenv.study.manifest import EnvEntry
@@ -34,6 +35,16 @@ class Score:
     heading: str | None = None
     """Its title in the ranked table. None leaves it out."""
     is_count: bool = False
+    ranks_like: str | None = None
+    """For a score that agents may be ranked by: a measured one that gives the same order.
+
+    It serves in tuning, and where this score is unknown.
+    """
+
+    @property
+    def noun(self) -> str:
+        """Its name in a sentence."""
+        return self.column.replace("_", " ")
 
 
 def _squared_gradient(point: Checkpoint) -> float:
@@ -43,14 +54,39 @@ def _squared_gradient(point: Checkpoint) -> float:
 
 
 def _excess_risk(rows: pd.DataFrame, env: EnvEntry) -> pd.Series:
-    return rows.risk - env["references"].get("optimum", math.nan)
+    return rows.risk - reference_at(env, "optimum", rows.samples.to_numpy())
+
+
+def _regret(rows: pd.DataFrame, env: EnvEntry) -> pd.Series:
+    starts = np.array([phase["at"] for phase in env["phases"]])
+    best = [phase["references"].get("optimum", math.nan) for phase in env["phases"]]
+    spent = np.clip(rows.samples.to_numpy()[:, None] - starts, 0, np.diff(starts, append=np.inf))
+    return rows.samples * rows.mean_loss - np.where(spent > 0, spent * best, 0).sum(axis=1)
+
+
+def reference_at(env: EnvEntry, name: str, samples: np.ndarray) -> np.ndarray:
+    """A reference risk under the fields that were in force for each of these samples."""
+    levels = np.array([phase["references"].get(name, math.nan) for phase in env["phases"]])
+    return levels[np.searchsorted([phase["at"] for phase in env["phases"]], samples) - 1]
 
 
 SCORES = (
-    Score("risk", lambda point: point.risk.value, heading="Risk"),
+    Score("risk", lambda point: point.risk.value, heading="Risk", ranks_like="risk"),
     Score("risk_se", lambda point: point.risk.error),
-    Score("excess_risk", derive=_excess_risk, heading="Excess"),
+    Score("excess_risk", derive=_excess_risk, heading="Excess", ranks_like="risk"),
     Score("grad_norm_sq", _squared_gradient),
-    Score("mean_loss", lambda point: point.mean_loss, heading="Loss paid"),
+    Score("mean_loss", lambda point: point.mean_loss, heading="Loss paid", ranks_like="mean_loss"),
     Score("deployments", lambda point: point.deployments, heading="Deployments", is_count=True),
+    Score("regret", derive=_regret, heading="Regret", ranks_like="mean_loss"),
 )
+BY_COLUMN = {score.column: score for score in SCORES}
+METRIC = "metric_"
+"""Before a metric's name, to make its column."""
+
+
+def ranking_score(name: object) -> Score:
+    """The score that `rank_by` names."""
+    allowed = [score.column for score in SCORES if score.ranks_like]
+    if name not in allowed:
+        raise unknown("rank_by", name, allowed)
+    return BY_COLUMN[str(name)]

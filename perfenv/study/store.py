@@ -13,11 +13,15 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from perfenv.core.files import write_atomically
-from perfenv.study.manifest import Json, Manifest
+from perfenv.study.manifest import FORMAT, Json, Manifest, upgraded
 
-FORMAT = 1
+# What every run's file holds, by its format. Other scores may be absent, and are then unknown.
+_CURVES = ("risk", "risk_se", "grad_norm_sq", "mean_loss", "deployments")
+_FIELDS: dict[int, tuple[str, ...]] = {1: ("status", "error", "theta", *_CURVES)}
+_FIELDS[2] = (*_FIELDS[1], "thetas", "metrics", "stalled", "seconds")
 _DRAWN = (
     "results.csv",
+    "thetas.csv",
     "report.html",
     "figures/[0-9]*-*.p[nd][gf]",
     "tables/[0-9]*-*.md",
@@ -54,20 +58,21 @@ class Store:
 
     def manifest(self) -> Manifest:
         try:
-            manifest = json.loads(self._manifest.read_bytes())
-            version = int(manifest["format"])
+            stored = json.loads(self._manifest.read_bytes())
+            if (version := int(stored["format"])) <= FORMAT:
+                return upgraded(stored)
         except (FileNotFoundError, NotADirectoryError):
             raise ValueError(
                 f"{self.folder} is not a study's folder: it has no study.json"
             ) from None
-        except (KeyError, TypeError, ValueError):
-            raise ValueError(f"{self._manifest} is damaged, or not perfenv's") from None
-        if version > FORMAT:
+        except (KeyError, TypeError, ValueError) as error:
             raise ValueError(
-                f"{self.folder} has format version {version}, and this release reads up to "
-                f"{FORMAT}: upgrade perfenv"
-            )
-        return manifest
+                f"{self._manifest} is damaged, or not perfenv's: {_fault(error)}"
+            ) from None
+        raise ValueError(
+            f"{self.folder} has format version {version}, and this release reads up to "
+            f"{FORMAT}: upgrade perfenv"
+        )
 
     def begin(self, manifest: Manifest) -> None:
         """Make this the folder's study, and remove what was drawn from an earlier one."""
@@ -75,11 +80,22 @@ class Store:
             path.unlink()
         write_atomically(self._manifest, json.dumps(manifest, indent=1))
 
+    def read(self, key: str) -> dict[str, Json]:
+        """A stored run, or a `ValueError` that says why there is none."""
+        try:
+            record = json.loads(self._path(key).read_bytes())
+            _require_whole(record)
+        except FileNotFoundError:
+            raise ValueError("not run yet") from None
+        except (KeyError, TypeError, ValueError) as error:
+            raise ValueError(f"{self._path(key)} is damaged ({_fault(error)})") from None
+        return record
+
     def record(self, key: str) -> dict[str, Json] | None:
         """A stored run. A damaged one counts as missing, and is run again."""
         try:
-            return json.loads(self._path(key).read_bytes())
-        except (FileNotFoundError, ValueError):
+            return self.read(key)
+        except ValueError:
             return None
 
     def has(self, key: str) -> bool:
@@ -87,10 +103,24 @@ class Store:
         return record is not None and not record.get("retry")
 
     def add(self, key: str, record: dict[str, Json]) -> None:
-        write_atomically(self._path(key), json.dumps(record))
+        write_atomically(self._path(key), json.dumps({"format": FORMAT, **record}))
 
     def _drawn(self) -> list[Path]:
         return [path for pattern in _DRAWN for path in self.folder.glob(pattern)]
 
     def _path(self, key: str) -> Path:
         return self.folder / "runs" / f"{key}.json"
+
+
+def _require_whole(record: Json) -> None:
+    if not isinstance(record, dict):
+        raise TypeError("it is not a table")
+    for name in _FIELDS[record.get("format", 1)]:
+        if name not in record:
+            raise KeyError(name)
+    if len({len([float(value) for value in record[name]]) for name in _CURVES}) > 1:
+        raise ValueError("its scores differ in length")
+
+
+def _fault(error: Exception) -> str:
+    return f"it lacks {error}" if isinstance(error, KeyError) else str(error)

@@ -3,7 +3,6 @@
 import dataclasses
 import math
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
@@ -11,6 +10,7 @@ from perfenv.study.agent_specs import AgentSpec
 from perfenv.study.manifest import Tuning
 from perfenv.study.plan import Plan
 from perfenv.study.runs import Run
+from perfenv.study.scores import ranking_score
 from perfenv.study.store import Store
 
 
@@ -26,6 +26,7 @@ def tune(plan: Plan, store: Store, complete: Callable[[list[Run]], None]) -> dic
     interrupted search replays to the same place.
     """
     searches = {index: _Search(plan.pairings[index][1], plan) for index in tunable(plan)}
+    column = str(ranking_score(plan.rank_by).ranks_like)
     for _ in range(plan.tune):
         trials = {
             index: plan.runs(plan.pairings[index][0], search.propose(), tuning=True)
@@ -33,9 +34,9 @@ def tune(plan: Plan, store: Store, complete: Callable[[list[Run]], None]) -> dic
         }
         complete([run for runs in trials.values() for run in runs])
         for index, runs in trials.items():
-            records: list[Any] = [store.record(run.key) for run in runs]
-            risks = [r["risk"][-1] if r["status"] == "ok" else math.inf for r in records]
-            searches[index].score(float(np.mean(risks)))
+            records = [store.read(run.key) for run in runs]
+            finals = [r[column][-1] if r["status"] == "ok" else math.inf for r in records]
+            searches[index].score(float(np.mean(finals)))
     cost = plan.tune * plan.tune_seeds * plan.samples
     for index, search in searches.items():
         plan.pairings[index] = plan.pairings[index][0], search.agent_with(search.best)
@@ -63,23 +64,23 @@ class _Search:
         }
         self._agent = agent
         self._trial: optuna.Trial | None = None
-        self._best_risk: float | None = None
+        self._lowest: float | None = None
         self.best: dict[str, float] = {}
 
     def propose(self) -> AgentSpec:
-        if self._best_risk is None:
+        if self._lowest is None:
             return self._agent
         self._trial = self._study.ask(self._space)
         return self.agent_with(self._trial.params)
 
-    def score(self, risk: float) -> None:
-        if self._best_risk is None:
-            self._best_risk = risk
+    def score(self, value: float) -> None:
+        if self._lowest is None:
+            self._lowest = value
             return
         assert self._trial is not None
-        self._study.tell(self._trial, risk)
-        if risk < self._best_risk:
-            self._best_risk, self.best = risk, self._trial.params
+        self._study.tell(self._trial, value)
+        if value < self._lowest:
+            self._lowest, self.best = value, self._trial.params
 
     def agent_with(self, settings: dict[str, float]) -> AgentSpec:
         return dataclasses.replace(self._agent, settings=self._agent.settings | settings)

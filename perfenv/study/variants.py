@@ -1,24 +1,34 @@
 """Where a study's runs take place: one env, at one point of a sweep."""
 
+import bisect
+import contextlib
 import dataclasses
 import functools
 import inspect
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
 
+from agents.core.offers import offer_of
 from perfenv.core import loading
-from perfenv.core.problem import Problem, Truth
+from perfenv.core.generators import global_generators
+from perfenv.core.problem import Problem, Truth, declared
+from perfenv.envs.changes import Changes, timeline
+from perfenv.envs.copies import Copier, layers, seeded
 from perfenv.envs.env import PerformativeEnv
 from perfenv.envs.lookup import resolve
+from perfenv.envs.stepping import bare_chain
 from perfenv.measure.mixing import settling_steps
 from perfenv.study.fingerprint import describe
 from perfenv.study.manifest import Json
 
 # An env that is not a Problem cannot be asked, or made to show, how fast it mixes.
 PLAIN_ENV_SETTLING = 200
+# For a problem with a `risk` that starts where it never settles, as an unstable queue does.
+_UNSETTLED_START = 1000
 
 EnvSource = str | Problem | type[Problem] | gym.Env | Callable[..., gym.Env]
 
@@ -31,20 +41,65 @@ class EnvVariant:
     """The swept fields that `variant` names."""
     make: Callable[[], gym.Env]
     problem: Problem | None
-    """None for a plain Gymnasium env."""
+    """As it starts. None for a plain Gymnasium env."""
     description: Json
+    changes: Changes = None
+    measuring_samples: float = math.inf
+    """What may be spent on measuring `settling`."""
+
+    @property
+    def title(self) -> str:
+        return title(self.env, self.variant)
 
     @property
     def truth(self) -> Truth:
         return Truth(self.problem)
 
+    @property
+    def has_metrics(self) -> bool:
+        return declared(self.problem).metrics is not None
+
     @functools.cached_property
     def settling(self) -> int:
-        return PLAIN_ENV_SETTLING if self.problem is None else settling_steps(self.problem)
+        """Steps enough to forget the start."""
+        if self.problem is not None:
+            try:
+                with global_generators(0):
+                    return settling_steps(self.problem, samples=self.measuring_samples)
+            except ValueError:
+                if self.truth.risk is None:
+                    raise
+                return _UNSETTLED_START
+        with self.opened(seed=0) as env:
+            return max(PLAIN_ENV_SETTLING, math.ceil(10 / (offer_of(env).mixing_rate or 1)))
 
-    @property
-    def title(self) -> str:
-        return title(self.env, self.variant)
+    @functools.cached_property
+    def phases(self) -> list[tuple[int, "EnvVariant"]]:
+        """The env between its changes, as envs that never change, each with its first sample."""
+        if self.problem is None or not self.changes:
+            return [(0, self)]
+        with global_generators(0):
+            problems = timeline(self.problem, self.changes)
+        return [(at, self._unchanging(problem)) for at, problem in problems]
+
+    def at(self, samples: int) -> "EnvVariant":
+        """The phase that gave the last of so many samples."""
+        return self.phases[bisect.bisect_left(self.phases, samples, key=lambda own: own[0]) - 1][1]
+
+    def build(self) -> gym.Env:
+        """A new env: the same one each time, even if it draws from a global generator."""
+        with global_generators(0):
+            return self.make()
+
+    @contextlib.contextmanager
+    def opened(self, seed: int) -> Iterator[gym.Env]:
+        """A new env, with all that `reset` does not seed seeded, and closed afterwards."""
+        with contextlib.closing(self.build()) as env, seeded(env, seed):
+            yield env
+
+    def _unchanging(self, problem: Problem) -> "EnvVariant":
+        make = functools.partial(PerformativeEnv, problem)
+        return dataclasses.replace(self, make=make, problem=problem, changes=None)
 
 
 def title(env: str, variant: str) -> str:
@@ -52,23 +107,65 @@ def title(env: str, variant: str) -> str:
 
 
 def make_variant(
-    source: EnvSource, label: str | None, fields: dict[str, Any], point: dict[str, Any], base: Path
+    source: EnvSource,
+    label: str | None,
+    fields: dict[str, Any],
+    point: dict[str, Any],
+    base: Path,
+    changes: Changes = None,
 ) -> EnvVariant:
-    name, built = resolve(source, fields | point, base)
-    problem = built if isinstance(built, Problem) else None
-    make = built if problem is None else functools.partial(PerformativeEnv, problem)
-    env = make()
-    identity: dict[str, object]
-    if problem is None:
-        identity = {"env": [type(env.unwrapped), built.func, built.args, built.keywords]}
-    else:
-        cached = inspect.getmembers(
-            type(problem), lambda member: isinstance(member, functools.cached_property)
-        )
-        values = {key: value for key, value in vars(problem).items() if key not in dict(cached)}
-        identity = {"problem": type(problem), "fields": values}
-    loading.send_with_runs(*type(problem or env.unwrapped).__mro__)
-    if not isinstance(env.action_space, gym.spaces.Box):
-        raise ValueError(f"{name} must have a Box of actions, got {env.action_space}")
     variant = ", ".join(f"{key}={value}" for key, value in point.items())
-    return EnvVariant(label or name, variant, point, make, problem, describe(identity))
+    with global_generators(0):
+        name, built = resolve(source, fields | point, base)
+    if isinstance(built, Problem):
+        changes = changes or (_changes_of(source) if isinstance(source, gym.Env) else None)
+        return _of_problem(label or name, variant, point, built, changes)
+    make = Copier(source) if isinstance(source, gym.Env) else built
+    plain = EnvVariant(label or name, variant, point, make, None, None)
+    with plain.opened(seed=0) as env:
+        if not (isinstance(env.unwrapped, PerformativeEnv) and bare_chain(env)):
+            return _completed(plain, env, changes)
+        problem = resolve(env, {}, base)[1]
+        assert isinstance(problem, Problem)
+        return _of_problem(plain.env, variant, point, problem, changes or _changes_of(env))
+
+
+def _of_problem(
+    name: str, variant: str, point: dict[str, Any], problem: Problem, changes: Changes
+) -> EnvVariant:
+    cached = inspect.getmembers(
+        type(problem), lambda own: isinstance(own, functools.cached_property)
+    )
+    values = {key: value for key, value in vars(problem).items() if key not in dict(cached)}
+    identity = {"problem": type(problem), "fields": values} | (
+        {"changes": changes} if changes else {}
+    )
+    make = functools.partial(PerformativeEnv, problem, changes=changes)
+    ours = EnvVariant(name, variant, point, make, problem, describe(identity), changes)
+    ours.build()  # which refuses a problem that does not step
+    loading.send_with_runs(*type(problem).__mro__)
+    return ours
+
+
+def _completed(plain: EnvVariant, env: gym.Env, changes: Changes) -> EnvVariant:
+    """A plain env's variant, given one `env` that it made."""
+    if not isinstance(env.action_space, gym.spaces.Box):
+        raise ValueError(f"{plain.env} must have a Box of actions, got {env.action_space}")
+    if changes or _changes_of(env):
+        raise ValueError(
+            f"{plain.env} cannot have changes in a study, which must know the fields in force to "
+            "score it: give a perfenv.Problem, with no wrapper"
+        )
+    with plain.opened(seed=0) as second:
+        if second.unwrapped is env.unwrapped:
+            raise ValueError(
+                f"{plain.env} returns the same env each time, which runs and their scoring would "
+                "share: make it build a new one, or give the env itself"
+            )
+    classes = [type(layer) for layer in layers(env)]
+    loading.send_with_runs(*(base for cls in classes for base in cls.__mro__))
+    return dataclasses.replace(plain, description=describe({"env": [*classes, plain.make]}))
+
+
+def _changes_of(env: gym.Env) -> Changes:
+    return env.unwrapped.changes if isinstance(env.unwrapped, PerformativeEnv) else None

@@ -1,5 +1,3 @@
-import collections
-import functools
 import inspect
 import json
 import sys
@@ -11,50 +9,21 @@ import gymnasium as gym
 import numpy as np
 import pandas as pd
 import pytest
+import study_helpers
 from helpers import Subscriptions, make, subscriptions_risk
 from scipy import stats
+from study_helpers import Still, final
 
 import perfenv
-from perfenv.study import comparison, recording, statistics
-from perfenv.study.fingerprint import describe
-from perfenv.study.runs import Run
+from perfenv.study import scoring, statistics
 
 COLUMNS = (
     "env variant agent kind seed samples risk risk_se excess_risk grad_norm_sq mean_loss "
-    "deployments status error"
+    "deployments status error regret"
 )
 
 
-@pytest.fixture
-def compare(tmp_path, monkeypatch):
-    """Without the figures, which test_report.py covers."""
-    monkeypatch.setattr(comparison, "write_outputs", lambda study: None)
-    defaults = {"samples": 300, "seeds": 2, "jobs": 1, "out": tmp_path / "study", "progress": False}
-    return lambda agents, env="perfenv/Pricing-v0", **options: perfenv.compare(
-        env, agents, **defaults | options
-    )
-
-
-@pytest.fixture
-def performed(monkeypatch):
-    runs, perform = [], Run.perform
-    monkeypatch.setattr(Run, "perform", lambda run: runs.append(run) or perform(run))
-    return runs
-
-
-def final(study):
-    return study.frame[study.frame.samples == study.frame.samples.max()]
-
-
-class Still:
-    def __init__(self, space, theta0, seed=None):
-        self.theta, self.seed, self.told = theta0, seed, 0
-
-    def ask(self):
-        return self.theta
-
-    def tell(self, reward, sample):
-        self.told += 1
+compare, performed = study_helpers.compare, study_helpers.performed
 
 
 class Fragile(Still):
@@ -96,7 +65,7 @@ def test_scoring_does_not_disturb_a_run_or_the_global_generator(compare, tmp_pat
     before = np.random.get_state()[1].copy()  # noqa: NPY002
     scored = compare(["a2c"], seeds=1).frame
     assert (np.random.get_state()[1] == before).all()  # noqa: NPY002
-    monkeypatch.setattr(recording.Recorder, "_policy_loss", lambda *_: recording.Estimate(0, 0))
+    monkeypatch.setattr(scoring.Scorer, "policy", lambda *_: scoring.UNSCORED)
     assert compare(["a2c"], seeds=1, out=tmp_path / "unscored").frame.mean_loss.equals(
         scored.mean_loss
     )
@@ -166,18 +135,6 @@ def test_only_what_is_missing_is_run_and_changed_settings_are_never_mixed(compar
     performed.clear()
     assert compare(["dfo"]).frame.equals(first)
     assert not performed
-
-
-def test_an_edited_problem_is_run_again(compare, tmp_path):
-    source = (
-        "import perfenv\nSCALE = {}\n"
-        "class Mine(perfenv.problems.Quartic):\n"
-        "    compiled = False\n"
-        "    def loss(self, theta, sample): return SCALE\n"
-    )
-    for scale in (1.0, 2.0):
-        (tmp_path / "mine.py").write_text(source.format(scale))
-        assert (compare([Still], env=f"{tmp_path}/mine.py:Mine").frame.mean_loss == scale).all()
 
 
 def test_a_redefined_class_is_run_again(compare):
@@ -259,6 +216,9 @@ def test_a_policy_is_scored_on_the_population_that_it_serves(compare):
         def loss(self, theta, sample):
             return sample.sum()
 
+        def risk(self, theta):
+            return float(theta[0] != 0)
+
     (row,) = final(compare(["ppo"], env=Grudge, samples=3, seeds=1)).itertuples()
     assert row.risk_se == pytest.approx((64 * 1500) ** -0.5, rel=0.3)  # the chains are independent
     assert row.risk == pytest.approx(1, abs=4 * row.risk_se)
@@ -307,6 +267,15 @@ def test_tuning_is_equal_separate_and_counted(compare, performed):
         ({"samples": 0}, "samples must be a whole number from 1"),
         ({"seeds": 10**9}, "seeds must"),
         ({"jobs": 0}, "jobs must"),
+        ({"rank_by": "regrett"}, "Did you mean 'regret'"),
+        ({"score_samples": 0}, "score_samples must"),
+        ({"agents": ["ppo-feedback"]}, "a policy already"),
+        ({"agents": ["rrm-feedback"]}, "needs loss"),
+        ({"env": {"id": "Pricing-v0", "sweep": [{"noise_std": 1}, {}]}}, "the same names"),
+        (
+            {"env": {"id": "Pendulum-v1", "changes": [{"at": 5, "fields": {}}]}},
+            "cannot have changes",
+        ),
     ],
 )
 def test_mistakes_are_refused_before_any_work(compare, tmp_path, options, message):
@@ -346,23 +315,6 @@ def test_a_new_plan_removes_the_old_figures_and_nothing_else(compare):
         (figures / name).touch()
     compare(["spsa"])
     assert [path.name for path in figures.iterdir()] == ["mine.png"]
-
-
-@pytest.mark.parametrize(
-    "source",
-    [
-        "@functools.cache\ndef helper(): return {}\ndef used(): return helper()",
-        "class Table:\n    def __getitem__(self, key): return {}\ndef used(): return Table()[0]",
-        "QUEUE = collections.deque([{}])\ndef used(): return QUEUE[0]",
-    ],
-)
-def test_the_fingerprint_sees_through_helpers(source):
-    def fingerprint(value):
-        names = {"__name__": __name__, "functools": functools, "collections": collections}
-        exec(source.format(value), names)
-        return describe(names["used"])
-
-    assert fingerprint(1) == fingerprint(1) != fingerprint(2)
 
 
 def test_values_derived_outside_the_fields_count_as_settings(compare, tmp_path):

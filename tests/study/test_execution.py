@@ -10,6 +10,11 @@ import pytest
 from distributed import LocalCluster
 from helpers import python
 
+from perfenv.study import execute
+from perfenv.study.execute import Executor
+from perfenv.study.plan import make_plan
+from perfenv.study.store import Store
+
 SOURCE = '''
 import os, time
 from dataclasses import dataclass
@@ -20,12 +25,12 @@ class Mine(perfenv.problems.Quartic):
     noise_std: float = 2.0
 
 class Marked(agents.SPSA):
-    """Where the test sets up a gate, a run takes one of its tickets, or waits for good."""
+    """Where the test sets up a gate, a run past its probe takes a ticket, or waits for good."""
     admitted = False
 
     def ask(self):
         gate = os.environ.get("GATE")
-        while gate and not self.admitted:
+        while gate and self.samples > 100 and not self.admitted:
             try:
                 os.remove(os.path.join(gate, os.listdir(gate)[0]))
                 self.admitted = True
@@ -106,3 +111,18 @@ def test_killing_a_worker_or_the_command_loses_nothing(folder, tmp_path):
         folder, tmp_path / "uninterrupted", "--jobs", "1"
     )
     assert all(path.stat().st_mtime_ns == written for path, written in stored.items())
+
+
+def test_a_scheduler_that_goes_away_gets_one_line_and_loses_no_run(tmp_path, monkeypatch):
+    monkeypatch.setattr(execute, "_SCHEDULER_SECONDS", 3)
+    store = Store(tmp_path)
+    plan = make_plan({"envs": "Quartic-v0", "agents": "keep", "samples": 9, "seeds": 300}, tmp_path)
+    runs = plan.runs(*plan.pairings[0])
+    with LocalCluster(
+        n_workers=1, processes=False, protocol="tcp", host="127.0.0.1", dashboard_address=None
+    ) as cluster:
+        executor = Executor(None, cluster.scheduler_address)
+        with pytest.raises(RuntimeError, match=r"scheduler at tcp://127.0.0.1:\d+ went away"):
+            executor.complete(runs, store, lambda run: cluster.close())
+        executor.close()
+    assert 0 < sum(store.has(run.key) for run in runs) < 300

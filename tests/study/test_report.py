@@ -3,11 +3,12 @@ import shutil
 
 import pandas as pd
 import pytest
+from matplotlib.figure import Figure
 from typer.testing import CliRunner
 
 from perfenv.cli import app
 from perfenv.study import reproduction
-from perfenv.study.report import plots, tables
+from perfenv.study.report import digits, drawing, plots, tables
 from perfenv.study.results import Study
 
 LABEL = "=1+1 <b>_$x^$ & 5% | λ"
@@ -49,7 +50,7 @@ def study(tmp_path_factory):
 def test_the_page_is_offline_and_counts_failures(study):
     page = (study.folder / "report.html").read_text(encoding="utf-8")
     assert set(re.findall(r'(?:src|href)="(.{4})', page)) == {"data", "#fai"}
-    assert page.count("<img") == 4
+    assert page.count("<img") == len(list(study.folder.glob("figures/*.png"))) == 9
     assert "3 of 21 runs failed" in page
     assert "lower eta0" in page
 
@@ -73,13 +74,67 @@ def test_labels_stay_text(study):
     assert pd.read_csv(study.folder / "results.csv").agent[0] == f"'{LABEL}"
 
 
-def test_the_figure_has_its_reference_lines(study):
-    env, rows = study.by_env()[0]
-    axes = plots.learning_figure(env, rows, plots.agent_styles(rows)).axes[0]
-    assert [line.get_ydata()[0] for line in axes.lines[3:]] == pytest.approx(
-        [0, 62.5, -5.36], abs=0.01
+def test_the_page_opens_with_each_verdict(study):
+    page = (study.folder / "report.html").read_text(encoding="utf-8")
+    verdicts = re.findall('class="verdict">(.*)</p>', page)
+    assert [re.split(r",| \(", verdict)[0] for verdict in verdicts] == [
+        *["On perfenv/Pricing-v0"] * 2,
+        "On perfenv/Regression-v0",
+    ]
+    assert "no agent finished" in verdicts[2]
+    assert page.index(verdicts[2]) < page.index("<h2")
+
+
+def test_sweeps_get_columns_and_tables(study):
+    frame = pd.read_csv(study.folder / "results.csv")
+    assert frame.groupby("variant").size().sum() == len(frame)
+    assert set(frame.mixing_rate.dropna()) == {0.1, 1.0}
+    assert set(frame.batch[frame.agent == "spsa batch=50"]) == {50}
+    table = (study.folder / "tables/1-sweep-pricing-v0-mixing-rate.md").read_text("utf-8")
+    header, _, *lines = (line.strip("| ").split(" | ") for line in table.splitlines())
+    assert header == ["Agent", r"mixing\_rate=0.1", r"mixing\_rate=1.0"]
+    own = frame[(frame.agent == "spsa batch=5") & (frame.samples == 1000)]
+    cells = next(line[1:] for line in lines if line[0] == "spsa batch=5")
+    means = [float(cell.split()[0]) for cell in cells]
+    assert means == pytest.approx(list(own.groupby("mixing_rate").excess_risk.mean()), rel=0.05)
+
+
+def test_latex_uses_booktabs(study):
+    rules = re.findall(
+        r"\\(\w*rule|hline)", min(study.folder.glob("tables/*.tex")).read_text("utf-8")
     )
-    assert axes.get_yscale() == "symlog"
+    assert "Agent & Excess & Behind the best & Regret &" in min(
+        study.folder.glob("tables/*.tex")
+    ).read_text("utf-8")
+    assert rules == ["toprule", "midrule", "bottomrule"]
+    assert r"$\Delta$ & 2$\times10^{-7}$" in tables.latex(pd.DataFrame([["Δ", "2e-07"]]))
+
+
+def test_the_best_policy_is_marked_only_beside_a_policy(study):
+    env, rows = study.by_env()[0]
+    for kind, levels in (("model", [0, 62.5]), ("policy", [0, 62.5, -5.36])):
+        figure = plots.learning_figure(env, rows.assign(kind=kind), plots.agent_styles(rows))
+        left, right = figure.axes
+        assert [line.get_ydata()[0] for line in left.lines[3:]] == pytest.approx(levels, abs=0.01)
+        assert (left.get_ylim()[0] < -5) == (kind == "policy")
+    assert (figure.get_suptitle(), right.get_ylabel()) == ("", "regret")
+    assert right.lines[0].get_ydata()[-1] == pytest.approx(
+        rows[(rows.agent == LABEL) & (rows.samples == 1000)].regret.mean()
+    )
+
+
+def test_each_coordinate_is_drawn_with_its_optimum(study):
+    env, rows = study.by_env()[0]
+    thetas = study.recommendations.query("variant == 'mixing_rate=0.1'")
+    figure = plots.theta_figure(env, thetas, plots.agent_styles(rows))
+    assert [axes.lines[-1].get_ydata()[0] for axes in figure.axes] == [5, -5, -5, 5, -5]
+
+
+def test_ticks_of_a_sweep_leave_each_other_room():
+    axes = Figure().subplots()
+    drawing.label_axes(axes, "x", "y", [0.01, 1])
+    drawing.tick_at(axes, [0.01, 0.011, 0.012, 0.1, 0.95, 1])
+    assert [label.get_text() for label in axes.get_xticklabels()] == ["0.01", "0.1", "0.95"]
 
 
 def test_report_rebuilds_everything(study, tmp_path):
@@ -102,11 +157,19 @@ def test_report_rebuilds_everything(study, tmp_path):
         (-62.456, 0.123, "−62.46 ± 0.12"),
         (1234.5, 210, "1234 ± 210"),
         (4.0441, 0, "4.044"),
+        (1195741, 84508, "1,196,000 ± 85,000"),
         (2e-7, 1.5e-7, "2e-07 ± 1.5e-07"),
+        (1e9 + 1, 0.5, "1000000001.00 ± 0.50"),
+        (float("inf"), float("nan"), "∞"),
     ],
 )
 def test_figures_have_the_digits_their_margins_earn(mean, margin, text):
     assert tables.with_margin(mean, margin) == text
+
+
+def test_figures_that_differ_look_different():
+    assert digits.column([1e9, 1e9 + 1], [0, 0]) == ["1000000000", "1000000001"]
+    assert digits.column([1.00001, 1.00002, 2 / 3], [0] * 3) == ["1.00001", "1.00002", "0.666667"]
 
 
 def test_reproduce_reports_claims_that_fail_too(tmp_path, monkeypatch):

@@ -1,6 +1,7 @@
 """How a study builds and runs each kind of agent."""
 
 from perfenv.study.agent_specs.base import AgentSpec
+from perfenv.study.agent_specs.feedback import FeedbackSpec
 from perfenv.study.agent_specs.lookup import POLICY_NAMES, AgentSource, catalogue, make_agent_spec
 from perfenv.study.agent_specs.model import ModelSpec
 from perfenv.study.agent_specs.sb3 import SB3Spec
@@ -10,6 +11,7 @@ __all__ = [
     "POLICY_NAMES",
     "AgentSource",
     "AgentSpec",
+    "FeedbackSpec",
     "ModelSpec",
     "SB3Spec",
     "TrainedSpec",

@@ -27,7 +27,13 @@ class AgentSpec(Generic[Maker]):
     settings: dict[str, Any]
     search: SearchSpace | None = None
     """The ranges to tune over, in place of the maker's own."""
+    point: dict[str, Any] = dataclasses.field(default_factory=dict)
+    """The settings that were swept. `label` ends with them."""
     kind: ClassVar[Kind] = "policy"
+
+    @property
+    def suffix(self) -> str:
+        return "".join(f" {key}={value}" for key, value in self.point.items())
 
     def learn(self, env: gym.Env, samples: int, seeds: tuple[int, int], recorder: Recorder) -> None:
         """Take exactly `samples` steps, reporting at each checkpoint. Seeds: the env's, its own."""

@@ -11,11 +11,12 @@ from perfenv.core import loading
 from perfenv.core.arguments import unknown
 from perfenv.core.contracts import Learner
 from perfenv.core.extras import require_extra
-from perfenv.envs.policy import Policy, scaling_of
+from perfenv.envs.policy import Policy
 from perfenv.study.agent_specs.base import AgentSpec, SearchSpace
+from perfenv.study.agent_specs.feedback import SUFFIX, FeedbackSpec
 from perfenv.study.agent_specs.model import ModelSpec
 from perfenv.study.agent_specs.sb3 import SB3Spec
-from perfenv.study.agent_specs.trained import TrainedSpec
+from perfenv.study.agent_specs.trained import Trained, TrainedSpec
 
 if TYPE_CHECKING:
     from stable_baselines3.common.base_class import BaseAlgorithm
@@ -47,6 +48,9 @@ def catalogue() -> list[tuple[str, str, str | type]]:
     for name, (algorithm, blind) in POLICY_NAMES.items():
         sees = "a constant" if blind else "the sample"
         rows.append((name, "reward", f"Stable-Baselines3's {algorithm}, seeing {sees}."))
+    rows.append(
+        (f"NAME{SUFFIX}", "reward", "An agent that needs only rewards, searching policies.")
+    )
     return rows
 
 
@@ -57,6 +61,12 @@ def make_agent_spec(
     search: SearchSpace | None,
     base: Path,
 ) -> AgentSpec:
+    if isinstance(source, str) and source.endswith(SUFFIX):
+        searcher = make_agent_spec(source.removesuffix(SUFFIX), None, settings, search, base)
+        if type(searcher) is not ModelSpec:
+            raise ValueError(f"{searcher.label} is a policy already: leave out {SUFFIX}")
+        label = label or searcher.label + SUFFIX
+        return FeedbackSpec(label, searcher.maker, searcher.settings, search)
     if isinstance(source, str) and ":" in source:
         source = loading.load(source, base)
     if isinstance(source, str):
@@ -66,18 +76,27 @@ def make_agent_spec(
     is_named = isinstance(source, type) or inspect.isfunction(source)
     name = cast(type, source if is_named else type(source)).__name__
     if isinstance(source, Policy):
-        return TrainedSpec(label or "trained policy", (source.network, source.scaling), settings)
+        return TrainedSpec(
+            label or "trained policy", Trained.of(source, settings), _without_statistics(settings)
+        )
     if isinstance(source, SB3Algorithm):
         if isinstance(source, type):
             return SB3Spec(label or name, source, settings, search)
         model = cast("BaseAlgorithm", source)
-        return TrainedSpec(label or f"trained {name}", (model.policy, scaling_of(model)), settings)
+        return TrainedSpec(
+            label or f"trained {name}", Trained.of(model, settings), _without_statistics(settings)
+        )
     if isinstance(source, Learner) or inspect.isfunction(source):
         return ModelSpec(label or name, source, settings, search)
     raise ValueError(
         "an agent must be a name from `perfenv list`, 'my_file.py:Class', a class or an object "
         f"with ask and tell, or an SB3 class or model; got {source!r}"
     )
+
+
+def _without_statistics(settings: dict[str, Any]) -> dict[str, Any]:
+    """They are frozen in `Trained`. A live `VecNormalize` would take its envs to the workers."""
+    return {name: value for name, value in settings.items() if name != "statistics"}
 
 
 def _by_name(

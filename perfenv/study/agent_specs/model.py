@@ -4,18 +4,20 @@ import copy
 import functools
 import inspect
 from collections.abc import Callable, Mapping
-from typing import Protocol, runtime_checkable
+from typing import ClassVar, Protocol, runtime_checkable
 
 import gymnasium as gym
+import numpy as np
 
 import agents
-from agents.core.base import start_of
 from agents.core.holding import HoldingAgent
+from agents.core.offers import start_of
 from agents.core.online import OnlineAgent
 from perfenv import engine
 from perfenv.core.contracts import Learner
 from perfenv.study.agent_specs.base import AgentSpec, SearchSpace
 from perfenv.study.former_names import accepts_former_names
+from perfenv.study.manifest import Kind
 from perfenv.study.recording import Recorder
 from perfenv.study.variants import EnvVariant
 
@@ -30,17 +32,52 @@ class Tunable(Protocol):
     search_space: SearchSpace
 
 
+@runtime_checkable
+class Recommends(Protocol):
+    @property
+    def theta(self) -> np.ndarray | None: ...
+
+
+@runtime_checkable
+class Explains(Protocol):
+    @property
+    def status(self) -> object:
+        """If it is text: what the agent is waiting for before it moves θ."""
+
+
 @accepts_former_names
 class ModelSpec(AgentSpec[Learner | Callable[..., Learner]]):
     """A class or a function called as `maker(space, theta0, seed=...)`, or an object to copy."""
 
-    kind = "model"
+    kind: ClassVar[Kind] = "model"
 
     def learn(self, env: gym.Env, samples: int, seeds: tuple[int, int], recorder: Recorder) -> None:
         def report(result: engine.Result) -> None:
             recorder.model(result.theta, result.mean_loss[-1], result.deployments[-1])
 
-        engine.run(self._build(env, seeds[1]), env, samples, seed=seeds[0], callback=report)
+        recorder.stalled = self.run(env, samples, seeds, report)
+
+    def run(
+        self,
+        env: gym.Env,
+        samples: int,
+        seeds: tuple[int, int],
+        report: Callable[[engine.Result], None],
+    ) -> str:
+        """Returns why the agent never left its start, if it did not."""
+        agent = self._build(env, seeds[1])
+        starts = [
+            start_of(env),
+            *([copy.copy(agent.theta)] if isinstance(agent, Recommends) else []),
+        ]
+        result = engine.run(agent, env, samples, seed=seeds[0], callback=report)
+        if not any(_always_at(result.thetas, start) for start in starts):
+            return ""
+        if isinstance(agent, Explains) and isinstance(agent.status, str) and agent.status:
+            return agent.status
+        if result.deployments[-1] == 1:
+            return "it deployed no other θ"
+        return f"{result.deployments[-1]:,} deployments did not change its recommendation"
 
     def check(self, variant: EnvVariant, samples: int) -> None:
         parameters = self._parameters
@@ -49,7 +86,8 @@ class ModelSpec(AgentSpec[Learner | Callable[..., Learner]]):
                 [name for name in parameters if name not in ("space", "theta0", "seed")]
             )
         if self._derives_from(agents.Agent):
-            self._build(variant.make(), seed=0)
+            with variant.opened(seed=0) as env:
+                self._build(env, seed=0)
         elif self._factory is not None and not isinstance(self._factory, BuildsForEnv):
             try:
                 inspect.signature(self._factory).bind(None, None, seed=0, **self.settings)
@@ -94,3 +132,10 @@ class ModelSpec(AgentSpec[Learner | Callable[..., Learner]]):
             return self._factory(env.action_space, start_of(env), seed=seed, **self.settings)
         assert isinstance(self.maker, Learner)
         return copy.deepcopy(self.maker)
+
+
+def _always_at(thetas: np.ndarray, start: np.ndarray | None) -> bool:
+    """An average of equal θ may differ from them by rounding."""
+    if start is None or np.size(start) != thetas[0].size:
+        return False
+    return np.allclose(thetas.reshape(len(thetas), -1), np.ravel(start), rtol=1e-12, atol=0)

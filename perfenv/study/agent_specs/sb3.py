@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 import gymnasium as gym
 
 from agents import sb3
-from perfenv.core.errors import UnsuitableError
 from perfenv.core.problem import declared
 from perfenv.envs.env import PerformativeEnv
 from perfenv.envs.policy import Policy
@@ -34,16 +33,17 @@ class SB3Spec(AgentSpec[str | type]):
             assert model.env is not None
             model.env.seed(seeds[0])  # the chain that every other agent starts from
             policy = Policy(model)
+            first = model.policy.parameters_to_vector()
             sb3.train(model, samples, lambda: recorder.policy_if_due(policy, meter))
+        if (model.policy.parameters_to_vector() == first).all():
+            recorder.stalled = "the budget ended before its first update"
 
     def check(self, variant: EnvVariant, samples: int) -> None:
         own = inspect.signature(sb3.algorithm_class(self.maker)).parameters
         if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in own.values()):
             theirs = [name for name in own if name not in ("env", "seed", "_init_setup_model")]
             self._check_names([*theirs, *sb3.SEARCH_SPACE, "blind"])
-        env = variant.make()
-        _require_policy_spaces(env)
-        with sb3.isolated():
+        with variant.opened(seed=0) as env, sb3.isolated():
             try:
                 self._build(env, samples, seed=0)
             except AssertionError as error:  # how SB3 refuses a setting
@@ -56,10 +56,9 @@ class SB3Spec(AgentSpec[str | type]):
         return sb3.SEARCH_SPACE
 
     def resolved(self, variant: EnvVariant, samples: int) -> Json:
-        env = variant.make()
-        return self.description | {
-            "sb3": describe(sb3.arguments(self.maker, env, **self._options(env, samples)))
-        }
+        with variant.opened(seed=0) as env:
+            arguments = sb3.arguments(self.maker, env, **self._options(env, samples))
+        return self.description | {"sb3": describe(arguments)}
 
     def _options(self, env: gym.Env, samples: int) -> dict[str, Any]:
         inner = env.unwrapped
@@ -70,10 +69,3 @@ class SB3Spec(AgentSpec[str | type]):
     def _build(self, env: gym.Env, samples: int, seed: int) -> "BaseAlgorithm":
         wrapped = PolicyWrapper(env, blind=self.settings.get("blind", False))
         return sb3.build(self.maker, wrapped, seed=seed, **self._options(env, samples))
-
-
-def _require_policy_spaces(env: gym.Env) -> None:
-    if not (isinstance(env.action_space, gym.spaces.Box) and env.action_space.is_bounded()):
-        raise UnsuitableError("a policy needs a finite box of actions: set bounds")
-    if not isinstance(env.observation_space, gym.spaces.Box):
-        raise UnsuitableError("a policy needs a Box of observations")

@@ -1,174 +1,157 @@
-"""A study's figures."""
+"""A study's figures. They have no titles, as a paper gives them captions."""
 
 import math
-import textwrap
-from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
-from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from perfenv.study.manifest import EnvEntry
-from perfenv.study.statistics import curve, ranking
-from perfenv.study.variants import title
-
-# Okabe and Ito's palette, which colour-blind readers can tell apart, and four more from Paul Tol's.
-_COLOURS = (
-    "#0072B2",
-    "#D55E00",
-    "#009E73",
-    "#CC79A7",
-    "#E69F00",
-    "#56B4E9",
-    "#332288",
-    "#882255",
-    "#999933",
-    "#555555",
+from perfenv.study.report.drawing import (
+    Legend,
+    Styles,
+    agent_styles,
+    draw_curve,
+    draw_moving_references,
+    draw_references,
+    finish,
+    fit_excess_scale,
+    label_axes,
+    save,
+    tick_at,
 )
-_MARKERS = "os^DvP"
-_REFERENCES = {
-    "optimum": ("optimum", "-"),
-    "stable_point": ("stable point", (0, (5, 3))),
-    "feedback": ("best feedback policy", (0, (1, 2))),
-}
+from perfenv.study.report.sweeps import Sweep
+from perfenv.study.scores import METRIC
+from perfenv.study.statistics import curve, metric_columns
 
-Styles = dict[str, dict[str, Any]]
+__all__ = ["agent_styles", "learning_figure", "metric_figure", "save", "sweep_figure"]
 
-
-def agent_styles(frame: pd.DataFrame) -> Styles:
-    """One look for each agent in all of a study's figures. Policies are dashed."""
-    kinds = frame.groupby("agent", sort=False).kind.first()
-    return {
-        agent: {
-            "color": _COLOURS[index % len(_COLOURS)],
-            "marker": _MARKERS[(index + index // len(_COLOURS)) % len(_MARKERS)],
-            "linestyle": "--" if kind == "policy" else "-",
-            "linewidth": 1.4,
-            "markersize": 3.5,
-        }
-        for index, (agent, kind) in enumerate(kinds.items())
-    }
+MOST_PANELS = 24
+# In inches: about a page's text, so that type keeps its size in a paper.
+_WIDTH = 7.5
+# More changes than this are a drift, and a line at each would hide the curves.
+_MOST_MARKED_CHANGES = 10
 
 
 def learning_figure(env: EnvEntry, rows: pd.DataFrame, styles: Styles) -> Figure:
-    """The risk of each recommendation, beside the loss paid on the way."""
-    figure = Figure(figsize=(10, 3.9), layout="constrained")
-    left, right = figure.subplots(1, 2, sharex=True, gridspec_kw={"wspace": 0.05})
-    best = env["references"].get("optimum")
-    rows = rows[rows.samples >= min(100, rows.samples.max() / 100)]
-    rows = rows.assign(risk=rows.risk - (best or 0), mean_loss=rows.mean_loss - (best or 0))
-    legend = {}
-    for axes, column in ((left, "risk"), (right, "mean_loss")):
-        curves = {agent: curve(own, column) for agent, own in rows.groupby("agent", sort=False)}
+    """The risk of each recommendation, beside the regret or else the loss paid on the way."""
+    figure, (left, right) = _panels(2, height=2.9)
+    rows, known = _without_first_samples(rows), "optimum" in env["references"]
+    estimated = "estimated " * env["estimated"]
+    legend: Legend = {}
+    for axes, column, label in (
+        (left, "excess_risk" if known else "risk", estimated + "excess " * known + "risk"),
+        (right, "regret", "regret") if known else (right, "mean_loss", "mean loss paid"),
+    ):
+        means = []
         for agent, own in rows.groupby("agent", sort=False):
-            exact = column == "risk" and best is not None and not own.risk_se.any()
-            line = draw_curve(axes, curves[agent], styles[agent], positive=exact)
+            figures = curve(own, column)
+            exact = (column == "excess_risk" and not own.risk_se.any()) or column == "regret"
+            line = draw_curve(axes, figures, styles[agent], exact and (own[column].min() >= 0))
             failed = own.seed[own.status != "ok"].nunique()
             legend[agent + (f" ({failed} failed)" if failed else "")] = line
-        references = {name: risk - (best or 0) for name, risk in env["references"].items()}
-        legend |= draw_references(axes, references)
-        label_axes(axes, "samples", "", rows.samples)
-        if best is not None:
-            fit_excess_scale(axes, [c["mean"] for c in curves.values()], list(references.values()))
-    estimated = "estimated " if env["estimated"] else ""
-    left.set_ylabel(f"{estimated}risk" if best is None else f"{estimated}excess risk")
-    right.set_ylabel("mean loss paid" if best is None else "mean loss paid, above the optimum")
-    finish(figure, title(env["env"], env["variant"]), legend)
+            means.append(figures["mean"])
+        levels = _reference_levels(env, rows) if axes is left else {}
+        legend |= _draw_phases(axes, env, rows, levels)
+        label_axes(axes, "samples", label, rows.samples)
+        if known:
+            fit_excess_scale(axes, means, [level for own in levels.values() for level in own])
+    finish(figure, "", legend)
     return figure
 
 
-def sweep_figure(points: list[tuple[EnvEntry, pd.DataFrame]], styles: Styles) -> Figure:
-    """The final risk against the one field that was swept."""
-    (field,) = points[0][0]["point"]
-    has_optimum = all("optimum" in env["references"] for env, _ in points)
-    column = "excess_risk" if has_optimum else "risk"
-    table = pd.concat(ranking(rows).assign(x=env["point"][field]) for env, rows in points)
-    table = (
-        table.set_index("x")
-        .sort_index()
-        .rename(columns={column: "mean", f"{column}_margin": "margin"})
-    )
-    figure = Figure(figsize=(8, 4.4), layout="constrained")
-    axes, legend = figure.subplots(), {}
+def theta_figure(env: EnvEntry, recommendations: pd.DataFrame, styles: Styles) -> Figure:
+    """Each coordinate of θ against samples, with the optimum marked."""
+    rows = _without_first_samples(recommendations)
+    names = [name for name in rows if name.startswith("theta_") and rows[name].notna().any()]
+    figure, panels = _panels(min(len(names), MOST_PANELS))
+    optima = [phase["optimum"] for phase in env["phases"]]
+    legend: Legend = {}
+    for index, (axes, name) in enumerate(zip(panels, names, strict=False)):
+        legend |= _draw_agents(axes, rows, name, styles)
+        levels = [optimum[index] if optimum else math.nan for optimum in optima]
+        legend |= _draw_phases(axes, env, rows, {"optimum": levels} if any(optima) else {})
+        label_axes(axes, "samples", f"θ[{index}]" if len(names) > 1 else "θ", rows.samples)
+    finish(figure, "", legend)
+    return figure
+
+
+def metric_figure(env: EnvEntry, rows: pd.DataFrame, styles: Styles) -> Figure:
+    """The long-run mean of each metric under each recommendation."""
+    names, rows = metric_columns(rows), _without_first_samples(rows)
+    figure, panels = _panels(min(len(names), MOST_PANELS))
+    legend: Legend = {}
+    for axes, name in zip(panels, names, strict=False):
+        legend |= _draw_agents(axes, rows, name, styles) | _draw_phases(axes, env, rows, {})
+        label_axes(axes, "samples", name.removeprefix(METRIC), rows.samples)
+    finish(figure, "", legend)
+    return figure
+
+
+def sweep_figure(points: Sweep | list[tuple[EnvEntry, pd.DataFrame]], styles: Styles) -> Figure:
+    """The final score against the number that was swept."""
+    sweep = points if isinstance(points, Sweep) else Sweep.of_fields(points, "risk")
+    table = sweep.table.assign(x=sweep.positions).set_index("x").sort_index(kind="stable")
+    table = table.rename(columns={sweep.score: "mean", f"{sweep.score}_margin": "margin"})
+    if not set(table.agent) <= set(styles):  # each line is a family of agents
+        styles = agent_styles(sweep.table)
+    figure, (axes,) = _panels(1, height=3.1)
+    above_optimum, legend = sweep.score in ("excess_risk", "regret"), {}
     for agent in (agent for agent in styles if agent in set(table.agent)):
         own = table[table.agent == agent]
-        exact = has_optimum and not points[0][0]["estimated"] and (own.kind == "model").all()
+        exact = above_optimum and own.scoring_margin.isna().all() and not (own["mean"] < 0).any()
         legend[agent] = draw_curve(axes, own, styles[agent] | {"markevery": 1}, positive=exact)
-    label_axes(axes, field, f"final {column.replace('_', ' ')}", table.index)
-    if has_optimum:
+    first, *paired = sweep.names
+    label = f"{first}, with {', '.join(paired)}" if paired else first
+    label_axes(axes, label, sweep.caption, table.index)
+    tick_at(axes, table.index)
+    if above_optimum:
         fit_excess_scale(axes, [table["mean"]], [0])
-    finish(figure, points[0][0]["env"], legend)
+        legend |= draw_references(axes, {"optimum": 0} if sweep.score == "excess_risk" else {})
+    finish(figure, "", legend)
     return figure
 
 
-def draw_curve(axes: Axes, figures: pd.DataFrame, style: dict[str, Any], positive: bool) -> Any:
-    """A mean and its band. If it must be `positive`, the band's foot is on a log scale."""
-    mean, margin = figures["mean"], figures["margin"]
-    lower = mean * np.exp(-margin / mean.where(mean > 0)) if positive else mean - margin
-    axes.fill_between(
-        figures.index, lower, mean + margin, color=style["color"], alpha=0.13, linewidth=0
-    )
-    return axes.plot(figures.index, mean, **{"markevery": slice(None, None, -5), **style})[0]
+def _panels(count: int, height: float = 2.1) -> tuple[Figure, list[Axes]]:
+    columns = 2 if count == 4 else min(count, 3)
+    rows = math.ceil(count / columns)
+    size = _WIDTH if count > 1 else _WIDTH * 2 / 3, max(height * rows, 2.5)
+    figure = Figure(figsize=size)
+    figure.set_layout_engine("constrained", wspace=0.06)
+    return figure, [figure.add_subplot(rows, columns, index + 1) for index in range(count)]
 
 
-def draw_references(axes: Axes, levels: dict[str, float]) -> dict[str, Any]:
+def _without_first_samples(rows: pd.DataFrame) -> pd.DataFrame:
+    return rows[rows.samples >= min(100, rows.samples.max() / 100)]
+
+
+def _draw_agents(axes: Axes, rows: pd.DataFrame, column: str, styles: Styles) -> Legend:
     return {
-        _REFERENCES[name][0]: axes.axhline(
-            level, color="black", linewidth=0.8, linestyle=_REFERENCES[name][1]
-        )
-        for name, level in levels.items()
+        agent: draw_curve(axes, curve(own, column), styles[agent], positive=False)
+        for agent, own in rows.groupby("agent", sort=False)
     }
 
 
-def label_axes(axes: Axes, x: str, y: str, positions: Any) -> None:
-    """The x axis spans `positions`, even where every run has failed."""
-    first, last = min(positions), max(positions)
-    axes.update_datalim([(first, 0), (last, 0)], updatey=False)
-    axes.set_xscale("log" if 0 < 20 * first <= last else "linear")
-    axes.autoscale(axis="x")
-    axes.set_xlabel(x, parse_math=False)
-    axes.set_ylabel(y)
-    axes.margins(x=0.01)
-    axes.spines[["top", "right"]].set_visible(False)
-    axes.grid(color="0.92", linewidth=0.6)
-    axes.set_axisbelow(True)
+def _reference_levels(env: EnvEntry, rows: pd.DataFrame) -> dict[str, list[float]]:
+    """In each phase, above the optimum if that is known. The best policy's needs a policy."""
+    has_policy = (rows.kind == "policy").any()
+    known = [phase["references"] for phase in env["phases"]]
+    return {
+        name: [own.get(name, np.nan) - own.get("optimum", 0) for own in known]
+        for name, risk in env["references"].items()
+        if math.isfinite(risk) and (has_policy or name != "feedback")
+    }
 
 
-def fit_excess_scale(axes: Axes, means: list[pd.Series], levels: list[float]) -> None:
-    """Logarithmic on both sides of 0, because a policy can beat the best fixed θ."""
-    values = np.concatenate([*(mean.dropna() for mean in means), levels])
-    top = max(abs(values).max(), 1e-300)
-    lows = [abs(mean).quantile(0.05) for mean in means if mean.notna().any()]
-    smallest = max(min([top, *lows]), top * 1e-6)
-    linear = 10 ** math.floor(math.log10(smallest))
-    axes.set_yscale("symlog", linthresh=linear, linscale=0.6)
-    axes.set_ylim(min(1.8 * values.min(), -0.25 * linear), max(1.8 * values.max(), linear))
-
-
-def finish(figure: Figure, heading: str, legend: dict[str, Any]) -> None:
-    """Add the title and the legend, whose words are the user's and so are never read as maths."""
-    figure.suptitle(
-        textwrap.shorten(heading, 100), parse_math=False, fontsize=11, x=0.01, ha="left"
-    )
-    labels = [textwrap.fill(label, 32, max_lines=2) for label in legend]
-    box = figure.legend(
-        legend.values(),
-        labels,
-        loc="outside right center",
-        frameon=False,
-        fontsize=8.5,
-        ncols=1 + len(labels) // 21,
-    )
-    for text in box.get_texts():
-        text.set_parse_math(False)
-
-
-def save(figure: Figure, stem: Path) -> None:
-    """Write a PNG and a PDF, the latter with fonts that publishers accept."""
-    with rc_context({"pdf.fonttype": 42}):
-        figure.savefig(f"{stem}.png", dpi=170)
-        figure.set_layout_engine("none")  # laid out once is enough
-        figure.savefig(f"{stem}.pdf", metadata={"CreationDate": None})
+def _draw_phases(
+    axes: Axes, env: EnvEntry, rows: pd.DataFrame, levels: dict[str, list[float]]
+) -> Legend:
+    """The reference `levels`, which step at each change of the env, and a line at each change."""
+    first, changes = rows.samples.min(), [phase["at"] for phase in env["phases"][1:]]
+    edges = [max(first, edge) for edge in (0, *changes, rows.samples.max())]
+    legend = draw_moving_references(axes, edges, levels)
+    for at in changes if len(changes) <= _MOST_MARKED_CHANGES else ():
+        if at >= first:
+            legend["change"] = axes.axvline(at, color="0.6", linewidth=0.8, linestyle="-.")
+    return legend

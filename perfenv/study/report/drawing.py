@@ -1,0 +1,165 @@
+"""What all figures share: each agent's look, curves, axes, the legend and saving."""
+
+import math
+import textwrap
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib import rc_context, ticker
+from matplotlib.axes import Axes
+from matplotlib.collections import PathCollection
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+
+from perfenv.core.files import replacing
+
+# Okabe and Ito's palette, which colour-blind readers can tell apart, and four more from Paul Tol's.
+_COLOURS = "#0072B2 #D55E00 #009E73 #CC79A7 #E69F00 #56B4E9 #332288 #882255 #999933 #555555".split()  # noqa: SIM905
+_MARKERS = "os^DvP"
+_REFERENCES = {
+    "optimum": ("optimum", "-"),
+    "stable_point": ("stable point", (0, (5, 3))),
+    "feedback": ("best feedback policy", (0, (1, 2))),
+}
+_MOST_TICKS = 7
+# In inches, for the legend's 8.5-point type: a letter, an entry's sample of line, and a row.
+_LETTER, _HANDLE, _ROW = 0.068, 0.55, 0.19
+
+Style = dict[str, Any]
+Styles = dict[str, Style]
+Legend = dict[str, Line2D]
+
+
+def agent_styles(frame: pd.DataFrame) -> Styles:
+    """One look for each agent in all of a study's figures. Policies are dashed."""
+    kinds = frame.groupby("agent", sort=False).kind.first()
+    return {
+        agent: {
+            "color": _COLOURS[index % len(_COLOURS)],
+            "marker": _MARKERS[(index + index // len(_COLOURS)) % len(_MARKERS)],
+            "linestyle": "--" if kind == "policy" else "-",
+            "linewidth": 1.4,
+            "markersize": 3.5,
+        }
+        for index, (agent, kind) in enumerate(kinds.items())
+    }
+
+
+def draw_curve(axes: Axes, figures: pd.DataFrame, style: Style, positive: bool) -> Line2D:
+    """A mean and its band. If it must be `positive`, the band's foot is on a log scale."""
+    figures = figures[figures["mean"].notna()]
+    mean, margin = figures["mean"].where(np.isfinite(figures["mean"])), figures["margin"]
+    lower = mean * np.exp(-margin / mean.where(mean > 0)) if positive else mean - margin
+    axes.fill_between(
+        figures.index, lower, mean + margin, color=style["color"], alpha=0.13, linewidth=0
+    )
+    if len(infinite := figures.index[mean.isna()]):
+        top = {"transform": axes.get_xaxis_transform(), "clip_on": False, "color": style["color"]}
+        row = sum(isinstance(drawn, PathCollection) for drawn in axes.collections)
+        heights = np.full(len(infinite), 1 + 0.03 * row)
+        axes.scatter(infinite, heights, s=40, marker=r"$\infty$", lw=0.2, **top)
+    return axes.plot(figures.index, mean, **{"markevery": slice(None, None, -5), **style})[0]
+
+
+def draw_references(axes: Axes, levels: dict[str, float]) -> Legend:
+    return {
+        _REFERENCES[name][0]: axes.axhline(level, **_reference_style(name))
+        for name, level in levels.items()
+    }
+
+
+def draw_moving_references(axes: Axes, edges: list[int], levels: dict[str, list[float]]) -> Legend:
+    """Each has one level between each two of `edges`."""
+    if len(edges) == 2:
+        return draw_references(axes, {name: own[0] for name, own in levels.items()})
+    return {
+        _REFERENCES[name][0]: axes.step(edges, [own[0], *own], **_reference_style(name))[0]
+        for name, own in levels.items()
+    }
+
+
+def _reference_style(name: str) -> Style:
+    return {"color": "black", "linewidth": 0.8, "linestyle": _REFERENCES[name][1]}
+
+
+def label_axes(axes: Axes, x: str, y: str, positions: Iterable[float]) -> None:
+    """The x axis spans `positions`, even where every run has failed."""
+    first, last = min(positions), max(positions)
+    axes.update_datalim([(first, 0), (last, 0)], updatey=False)
+    axes.set_xscale("log" if 0 < 20 * first <= last else "linear")
+    axes.xaxis.set_minor_locator(ticker.NullLocator())  # their labels collide on a short axis
+    axes.autoscale(axis="x")
+    axes.set_xlabel(x, parse_math=False)
+    axes.set_ylabel(textwrap.fill(y, 28, max_lines=2), parse_math=False)
+    axes.margins(x=0.01)
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.grid(color="0.92", linewidth=0.6)
+    axes.set_axisbelow(True)
+
+
+def tick_at(axes: Axes, positions: Iterable[float]) -> None:
+    """Label the x axis at `positions` themselves, as many as have room."""
+    values = np.unique(list(positions))
+    along = np.log(values) if axes.get_xscale() == "log" else values
+    kept = [0]
+    for index in range(1, len(values)):
+        if along[index] - along[kept[-1]] >= np.ptp(along) / (_MOST_TICKS + 1):
+            kept.append(index)
+    axes.set_xticks(values[kept], [f"{value:g}" for value in values[kept]])
+    axes.margins(x=0.04)
+
+
+def fit_excess_scale(axes: Axes, means: list[pd.Series], levels: list[float]) -> None:
+    """Logarithmic, and on both sides of 0 only where something beats the best fixed θ."""
+    means = [mean[np.isfinite(mean)] for mean in means]
+    values = np.concatenate([*means, levels, [0]])
+    top = abs(values).max() or 1.0
+    lows = [abs(mean[mean != 0]).quantile(0.05) for mean in means if mean.any()]
+    linear = 10.0 ** math.floor(math.log10(max(min([top, *lows]), top * 1e-6)))
+    if values.min() < 0:  # a brief dip below 0 must not take half the axis
+        linear = max(linear, 10.0 ** (math.floor(math.log10(-values.min())) - 1))
+    low, high = min(1.8 * values.min(), -0.25 * linear), max(1.8 * values.max(), linear)
+    axes.set_yscale("symlog", linthresh=linear, linscale=0.6)
+    axes.set_ylim(low, high)
+    powers = linear * 10.0 ** np.arange(math.ceil(math.log10(2 * top / linear)) + 1)
+    stride = math.ceil((np.sum(powers <= high) + np.sum(-powers >= low)) / _MOST_TICKS)
+    powers = powers[stride - 1 :: stride]
+    axes.set_yticks([tick for tick in (*-powers, 0, *powers) if low <= tick <= high])
+    axes.yaxis.set_minor_locator(ticker.NullLocator())
+
+
+def finish(figure: Figure, heading: str, legend: Legend) -> None:
+    """Add any title, and the legend below. Their words are the user's, so are never maths."""
+    if heading:
+        figure.suptitle(
+            textwrap.shorten(heading, 100), parse_math=False, fontsize=11, x=0.01, ha="left"
+        )
+    labels = [textwrap.shorten(label, 60) for label in legend]
+    widths = sorted((_HANDLE + _LETTER * len(label) for label in labels), reverse=True)
+    columns = max(1, int(np.sum(np.cumsum(widths) <= figure.get_figwidth())))
+    rows = math.ceil(len(labels) / columns)
+    figure.set_figheight(figure.get_figheight() + _ROW * rows)
+    box = figure.legend(
+        legend.values(),
+        labels,
+        loc="outside lower center",
+        frameon=False,
+        fontsize=8.5,
+        columnspacing=1.4,
+        ncols=math.ceil(len(labels) / rows),
+    )
+    for text in box.get_texts():
+        text.set_parse_math(False)
+
+
+def save(figure: Figure, stem: Path) -> None:
+    """Write a PNG and a PDF, the latter with fonts that publishers accept."""
+    with rc_context({"pdf.fonttype": 42}):
+        with replacing(f"{stem}.png") as file:
+            figure.savefig(file, format="png", dpi=200)
+        figure.set_layout_engine("none")  # laid out once is enough
+        with replacing(f"{stem}.pdf") as file:
+            figure.savefig(file, format="pdf", metadata={"CreationDate": None})
