@@ -1,11 +1,14 @@
 """The `perfenv` command: parsing and printing only."""
 
+import contextlib
+import importlib.metadata
 import inspect
+import io
 import sys
 import textwrap
-import tomllib
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from rich import box
@@ -13,9 +16,14 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from perfenv.cli import shop
+from perfenv.cli.fields import parse_fields
 from perfenv.envs.lookup import resolve
 from perfenv.envs.registry import registered
 from perfenv.measure import checks
+
+if TYPE_CHECKING:
+    from perfenv.study.results import Study
 
 app = typer.Typer(
     help="Performative prediction on Markov chains.",
@@ -30,6 +38,27 @@ Fields = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="FIELD=VALUE", help="Set a field of the env. Repeatable."),
 ]
+
+
+RankBy = Annotated[
+    str | None, typer.Option(metavar="risk|regret", help="The score that ranks the agents.")
+]
+Strict = Annotated[bool, typer.Option("--strict", help="Exit with 1 if any run failed.")]
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"perfenv {importlib.metadata.version('perfenv')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _common(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version.")
+    ] = False,
+) -> None:
+    pass
 
 
 @app.command("list")
@@ -60,7 +89,7 @@ def reproduce(
 @app.command()
 def compare(
     env: Annotated[
-        str, typer.Argument(help="An id, my_file.py:Class, module:Class or study.toml.")
+        str, typer.Argument(help="An id, my_file.py:Class, module:Class, shop.json or study.toml.")
     ],
     out: Annotated[Path, typer.Option(help="The study's folder. Stored runs are not repeated.")],
     agents: Annotated[str | None, typer.Option(help="Such as dfo,ppo,my_file.py:Class.")] = None,
@@ -73,6 +102,12 @@ def compare(
     scheduler: Annotated[
         str | None, typer.Option(metavar="ADDRESS", help="Run on this Dask cluster.")
     ] = None,
+    rank_by: RankBy = None,
+    score_samples: Annotated[
+        float | None,
+        typer.Option(help="For scoring one run by simulation.  [default: as the run's budget]"),
+    ] = None,
+    strict: Strict = False,
 ) -> None:
     """Compare agents fairly, and write a report. Options override a study file's keys."""
     from perfenv.study.comparison import read_study_file, run_study
@@ -84,40 +119,68 @@ def compare(
     elif agents is None or samples is None:
         raise ValueError("give --agents and --samples, such as --agents dfo,sgd-gd --samples 1e5")
     else:
-        settings, base = {"envs": {"id": env, "fields": _parse_fields(fields)}}, Path()
+        settings, base = {"envs": {"id": env, "fields": parse_fields(env, fields)}}, Path()
     names = None if agents is None else [name.strip() for name in agents.split(",") if name.strip()]
-    given = {"agents": names, "samples": samples, "seeds": seeds, "seed": seed, "tune": tune}
+    given: dict[str, object] = {
+        "agents": names,
+        "samples": samples,
+        "seeds": seeds,
+        "seed": seed,
+        "tune": tune,
+    }
+    given |= {"rank_by": rank_by, "score_samples": score_samples}
     settings |= {key: value for key, value in given.items() if value is not None}
-    _print_study(run_study(settings, base, out, jobs=jobs, scheduler=scheduler))
+    if names is not None:
+        envs = settings.get("envs")
+        for table in envs if isinstance(envs, list) else [envs]:
+            if isinstance(table, dict):
+                table.pop("agents", None)
+    _print_study(run_study(settings, base, out, jobs=jobs, scheduler=scheduler), strict)
 
 
 @app.command()
-def report(folder: Annotated[Path, typer.Argument(help="A study's folder.")]) -> None:
+def report(
+    folder: Annotated[Path, typer.Argument(help="A study's folder.")],
+    rank_by: RankBy = None,
+    strict: Strict = False,
+) -> None:
     """Rebuild a study's report, figures and tables from its stored runs."""
     from perfenv.study.comparison import rebuild_report
 
-    _print_study(rebuild_report(folder))
+    _print_study(rebuild_report(folder, rank_by), strict)
 
 
 @app.command()
 def check(
     envs: Annotated[
         list[str] | None,
-        typer.Argument(help="Ids, my_file.py:Class or module:Class.  [default: every built-in]"),
+        typer.Argument(
+            help="Ids, my_file.py:Class, module:Class or shop.json.  [default: all ids]"
+        ),
     ] = None,
     fields: Fields = None,
+    seconds: Annotated[float, typer.Option(help="The time to spend on each problem.")] = 20,
 ) -> None:
     """Test problems by simulation, and say what to change. The exit code is 1 if any fails."""
     sound = True
     for env in envs or registered():
-        name, problem = resolve(env, _parse_fields(fields), Path())
-        findings = checks.check(problem)
-        print(f"{name}\n{textwrap.indent(str(findings), '  ')}")
+        name, problem = resolve(env, parse_fields(env, fields), Path())
+        print(name, flush=True)
+        with _progress() as show:
+            findings = checks.check(problem, seconds=seconds, progress=show)
+        print(textwrap.indent(str(findings), "  "))
         sound &= findings.ok
     raise typer.Exit(0 if sound else 1)
 
 
+app.command()(shop.fit)
+app.add_typer(shop.live_app, name="live")
+
+
 def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):  # whose encoding may have no θ
+            stream.reconfigure(errors="backslashreplace")
     try:
         app()
     except (ImportError, OSError, RuntimeError, TypeError, ValueError) as error:
@@ -125,47 +188,31 @@ def main() -> None:
         sys.exit(2)
 
 
-def _parse_fields(assignments: list[str] | None) -> dict[str, Any]:
-    """Values are read as TOML (0.1, [1, 2], true), and anything else is text."""
-    fields = {}
-    for assignment in assignments or []:
-        name, equals, text = assignment.partition("=")
-        if not equals:
-            raise ValueError(
-                f"--set takes FIELD=VALUE, such as mixing_rate=0.2; got {assignment!r}"
-            )
-        try:
-            fields[name.strip()] = tomllib.loads(f"value = {text}")["value"]
-        except tomllib.TOMLDecodeError:
-            fields[name.strip()] = text
-    return fields
+@contextlib.contextmanager
+def _progress() -> Iterator[Callable[[str], None]]:
+    """Yields a function that names the check under way: on one line, or in a log on one each."""
+    console = Console(stderr=True, highlight=False)
+    with console.status("") as status:
+        show = status.update if console.is_terminal else console.print
+        yield lambda name: show(Text(f"  checking {name}"))
 
 
-def _summary(about: Any) -> str:
+def _summary(about: str | type) -> str:
     return about if isinstance(about, str) else (inspect.getdoc(about) or "").partition("\n")[0]
 
 
-def _print_study(study: Any) -> None:
-    from perfenv.study.report.tables import ranking_cells
-    from perfenv.study.variants import title
-
-    for env, rows in study.by_env():
-        cells = ranking_cells(env, rows)
-        _print_table(title(env["env"], env["variant"]), list(cells), cells.to_numpy())
-    for row in study.failures.drop_duplicates(["env", "variant", "agent"]).itertuples():
-        print(f"{row.agent} on {title(row.env, row.variant)}, seed {row.seed}: {row.error}")
-    tunings = [entry["tuning"] for entry in study.manifest["entries"] if entry["tuning"]]
-    if spent := sum(tuning["samples"] for tuning in tunings):
-        print(f"Tuning spent {spent:,} more samples.")
-    print(f"Report: {study.folder / 'report.html'}")
+def _print_study(study: "Study", strict: bool) -> None:
+    print(f"{study}\n\nReport: {study.folder / 'report.html'}")
+    if strict and len(study.failures):
+        raise typer.Exit(1)
 
 
-def _print_table(heading: str, columns: list[str], rows: Any) -> None:
+def _print_table(heading: str, columns: list[str], rows: Iterable[Iterable[object]]) -> None:
     table = Table(
         title=Text(heading, "bold"), title_justify="left", box=box.SIMPLE_HEAD, pad_edge=False
     )
     for name in columns:
         table.add_column(name, overflow="fold")
     for row in rows:
-        table.add_row(*(Text(str(cell)) for cell in row))
+        table.add_row(*(Text(str(cell).replace("−", "-")) for cell in row))
     Console(width=None if sys.stdout.isatty() else 160).print(table)
