@@ -1,11 +1,14 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# pip speaks only if it fails.
+INSTALL = @$(BIN)/pip install $(1) > .venv/pip.log 2>&1 || { cat .venv/pip.log; exit 1; }
 
 .PHONY: demo test lint examples
 
 demo: .venv/.demo
 	$(BIN)/perfenv reproduce --quick --out runs/paper-quick
-	$(BIN)/perfenv compare perfenv/Pricing-v0 --agents dfo,sgd-gd,spsa,ppo --samples 3e4 --seeds 4 --out runs/demo
+	$(BIN)/perfenv compare perfenv/Pricing-v0 --agents dfo,dfo-plus,auto,sgd-gd,ppo --samples 3e4 --seeds 4 --out runs/demo
+	@echo "Open runs/demo/report.html"
 
 test: .venv/.dev
 	$(BIN)/pytest -n auto --dist worksteal
@@ -22,11 +25,12 @@ examples: .venv/.dev
 
 # torch comes first and pinned. Left to choose, Stable-Baselines3 may fetch gigabytes of CUDA.
 .venv/.demo: pyproject.toml
-	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet torch==2.13.0
-	$(BIN)/pip install --quiet --editable ".[sb3]"
-	touch $@
+	@echo "Setting up .venv, which takes a minute or two"
+	@$(PYTHON) -m venv .venv
+	$(call INSTALL,torch==2.13.0)
+	$(call INSTALL,--editable ".[sb3]")
+	@touch $@
 
 .venv/.dev: .venv/.demo
-	$(BIN)/pip install --quiet --editable ".[dev]"
-	touch $@
+	$(call INSTALL,--editable ".[dev]")
+	@touch $@

@@ -7,8 +7,11 @@ from matplotlib.figure import Figure
 from perfenv.envs.registry import registered
 from perfenv.envs.rendering import draw_risk
 
-figure = Figure(figsize=(12, 5.6), layout="constrained")
-for axes, (id, cls) in zip(figure.subplots(2, 4).flat, registered().items(), strict=True):
+figure = Figure(figsize=(12, 8), layout="constrained")
+cells = list(figure.subplots(3, 4).flat)
+for spare in cells[len(registered()) :]:
+    spare.remove()
+for axes, (id, cls) in zip(cells, registered().items(), strict=False):
     problem = cls()
     draw_risk(axes, problem)
     axes.set_title(id.removeprefix("perfenv/"), fontsize=11)

@@ -1,4 +1,4 @@
-"""DFO(λ) in an env loop, then compiled, then saved and resumed."""
+"""DFOPlus in an env loop, then compiled, then saved and resumed."""
 
 import gymnasium as gym
 
@@ -7,7 +7,7 @@ import perfenv
 
 env = gym.make("perfenv/Pricing-v0", mixing_rate=0.1)
 problem = env.unwrapped.problem
-agent = agents.DFOLambda.for_env(env, forgetting=0.5, seed=0)
+agent = agents.DFOPlus.for_env(env, seed=0)
 
 env.reset(seed=0)
 for _ in range(100_000):

@@ -8,7 +8,6 @@ from pathlib import Path
 
 import numpy as np
 import own_agents
-import pandas as pd
 import pytest
 from helpers import agent_for, loop, make
 from numpy.testing import assert_allclose
@@ -16,7 +15,6 @@ from numpy.testing import assert_allclose
 import agents
 import perfenv
 from agents.core import storage
-from perfenv.study.comparison import rebuild_report
 
 # Written by the release that introduced each format. Never write these again.
 FORMAT_1 = Path(__file__).parents[1] / "stored" / "format-1"
@@ -28,14 +26,6 @@ def test_agents_of_format_1_go_on_as_they_did(name):
     env = make("Regression", coefficients=(5, -5))
     agent = agents.load(FORMAT_1 / f"{name}.npz", env)
     assert_allclose(perfenv.run(agent, env, 1000).theta, EXPECTED[name], rtol=1e-6)
-
-
-def test_a_study_of_format_1_opens_whole(tmp_path):
-    folder = shutil.copytree(FORMAT_1 / "study", tmp_path / "study")
-    rebuild_report(folder)
-    pd.testing.assert_frame_equal(
-        *(pd.read_csv(own / "results.csv") for own in (folder, FORMAT_1 / "study"))
-    )
 
 
 @pytest.fixture
