@@ -41,8 +41,8 @@ def test_a_new_level_is_no_outlier():
 @pytest.mark.parametrize(("size", "suspect"), [(200, False), (1e9, True)])
 def test_a_recurring_tail_is_suspect_while_it_is_left_out(size, suspect):
     screen, rng = new_screen(1), np.random.default_rng(0)
-    for u in rng.choice([-1.0, 1.0], 100):
-        for loss in [*rng.standard_normal(99).tolist(), size]:
+    for hold, u in enumerate(rng.choice([-1.0, 1.0], 100)):
+        for loss in [*rng.standard_normal(99).tolist(), size * (hold % 4 == 3)]:
             read(screen, loss, 1.0, 0)
         record(screen, np.array([u]))
     assert screen.suspect == suspect
