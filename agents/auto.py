@@ -33,6 +33,7 @@ _TRIAL_PAIRS = 2  # while the lag is unknown, holds may be wasted, so a stage ha
 _MAX_PAIRS = 10  # so that θ moves several times a sweep where there are many coordinates
 _MIN_SWEEP_PAIRS = 5  # with fewer holds, pooling them cannot show a drift
 _SWEEP_SHARE = 1 / 8  # of the samples so far, spent on a sweep: holds grow with no budget
+_MAX_KEPT_BLOCK = 8  # after a change: the lag is likely as it was, but the change looks like one
 _WILD = 4  # times the scatter within the calmer holds: such a probe is near a cliff
 
 _FIT_SWEEPS, _DESIGN_SWEEPS = 20, 10  # how far back the fit looks, and the choice of radius
@@ -158,7 +159,8 @@ class AutoDFO(ProbingAgent):
         s = self._state
         s.history, s.steady_reviews, s.stages_to_review = s.history[:0], 0, 0
         if shift is not None:
-            s.born, s.min_block, s.radius, s.noise_growth = self.samples, 1, _FIRST_RADIUS, 0.0
+            s.born, s.radius, s.noise_growth = self.samples, _FIRST_RADIUS, 0.0
+            s.min_block = min(s.min_block, _MAX_KEPT_BLOCK)
             s.misfit, s.roughness = _FIRST_REMAINDER
 
     def _improve(self, centre: np.ndarray, blocks: np.ndarray) -> Proposal:

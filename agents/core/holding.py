@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from agents.core.base import Agent, loss_of
+from agents.core.rewards import losses_of
 from agents.core.state import Count, Shape, Vector
 from perfenv.core.contracts import Sample
 
@@ -62,17 +63,7 @@ class HoldingAgent(Agent):
 
     def tell_many(self, rewards: ArrayLike, samples: Sample = None) -> None:
         """The same as one `tell` for each reward, of which there may be at most `hold`."""
-        try:
-            losses = -np.asarray(rewards, dtype=float)
-        except (TypeError, ValueError):
-            raise ValueError("rewards must be a list of numbers") from None
-        if losses.ndim != 1 or len(losses) > self._hold:
-            raise ValueError(
-                f"rewards must be a list of at most hold={self._hold} numbers, after which θ "
-                f"changes; got shape {losses.shape}"
-            )
-        if not np.isfinite(losses).all():
-            raise ValueError("rewards must be finite numbers")
+        losses = losses_of(rewards, self._hold)
         if len(losses):
             self._take(losses, samples)
 

@@ -10,7 +10,7 @@ from typing import Annotated, Self
 
 import numpy as np
 
-from agents.core.state import Count, Series, Shape, Vector
+from agents.core.state import Count, Series, Shape
 
 _FENCE = 4  # in widths of the middle three quarters: nine standard deviations of a normal loss
 _QUANTILE_SAMPLES = 128  # enough to place a fence, and quick to sort
@@ -28,9 +28,9 @@ _BELIEVED, _DISBELIEVED = 3**2, 1.5**2
 
 @dataclass
 class Outliers:
-    trend: Vector
+    trend: Annotated[np.ndarray, Shape("trends")]
     """For each coordinate, the sum over holds of what was cut times the probe's offset."""
-    trend_variance: Vector
+    trend_variance: Annotated[np.ndarray, Shape("trends")]
     """Its variance if θ has no effect on the outliers."""
     largest: Annotated[np.ndarray, Shape(_REMEMBERED)]
     """Distances from a median, in rising order."""

@@ -21,25 +21,35 @@ MAX_BLOCK = 2**18  # bounds the memory that a hold takes
 # A hold is looked at after this many samples, and again each time that they have quadrupled.
 _FIRST_LOOK, _LOOK_GROWTH, _MAX_LOOK = 2**11, 3, 2**16
 _CLIFF = 10  # times a probe's usual effect: no smooth risk rises so much from stage to stage
-_FIRST_CLIFF = 3 * _CLIFF  # where one stage is all that says what is usual
+_STEEPER = 3  # times the highest probe of the last stage, as a steep risk is no cliff
+_FIRST_CLIFF = 10 * _CLIFF  # where one stage is all that says what is usual
 _NARROWING, _MAX_NARROWINGS = 0.7, 3  # of the next stage's probes, for each that met a cliff
 _WARY_STAGES = 6  # after a cliff: the fit never sees it, and would widen them straight back
 _WORSE, _CHANGED = 4, 5  # in standard errors. A false alarm costs a hold, or all that was learnt
+_MAX_ERROR = 2  # times the level's, or a θ could pass its trial by being wild
 _NEGLIGIBLE = 0.05  # of a probe's usual effect: a transient can leave as much in a hold's mean
 _TOO_GOOD = 3  # times the gain that the fit expected
+_CALM_AND_LOW = 2  # standard deviations of its blocks, added to a probe's mean. θ's gets one
 _MAX_TRIALS = 3  # each of half the last step
 
 
 class Proposal(NamedTuple):
     theta: np.ndarray
     gain: float
-    """By about how much the risk is lower there."""
+    """By about how much the risk is lower there. Infinite if the holds did not settle."""
     noise: float
     """The standard error of one hold's mean."""
 
 
 def _empty() -> np.ndarray:
     return np.empty(0)
+
+
+@dataclass(frozen=True)
+class Refuge:
+    theta: Vector
+    level: float
+    error: float
 
 
 @dataclass
@@ -57,8 +67,12 @@ class Watch:
     error: float = 0.0
     effect: float | None = None
     """How far a probe's mean usually is from the level. None until a stage has shown it."""
+    highest: float = 0.0
+    """How far the highest of recent probes was above it."""
     retreats: list[float] | None = None
     """During a retreat to the recommendation, the means of its holds so far."""
+    refuge: Refuge | None = None
+    """The last recommendation whose probes met no cliff."""
     trials: Count = 0
     cliffs: Count = 0
     wary: Count = 0
@@ -155,7 +169,7 @@ class ProbingAgent(HoldingAgent):
             blocks = losses.reshape(-1, s.block).sum(axis=1) / s.block
             # A few rare losses raise the mean alone, and a skewed loss the median alone.
             height = min(median, blocks.sum() / len(blocks)) - watch.level
-            cliff = height > _CLIFF * self._usual(watch, len(blocks))
+            cliff = height > max(_CLIFF * self._usual(watch, len(blocks)), _STEEPER * watch.highest)
             if probe is not None:
                 self._after_probe(watch, probe, None if cliff else blocks)
             elif watch.retreats is not None:
@@ -196,10 +210,16 @@ class ProbingAgent(HoldingAgent):
         # A backlog takes time to clear, so wait for as long as the loss keeps falling.
         if rise > margin and (len(earlier) < 2 or rise < earlier[-2] - watch.error):
             earlier.append(rise)
+        elif rise > margin and watch.refuge and (watch.refuge.theta != self._theta).any():
+            # θ may have passed its trial by luck, as a queue at its limit does for a while.
+            self._theta = watch.candidate = watch.refuge.theta
+            watch.level, watch.error, watch.retreats = watch.refuge.level, watch.refuge.error, []
+            watch.cliffs, watch.wary = watch.cliffs + 1, _WARY_STAGES
+            self._begin_stage()
         elif abs(rise) > margin:
             self._forget(rise)
             watch.candidate, watch.effect, watch.retreats = self._theta, None, None
-            watch.cliffs = watch.wary = 0
+            watch.refuge, watch.cliffs, watch.wary = None, 0, 0
             self._begin_stage()
         else:
             watch.retreats = None
@@ -223,15 +243,19 @@ class ProbingAgent(HoldingAgent):
             return
         rows, first = s.blocks.reshape(len(s.probes), -1), watch.effect is None
         rises = _settled_part(rows).mean(axis=1) - watch.level
-        watch.effect = _lower_median(abs(rises))
+        # Not the largest rise, which may be a cliff's. On a slope the largest fall matches it.
+        watch.effect = max(_lower_median(abs(rises)), -float(rises.min()))
         if first and (cliffs := rises > _FIRST_CLIFF * self._usual(watch, rows.shape[1])).any():
             self._step_back(watch, int(cliffs.argmax()))
             return
+        watch.highest = max(float(rises.max()), 0 if first else watch.highest / 2)
         recounted = watch.outliers.judge(s.probes / self._region.scales)
         if first and rises.max() < -_FIRST_CLIFF * max(np.ptp(rises), watch.error):
             watch.candidate, watch.effect = self._best_probe(rows), None  # θ itself is on a cliff
         else:
             watch.candidate, watch.gain, watch.noise = self._improve(watch.centre, rows)
+        if not watch.cliffs and math.isfinite(watch.gain):
+            watch.refuge = Refuge(self._theta, watch.level, watch.error)
         watch.wary = max(watch.wary - 1, 0)
         if recounted and watch.outliers.variance > watch.noise**2 * s.block * rows.shape[1]:
             self._forget(None)
@@ -246,9 +270,13 @@ class ProbingAgent(HoldingAgent):
         watch.cliffs, watch.wary, watch.retreats = watch.cliffs + 1, _WARY_STAGES, []
 
     def _best_probe(self, blocks: np.ndarray) -> np.ndarray:
-        """That whose loss was heading lowest."""
-        quarters = blocks.reshape(len(blocks), 4, -1).mean(axis=2)
-        return self._state.probes[(3 * quarters[:, -1] - 2 * quarters[:, 0]).argmin()].copy()
+        """That whose loss was lowest and calmest, if it did better than θ. Or else θ."""
+        s = self._state
+        assert s.watch
+        own, others = _settled_part(s.watch.centre), _settled_part(blocks)
+        highs = others.mean(axis=1) + _CALM_AND_LOW * others.std(axis=1)
+        better = highs.min() < own.mean() + own.std()
+        return s.probes[highs.argmin()].copy() if better else self._theta
 
     def _halfway_to(self, theta: np.ndarray) -> np.ndarray:
         return self._region.project((self._theta + theta) / 2)
@@ -258,7 +286,7 @@ class ProbingAgent(HoldingAgent):
         if watch.effect is None:
             return 0.0, math.inf
         mean, error = self._mean_and_error(watch)
-        error = min(error, 2 * watch.error)  # or a θ could pass by being wild
+        error = min(error, _MAX_ERROR * watch.error)
         margin = errors * math.hypot(error, watch.error) + _NEGLIGIBLE * watch.effect
         return mean - watch.level, margin
 

@@ -63,6 +63,7 @@ def read_round(blocks: np.ndarray) -> Round:
     """`blocks` has one row to a hold."""
     holds, levels, scatters = len(blocks), blocks.mean(axis=1), blocks[:, BLOCKS // 4 :].std(axis=1)
     usual, effect = np.sort([scatters, abs(levels - levels[0])])[:, holds // 2].tolist()
+    effect = max(effect, levels[0] - levels.min())
     spread = min(float(levels.std()), _WILD * effect + usual)
     resolution = _RESOLUTION * spread + rounding(blocks)
     scatters = scatters / resolution + 1
