@@ -1,0 +1,121 @@
+"""Thrifty against its targets, with one set of defaults. Each figure is a mean of 20 seeds.
+
+python benchmarks/thrifty.py [PART ...] [--quick] [--jobs N]
+"""
+
+import argparse
+import math
+
+import gymnasium as gym
+import joblib
+import numpy as np
+import pandas as pd
+import thrifty_envs
+
+import agents
+import perfenv
+from perfenv.envs.stepping import hold
+from perfenv.study.statistics import interval
+from perfenv.study.report.tables import with_margin
+
+# The most that it may pay above the optimum for each sample, after 10^5 and 10^6 of them.
+TARGETS = {
+    "Quartic": (0.47, 0.13),
+    "Pricing": (10.8, 2.05),
+    "Regression": (18, 5.1),
+    "GaussianMean": (0.25, 0.038),
+    "Parking": (0.0012, 0.0002),
+    "Credit": (0.031, 0.0066),
+    "RideShare": (2.2, 0.47),
+    "Promotion": (0.017, 0.0084),
+}
+BUDGETS = np.array([10**5, 10**6])
+DEMAND = np.array(perfenv.problems.Pricing().base_demand)
+
+
+def over_seeds(function, *arguments):
+    """One row to a figure, one column to a seed. No default was chosen on these seeds."""
+    seeds = range(1000, 1002 if options.quick else 1020)
+    jobs = (joblib.delayed(function)(seed, *arguments) for seed in seeds)
+    return pd.DataFrame(joblib.Parallel(options.jobs)(jobs)).T
+
+
+def shown(figures):
+    return [with_margin(*row) for row in interval(figures).to_numpy()]
+
+
+def paid(seed, name, id, best):
+    env = gym.make(id)
+    agent = agents.STUDY_NAMES[name][0].for_env(env, seed=seed)
+    result = perfenv.run(agent, env, BUDGETS[-1], seed=seed)
+    return result.mean_loss[np.isin(result.samples, BUDGETS)] - best
+
+
+def limits(env):
+    """2d√(V/n), with the long-run variance V at the optimum from the means of long batches."""
+    optimum, batch = env.unwrapped.problem.optimum, 1000
+    env.reset(seed=0)
+    means = hold(env, optimum, 2001 * batch, keep=False)[0].reshape(-1, batch).mean(axis=1)[1:]
+    return 2 * len(optimum) * np.sqrt(batch * means.var() / BUDGETS)
+
+
+def built_ins():
+    print("Paid above the optimum, at 10^5 and at 10^6: thrifty | cma | target | thrifty / limit")
+    ratios = []
+    for name, targets in TARGETS.items():
+        env = gym.make(id := f"perfenv/{name}-v0")
+        best = env.unwrapped.problem.risk(env.unwrapped.problem.optimum)
+        ours, theirs = (over_seeds(paid, agent, id, best) for agent in ("thrifty", "cma"))
+        means = ours.mean(axis=1).to_numpy()
+        ratios.append([means / targets, means / theirs.mean(axis=1), means / limits(env)])
+        print(name, shown(ours), shown(theirs), targets, ratios[-1][2].round(1), sep=" | ")
+    print("Geometric means of thrifty over the target, over cma and over the limit:")
+    print(np.exp(np.log(ratios).mean(axis=0)).round(2))
+
+
+def on_plain_env(seed, name, cls):
+    return 100 * np.array(thrifty_envs.play(name, cls(), 2 * 10**5, seed))
+
+
+def plain():
+    print("In % of the starting excess, at 2×10^5: paid and left by thrifty | by auto | paid ratio")
+    for cls in thrifty_envs.ENVS:
+        ours, theirs = (over_seeds(on_plain_env, name, cls) for name in ("thrifty", "auto"))
+        ratio = ours.iloc[0].mean() / theirs.iloc[0].mean()
+        print(cls.__name__, shown(ours), shown(theirs), f"{ratio:.2f}", sep=" | ")
+
+
+def with_demand(seed, name, demands, samples):
+    """On Pricing, given its demand from each time on: the excess left, and the loss paid above."""
+    changes = [{"at": at, "fields": {"base_demand": tuple(own)}} for at, own in demands.items()]
+    env = gym.make("perfenv/Pricing-v0", changes=changes)
+    agent = agents.STUDY_NAMES[name][0].for_env(env, seed=seed)
+    perfenv.run(agent, env, min(demands), seed=seed)
+    result, problem = perfenv.run(agent, env, samples), env.unwrapped.problem
+    best = problem.risk(problem.optimum)  # the same at every demand of this length
+    return problem.risk(result.theta) - best, result.mean_loss[-1] - best
+
+
+def changing():
+    print("Demand changes sign at 10^5. Over 5×10^4 more: excess left of 250 | paid | worst left")
+    for name in ("thrifty", "auto", "cma"):
+        figures = over_seeds(with_demand, name, {10**5: -DEMAND}, 5 * 10**4)
+        print(name, *shown(figures), f"{figures.iloc[0].max():.2f}", sep=" | ")
+
+    print("From 10^5, demand turns to its opposite in 200 steps over 5×10^5: excess left | paid")
+    across = np.array([1, 1, 0, 0, 0]) * np.linalg.norm(DEMAND) / math.sqrt(2)
+    angles = {10**5 + 2500 * k: math.pi * (k + 1) / 200 for k in range(200)}
+    demands = {at: math.cos(a) * DEMAND + math.sin(a) * across for at, a in angles.items()}
+    for name in ("thrifty", "auto", "cma"):
+        print(name, *shown(over_seeds(with_demand, name, demands, 5 * 10**5)), sep=" | ")
+
+
+if __name__ == "__main__":
+    parts = {part.__name__: part for part in (built_ins, plain, changing)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", default=parts, metavar="PART", help=", ".join(parts))
+    parser.add_argument("--quick", action="store_true", help="two seeds")
+    parser.add_argument("--jobs", type=int, default=-1, help="processes; by default, one to a core")
+    options = parser.parse_args()
+    for part in options.parts:
+        parts[part]()
