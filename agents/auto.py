@@ -23,7 +23,7 @@ _SECOND_DIP = -4  # in such steps: where the cubic term is small, rather than ca
 _WORTH_CHANGING = 0.95  # the cost is itself an estimate, so a smaller gain is ignored
 _DEAR_RADIUS = 0.8  # wide probes cost loss: at this share of the widest, a variance counts double
 _MAX_MISFIT = 25  # in units of a hold's noise: beyond it, the fit says too little about the slope
-_MAX_UNREVIEWED = 4  # stages: choosing the radius takes most of the time, and it seldom changes
+_MAX_UNREVIEWED = 5  # stages: choosing the radius takes most of the time, and it seldom changes
 _FIRST_REMAINDER = Remainder(misfit=1.0, roughness=0.1)  # mid-range; the first fit moves it
 
 _PROBE_LENGTHS = (1.0, 0.5)  # in radii: two lengths tell the cubic term from the slope
@@ -36,7 +36,8 @@ _SWEEP_SHARE = 1 / 8  # of the samples so far, spent on a sweep: holds grow with
 _MAX_KEPT_BLOCK = 8  # after a change: the lag is likely as it was, but the change looks like one
 _WILD = 4  # times the scatter within the calmer holds: such a probe is near a cliff
 
-_FIT_SWEEPS, _DESIGN_SWEEPS = 20, 10  # how far back the fit looks, and the choice of radius
+_FIT_SWEEPS, _DESIGN_SWEEPS = 12, 10  # how far back the fit looks, and the choice of radius
+_FORMAT_1_FIT_SWEEPS = 20  # an agent from such a file goes on as it would have
 _MAX_HOLDS = 800  # a fit costs the cube of this
 _MAX_SIZE = 200  # so that those holds are two sweeps
 _MIN_HOLDS = 5  # more than the trial stage has, which is there only to find the lag
@@ -46,6 +47,7 @@ _GROWTH_WEIGHT = 0.3  # one stage's figure for the growth of the noise is rough,
 _PRIOR_WIDTH = 3  # the prior is this many times wider than the data, so that it hardly pulls
 _SIGNAL = (1.5, 20)  # noise alone gives a χ² of 1 a hold: it must pass 1.5 a hold, and 20 more
 
+_SMALL_STEP, _FEW_SWEEPS = 0.1, 3  # in radii: on so few holds, such a step is as much noise as not
 _MIN_CURVATURE_SHARE = 0.1  # of the mean: a flatter direction is more likely a misfit one
 _NEGATIVE_CURVATURE_DOUBT = 2  # a negative curvature shows how wrong the others may be
 _MIN_CURVATURE_BY_SLOPE = 0.3  # keeps the unconstrained step within about three radii
@@ -207,7 +209,8 @@ class AutoDFO(ProbingAgent):
         s.history[:, -1] *= age / s.last_stage
         s.last_stage = age
         rows = np.column_stack([s.probes, s.offsets, settled.means, variances])
-        s.history = np.vstack([s.history, rows])[-min(_FIT_SWEEPS * self._sweep, _MAX_HOLDS) :]
+        sweeps = _FIT_SWEEPS if s.watch else _FORMAT_1_FIT_SWEEPS
+        s.history = np.vstack([s.history, rows])[-min(sweeps * self._sweep, _MAX_HOLDS) :]
         return math.sqrt(outer), spread
 
     def _fit(self, noise: float, spread: float) -> np.ndarray:
@@ -231,13 +234,16 @@ class AutoDFO(ProbingAgent):
             s.misfit, s.roughness = remainder
             self._widen(factor)
             s.steady_reviews = s.steady_reviews + 1 if factor == 1 and s.watch else 0
-            s.stages_to_review = min(s.steady_reviews, _MAX_UNREVIEWED)
+            s.stages_to_review = min(2**s.steady_reviews - 1, _MAX_UNREVIEWED)
         signal = np.sum(values**2 / variances) > _SIGNAL[0] * len(values) + _SIGNAL[1]
         if not (signal or self._outliers.real):
             return self._theta
         gradient, hessian = surface.derivatives(values, remainder)
         step = self._newton_point(gradient, hessian, s.radius / factor) - self._theta
-        step *= min(1, factor / (np.linalg.norm(step / unit) or 1))
+        radii = float(np.linalg.norm(step / unit))
+        if s.watch and radii < _SMALL_STEP and len(history) < _FEW_SWEEPS * self._sweep:
+            step /= 2  # θ still carries what the holds that were dropped had shown
+        step *= min(1, factor / (radii or 1))
         return self._region.project(self._theta + step)
 
     def _best_widening(self, remainder: Remainder, scale: float) -> tuple[float, float]:
