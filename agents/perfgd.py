@@ -18,7 +18,10 @@ from agents.core.schedules import (
 )
 from agents.core.state import Count, Shape, Vector
 from perfenv.core.contracts import Loss, LossGradient
-from perfenv.core.differences import DIFFERENCE_STEP, slopes
+from perfenv.core.differences import DIFFERENCE_STEP
+
+_CONSTANT = 1e-12  # an input that varies by less than this share of its mean is only rounded
+_SINGULAR = 1e-5  # the least pivot over the greatest: normal equations then keep ten digits
 
 
 @dataclass(frozen=True)
@@ -79,23 +82,21 @@ class _PerformativeDescent(LocationAgent):
         self._deploy(self._theta + self._settings.noise * draw, batch=self._settings.batch)
 
     def _learn(self, losses: np.ndarray, samples: np.ndarray) -> None:
-        mean = samples.mean(axis=0).ravel()
-        self._state.probes = np.vstack([self._state.probes, self._probe])[-self._settings.history :]
-        self._state.means = np.vstack([self._state.means.reshape(-1, mean.size), mean])[
-            -self._settings.history :
-        ]
+        s, kept = self._state, self._settings.history
+        mean = _column_means(samples.reshape(len(samples), -1))
+        s.probes = np.concatenate([s.probes, self._probe[np.newaxis]])[-kept:]
+        s.means = np.concatenate([s.means.reshape(-1, mean.size), mean[np.newaxis]])[-kept:]
         if (response := self._response()) is not None:
             jacobian, settled_mean = response
-            self._descend(jacobian, samples + (settled_mean - mean).reshape(samples.shape[1:]))
+            self._descend(jacobian, self._oracle.shifted(samples, settled_mean - mean))
         self._begin_round()
 
     def _descend(self, jacobian: np.ndarray, samples: np.ndarray) -> None:
         theta, gradient = self._theta, self._oracle.gradient(self._theta, samples)
-        gradient += slopes(  # Jᵀ mean ∇_zℓ
-            lambda move: self._shifted_loss(theta, samples, jacobian @ move),
-            np.zeros_like(theta),
-            DIFFERENCE_STEP * self._region.scales,
-        )
+        steps = DIFFERENCE_STEP * self._region.scales
+        shifts = (jacobian * steps).T
+        losses = self._oracle.shifted_losses(theta, samples, np.concatenate([shifts, -shifts]))
+        gradient += (losses[: len(steps)] - losses[len(steps) :]) / (2 * steps)  # Jᵀ mean ∇_zℓ
         self._state.steps += 1
         eta = step_constant(self._settings.eta, self._state.sizes, gradient @ gradient)
         eta /= 1 if self._settings.eta.given else self._state.steps**0.5
@@ -104,10 +105,27 @@ class _PerformativeDescent(LocationAgent):
 
 def _regression(inputs: np.ndarray, outputs: np.ndarray) -> np.ndarray:
     """Least squares with an intercept, one row to an output, whatever the inputs' units."""
-    centred = inputs - inputs.mean(axis=0)
-    spread = centred.std(axis=0)
-    spread[spread <= 1e-12 * abs(inputs).max(axis=0)] = np.inf  # a constant explains nothing
-    return np.linalg.lstsq(centred / spread, outputs - outputs.mean(axis=0))[0].T / spread
+    means = _column_means(inputs)
+    centred, outputs = inputs - means, outputs - _column_means(outputs)
+    gram = centred.T @ centred
+    spread = np.sqrt(gram.diagonal() / len(inputs))
+    spread[spread <= _CONSTANT * abs(means)] = np.inf  # a constant explains nothing
+    column = spread[:, np.newaxis]
+    fit = _solve(gram / spread / column, centred.T @ outputs / column)
+    return (np.linalg.lstsq(centred / spread, outputs)[0] if fit is None else fit).T / spread
+
+
+def _solve(matrix: np.ndarray, right: np.ndarray) -> np.ndarray | None:
+    """Several times as fast as `lstsq`, but None if the matrix is close to singular."""
+    from scipy.linalg.lapack import dgesv  # slow to import, and few agents need it
+
+    factors, _, solution, _ = dgesv(matrix, right)
+    pivots = [abs(pivot) for pivot in factors.diagonal().tolist()]
+    return solution if min(pivots) > _SINGULAR * max(pivots) else None
+
+
+def _column_means(rows: np.ndarray) -> np.ndarray:
+    return np.full(len(rows), 1 / len(rows)) @ rows  # `mean` is slow down narrow columns
 
 
 class PerfGD(_PerformativeDescent):
@@ -152,9 +170,11 @@ class StatefulPerfGD(_PerformativeDescent):
         probes, means, d = self._state.probes, self._state.means, self._region.size
         if len(probes) < min(2 * (d + means.shape[1]) + 3, self._settings.history):
             return None
-        fit = _regression(np.hstack([probes[1:], means[:-1]]), means[1:])
+        fit = _regression(np.concatenate([probes[1:], means[:-1]], axis=1), means[1:])
         a, b = fit[:, :d], fit[:, d:]
         # The fixed point of the fit, as a move from where the last round left the mean.
         drift = a @ (self._theta - self._probe) + b @ (means[-1] - means[-2])
-        solved = np.linalg.lstsq(np.eye(len(b)) - b, np.column_stack([a, drift]))[0]
+        system = np.eye(len(b)) - b, np.concatenate([a, drift[:, np.newaxis]], axis=1)
+        if (solved := _solve(*system)) is None:
+            solved = np.linalg.lstsq(*system)[0]
         return solved[:, :d], means[-1] + solved[:, d]

@@ -14,6 +14,7 @@ from perfenv.core.contracts import Loss, LossGradient
 
 # The points at which convexity is checked: the way to a corner is cut into eighths.
 _SHARES = np.linspace(0, 1, 9)
+_FEW = 500  # samples: enough to show the loss's shape
 
 
 @dataclass(frozen=True)
@@ -80,22 +81,23 @@ class RepeatedRiskMinimization(HoldingAgent):
     def _learn(self, losses: np.ndarray, samples: np.ndarray) -> None:
         held, region, proximal = self._theta, self._region, self._settings.proximal
 
-        def objective(theta: np.ndarray) -> float:
-            return self._oracle.loss(theta, samples) + proximal * np.sum((theta - held) ** 2) / 2
+        def objective(theta: np.ndarray, rows: np.ndarray = samples) -> float:
+            return self._oracle.loss(theta, rows) + proximal * np.sum((theta - held) ** 2) / 2
 
         def gradient(theta: np.ndarray) -> np.ndarray:
             return self._oracle.gradient(theta, samples) + proximal * (theta - held)
 
-        refits = [minimise(region, objective, held, gradient)]
-        for corner in (region.low, region.high) if region.closed else ():
-            if not _convex_between(objective, refits[0], corner):
-                refits.append(minimise(region, objective, corner, gradient))
-        refit = min(refits, key=objective) if len(refits) > 1 else refits[0]
+        corners, few = [region.low, region.high] if region.closed else [], samples[:_FEW]
+        if corners and all(_convex_between(lambda x: objective(x, few), held, x) for x in corners):
+            refit = minimise(region, objective, held, gradient, bold=True)
+        else:
+            starts = [held, *corners]
+            refit = min((minimise(region, objective, x, gradient) for x in starts), key=objective)
         self._theta = region.project(held + self._settings.damping * (refit - held))
         self._deploy(self._theta, wait=self._settings.wait, batch=self._settings.batch)
 
 
-def _convex_between(function: Function, lowest: np.ndarray, corner: np.ndarray) -> bool:
-    """Whether `function` rises ever more steeply from `lowest` to `corner`."""
-    values = np.array([function((1 - share) * lowest + share * corner) for share in _SHARES])
-    return bool((np.diff(np.diff(values), prepend=0) >= -rounding(values)).all())
+def _convex_between(function: Function, start: np.ndarray, end: np.ndarray) -> bool:
+    """Whether `function` is convex from one point to the other."""
+    values = np.array([function((1 - share) * start + share * end) for share in _SHARES])
+    return bool((np.diff(values, 2) >= -rounding(values)).all())

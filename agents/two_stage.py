@@ -92,9 +92,10 @@ class TwoStage(LocationAgent):
         self._deploy(self._theta + self._settings.spread * noise, wait=self._settings.wait)
 
     def _record(self, sample: np.ndarray) -> None:
-        row = np.append((self._probe - self._theta) / self._settings.spread, 1.0)
-        self._state.gram += np.outer(row, row)
-        cross = np.outer(row, sample)
+        row = np.ones(len(self._theta) + 1)
+        row[:-1] = (self._probe - self._theta) / self._settings.spread
+        self._state.gram += row[:, np.newaxis] * row
+        cross = row[:, np.newaxis] * sample.ravel()
         self._state.cross = cross if self._state.cross is None else self._state.cross + cross
         self._state.draws_left -= 1
         if self._state.draws_left:

@@ -15,8 +15,8 @@ import thrifty_envs
 import agents
 import perfenv
 from perfenv.envs.stepping import hold
-from perfenv.study.statistics import interval
 from perfenv.study.report.tables import with_margin
+from perfenv.study.statistics import interval
 
 # The most that it may pay above the optimum for each sample, after 10^5 and 10^6 of them.
 TARGETS = {

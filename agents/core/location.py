@@ -29,6 +29,12 @@ class LocationAgent(HoldingAgent):
     def for_env(cls, env: gym.Env, **options: Any) -> Self:
         agent = super().for_env(env, **options)
         space = env.observation_space
+        layout = agent._oracle.layout
+        if layout is not None and all(leaf.dtype.kind != "f" for leaf in layout.leaves):
+            raise UnsuitableError(
+                f"{cls.__name__} shifts the real parts of samples, and these have only whole "
+                "numbers. Choose an agent that needs only rewards, such as AutoDFO."
+            )
         if space.dtype is not None and space.dtype.kind != "f":
             loss = agent._oracle.functions[0]
             assert loss is not None
@@ -42,4 +48,4 @@ class LocationAgent(HoldingAgent):
         return agent
 
     def _shifted_loss(self, theta: np.ndarray, samples: np.ndarray, shift: np.ndarray) -> float:
-        return self._oracle.loss(theta, samples + shift.reshape(samples.shape[1:]))
+        return float(self._oracle.shifted_losses(theta, samples, shift[np.newaxis])[0])

@@ -2,10 +2,12 @@
 
 import math
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from agents.core.region import Region
+if TYPE_CHECKING:
+    from agents.core.region import Region
 
 Function = Callable[[np.ndarray], float]
 
@@ -17,12 +19,17 @@ _ROUNDING = 1e-14  # of the level, in a mean of thousands of losses
 
 
 def minimise(
-    region: Region,
+    region: "Region",
     function: Function,
     start: np.ndarray,
     gradient: Callable[[np.ndarray], np.ndarray] | None = None,
+    *,
+    bold: bool = False,
 ) -> np.ndarray:
-    """A local minimum within the box. Where there is none, a point that has blown up."""
+    """A local minimum within the box. Where there is none, a point that has blown up.
+
+    If `bold`, the first step may cross the box, which is quicker but can leave the start's basin.
+    """
     from scipy.optimize import Bounds, minimize  # slow to import, and few agents need it
 
     far = 2 * region.limit
@@ -35,7 +42,8 @@ def minimise(
         abs(function(region.project(start + side * offset)) - level) for side in (1, -1)
     )
     lengths = max(scales.max(), 1 / scales.min())
-    if not variation or max(max(abs(level), 1) / variation, lengths) < _ORDINARY:
+    awkward = variation and max(max(abs(level), 1) / variation, lengths) >= _ORDINARY
+    if not (awkward or (bold and variation)):
         return minimize(function, start, jac=gradient, bounds=Bounds(low, high), options=options).x
 
     def scaled(x: np.ndarray) -> float:

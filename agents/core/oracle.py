@@ -69,21 +69,34 @@ class Oracle:
 
     def shifted(self, samples: np.ndarray, shift: np.ndarray) -> np.ndarray:
         """Each sample plus `shift`. Whole-number parts of a tuple or dict, as labels are, stay."""
-        if self.layout is not None:
-            leaves = self.layout.leaves
-            real = [np.full(leaf.shape, leaf.dtype.kind == "f").ravel() for leaf in leaves]
-            shift = shift * np.concatenate(real)
-        return samples + shift.reshape(samples.shape[1:])
+        return samples + self._real_part(shift).reshape(samples.shape[1:])
 
-    def answer(self, what: str, theta: np.ndarray, samples: np.ndarray) -> np.ndarray:
+    def shifted_losses(
+        self, theta: np.ndarray, samples: np.ndarray, shifts: np.ndarray
+    ) -> np.ndarray:
+        """The mean loss of the `shifted` samples, for each row of `shifts`."""
+        return self.answer("shifted", theta, samples.astype(float), self._real_part(shifts))
+
+    def _real_part(self, shifts: np.ndarray) -> np.ndarray:
+        if self.layout is None:
+            return shifts
+        real = [np.full(leaf.shape, leaf.dtype.kind == "f").ravel() for leaf in self.layout.leaves]
+        return shifts * np.concatenate(real)
+
+    def answer(
+        self, what: str, theta: np.ndarray, samples: np.ndarray, shifts: np.ndarray | None = None
+    ) -> np.ndarray:
         if isinstance(self._loss or self._gradient, InForce) and self.problem is not self._bound_to:
             self._bound, self._bound_to = {}, self.problem
-        key = what, samples.dtype, samples.shape[1:]
+        size = len(theta if shifts is None else shifts)
+        key = what, samples.dtype, samples.shape[1:], size
         if key not in self._bound:
-            first = theta.copy(), samples[:1].copy(), np.zeros(len(theta))
+            first = theta.copy(), samples[:1].copy(), np.zeros(size)
             self._bound[key] = self.bind(what, *first, upcoming=False)
         compiled, body, question = self._bound[key]
         question.theta[:] = theta
+        if shifts is not None:
+            question.shifts[:] = shifts
         if len(question.samples) == len(samples):
             question.samples[:] = samples
         else:
@@ -102,9 +115,9 @@ class Oracle:
         upcoming: bool = True,
     ) -> tuple[Kernel | None, Body, Struct]:
         """A routine that reads `theta` and `samples` and fills `answer`, with its kernel if any."""
-        factory: Callable[..., Body] = _mean_loss if what == "loss" else _mean_differences
+        factory = {"loss": _mean_loss, "shifted": _shifted_losses}.get(what, _mean_differences)
         name, function = "loss", _method(self._loss, upcoming)
-        if what != "loss" and self._gradient is not None:
+        if what == "gradient" and self._gradient is not None:
             factory, name = _mean_gradient, "loss_gradient"
             function = _method(self._gradient, upcoming)
         problem: Any = getattr(function, "__self__", None)
@@ -120,9 +133,11 @@ class Oracle:
 
         def question(fields: Struct) -> Struct:
             low, high = self._region.low, self._region.high
-            return Struct(
-                fields=fields, theta=theta, samples=samples, answer=answer, low=low, high=high
-            )
+            shared = {"theta": theta, "samples": samples, "answer": answer}
+            if what == "shifted":
+                shifts = np.zeros((len(answer), samples[0].size))
+                return Struct(fields=fields, **shared, shifts=shifts, row=samples[:1].copy())
+            return Struct(fields=fields, **shared, low=low, high=high)
 
         plain = factory(in_python)
         if not (own and problem.compiled) or DEBUGGING:
@@ -151,6 +166,22 @@ def _mean_loss(loss: Callable) -> Body:
         return math.isfinite(total)
 
     return mean_loss
+
+
+def _shifted_losses(loss: Callable) -> Body:
+    def shifted_losses(question: Struct) -> float:
+        count, size = len(question.samples), question.shifts.shape[1]
+        samples, row = question.samples.reshape(count, size), question.row.reshape(size)
+        for k in range(len(question.shifts)):
+            total = 0.0
+            for t in range(count):
+                for j in range(size):
+                    row[j] = samples[t, j] + question.shifts[k, j]
+                total += loss(question.fields, question.theta, question.row[0])
+            question.answer[k] = total / count
+        return _all_finite(question.answer)
+
+    return shifted_losses
 
 
 def _mean_gradient(loss_gradient: Callable) -> Body:

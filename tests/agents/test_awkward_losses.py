@@ -149,7 +149,8 @@ def test_a_refit_does_not_depend_on_the_units_of_the_loss(name, settings, scale,
         agent = agent_for(name, env, loss=lambda *both: shift + scale * loss(*both), **settings)
         return perfenv.run(agent, env, 200).theta
 
-    assert abs(plain := final(1, 0)).min() > 1
+    plain = final(1, 0)
+    assert abs(plain).min() > 1
     assert_allclose(final(scale, shift), plain, atol=0.01)
 
 

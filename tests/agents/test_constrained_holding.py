@@ -19,12 +19,12 @@ CASES = {
 }
 
 
-def agent_on(name, case, **options):
+def agent_on(name, case, seed=0, **options):
     centre, bounds, start, constraints = CASES[case]
     low, high = (np.broadcast_to(side, len(centre)).astype(float) for side in bounds)
     space = gym.spaces.Box(low, high, dtype=float)
     options |= {"constraints": constraints} if constraints else {}
-    return agents.STUDY_NAMES[name][0](space, start, seed=0, **options), space
+    return agents.STUDY_NAMES[name][0](space, start, seed=seed, **options), space
 
 
 def learn(agent, space, case, samples, rng):
@@ -41,15 +41,18 @@ def learn(agent, space, case, samples, rng):
 @pytest.mark.parametrize("case", CASES)
 def test_it_keeps_to_the_region_and_reaches_the_best_of_it(name, case):
     centre, _, start, constraints = CASES[case]
-    agent, space = agent_on(name, case)
+    space = agent_on(name, case)[1]
 
     def risk(theta):
         return np.sum((np.array(theta) - centre) ** 2)
 
     bounds = np.column_stack([space.low, space.high])
     best = minimize(risk, start, bounds=bounds, constraints=constraints, method="SLSQP").fun
-    theta = learn(agent, space, case, 1e5 if name == "cma" else 3e4, np.random.default_rng(0))
-    assert risk(theta) - best < 0.01 * (risk(start) - best)
+    thetas = [
+        learn(*agent_on(name, case, seed), case, 3e4, np.random.default_rng(seed))
+        for seed in range(3)
+    ]
+    assert np.mean([risk(theta) for theta in thetas]) - best < 0.01 * (risk(start) - best)
 
 
 @pytest.mark.parametrize("name", ["auto", "thrifty", "cma", "keep"])
