@@ -120,13 +120,10 @@ class Region:
         start: np.ndarray,
         gradient: Callable[[np.ndarray], np.ndarray] | None = None,
     ) -> np.ndarray:
-        """A local minimum within the box. Where there is none, a point that has blown up."""
-        from scipy.optimize import Bounds, minimize  # slow to import, and few agents need it
+        """`agents.core.minimise.minimise`, where it was first released."""
+        from agents.core.minimise import minimise  # which imports this module
 
-        far = 2 * self.limit
-        bounds = Bounds(np.maximum(self.low, -far), np.minimum(self.high, far))
-        options = {"ftol": 1e-12, "gtol": 0}  # the loss's units are arbitrary
-        return minimize(function, start, jac=gradient, bounds=bounds, options=options).x
+        return minimise(self, function, start, gradient)
 
     def action(self, theta: np.ndarray) -> np.ndarray:
         """A fresh array in the space's own shape and precision."""
