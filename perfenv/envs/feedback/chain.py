@@ -5,70 +5,66 @@ from gymnasium.spaces import Box
 from numpy.typing import ArrayLike
 
 from perfenv.compiled import Kernel, Struct, invoke
-from perfenv.core.constraints import ROUNDING, Polytope
+from perfenv.core.constraints import Polytope
 from perfenv.envs.chain import Chain
 from perfenv.envs.feedback.policy import FeedbackPolicy
+from perfenv.envs.gate import Gate
+
+
+class Parameters:
+    """Lets actions into a policy, if they are in `space`."""
+
+    def __init__(self, policy: FeedbackPolicy, space: Box) -> None:
+        self.policy, self._space = policy, space
+        self.polytope = Polytope.of(space.low, space.high)
+        self._spare = policy.struct.parameters.copy()
+        self._spare_gate = Gate(self.polytope, self._spare)
+        self.deploy = Gate(self.polytope, policy.struct.parameters).deploy
+
+    def checked(self, action: ArrayLike) -> np.ndarray:
+        """What `deploy` would deploy. The next call overwrites it."""
+        self._spare_gate.deploy(action)
+        return self._spare
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return Parameters, (self.policy, self._space)  # a copy needs addresses of its own
 
 
 class FeedbackChain:
-    """`kernel` is None unless there is an `inner` chain, and that is compiled."""
+    """Its kernel calls the policy's and then that of `inner`, which must have one."""
 
-    def __init__(self, policy: FeedbackPolicy, space: Box, inner: Chain | None) -> None:
-        self.policy, self.inner = policy, inner
-        self.polytope = Polytope.of(space.low, space.high)
-        sizes = np.abs([space.low, space.high])
-        slack = ROUNDING * np.where(np.isfinite(sizes), sizes, 0).max(axis=0)
-        self._floor, self._ceiling = np.nan_to_num([space.low - slack, space.high + slack])
+    def __init__(self, parameters: Parameters, inner: Chain) -> None:
+        self._parameters, self._inner = parameters, inner
+        self.theta: np.ndarray = parameters.policy.struct.parameters
+        self.polytope, self.deploy = parameters.polytope, parameters.deploy
+        self.sample, self.layout = inner.sample, inner.layout
+        self.room, self.count = inner.room, inner.count
         self._bind()
+        self.kernel = Kernel(_step, self._struct)
 
-    def deploy(self, action: ArrayLike) -> None:
-        self.theta[:] = self.checked(action)
-
-    def checked(self, action: ArrayLike) -> np.ndarray:
-        try:
-            parameters = np.asarray(action, dtype=float)
-        except (TypeError, ValueError):
-            raise ValueError(f"action must be an array of numbers, got {action!r}") from None
-        if parameters.shape != self.theta.shape:
-            raise ValueError(
-                f"action must have the shape {self.theta.shape} of the policy's parameters, "
-                f"got {parameters.shape}"
-            )
-        if parameters.tobytes() == self.theta.tobytes():  # as it mostly is
-            return parameters
-        if not ((self._floor <= parameters) & (parameters <= self._ceiling)).all():
-            raise ValueError(
-                f"action must be finite and within the bounds {self.polytope.low} to "
-                f"{self.polytope.high}, got {parameters}"
-            )
-        return parameters
+    @property
+    def struct(self) -> Struct:
+        if self._inner.struct is not self._inner_struct:  # the world has changed
+            self._bind()
+        return self._struct
 
     def _bind(self) -> None:
-        policy, inner = self.policy.struct, self.inner
-        self.theta: np.ndarray = policy.parameters
-        self.kernel: Kernel | None = None
-        if inner is None or inner.kernel is None:
-            return
-        self.sample = inner.sample
-        self.struct = Struct(
-            act=self.policy.kernel.entry,
-            policy=policy.address,
+        policy, inner = self._parameters.policy, self._inner
+        assert inner.kernel is not None
+        self._inner_struct = inner.struct
+        self._struct = Struct(
+            act=policy.kernel.entry,
+            policy=policy.struct.address,
             step=inner.kernel.entry,
             chain=inner.struct.address,
-            chosen=policy.theta,
+            chosen=policy.struct.theta,
             deployed=inner.theta,
             sample=inner.sample.reshape(-1),
-            seen=policy.sample,
+            seen=policy.struct.sample,
         )
-        self.kernel = Kernel(_step, self.struct)
 
-    def __getstate__(self) -> dict[str, object]:
-        addresses = ("theta", "sample", "struct", "kernel")
-        return {name: value for name, value in vars(self).items() if name not in addresses}
-
-    def __setstate__(self, state: dict[str, object]) -> None:
-        vars(self).update(state)
-        self._bind()
+    def __reduce__(self) -> tuple[object, ...]:
+        return FeedbackChain, (self._parameters, self._inner)
 
 
 def _step(s: Struct) -> float:

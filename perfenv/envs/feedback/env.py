@@ -5,7 +5,7 @@ import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Self, SupportsFloat
+from typing import Any, Self, SupportsFloat, cast
 
 import gymnasium as gym
 import numpy as np
@@ -15,16 +15,19 @@ from perfenv.core.arguments import real_number, whole_number
 from perfenv.core.constraints import MAX_SIZE, Constraints, Polytope
 from perfenv.core.contracts import Sample
 from perfenv.core.errors import UnsuitableError
+from perfenv.envs.chain import Chain
+from perfenv.envs.copies import Copier
 from perfenv.envs.env import PerformativeEnv
-from perfenv.envs.feedback.chain import FeedbackChain
+from perfenv.envs.feedback.chain import FeedbackChain, Parameters
 from perfenv.envs.feedback.inner import Inner
 from perfenv.envs.feedback.policy import FeedbackPolicy, hidden_weights
+from perfenv.envs.stepping import CHAIN_ENVS, bare_chain
 
 # How far all the weights at their limits swing θ, in half-widths. A chain that never ends is run
 # near its best fixed θ, and wide probes unsettle it. An episode may need all the range there is.
-_SWING, _EPISODIC_SWING = 0.5, 3.0
+_SWING, _EPISODIC_SWING = 1 / 3, 3.0
 # The running mean lags the chain by this factor: it follows a new bias, but not the noise.
-_CENTRING_LAGS = 5
+_CENTRING_LAGS = 10
 _USUAL_RATE = 0.1
 # Agents wait until 1% of a transient is left. The rate declared makes that one episode.
 _LEFT_AFTER_WAITING = 0.01
@@ -51,7 +54,7 @@ class Feedback(gym.Env[Sample, np.ndarray]):
         env: Any Gymnasium env with a Box of actions. Its samples, rewards and `info` pass through.
         hidden: The sizes of tanh layers between the sample and θ.
         swing: How far the weights can move θ, in half-widths of its box for a typical sample. By
-            default 0.5, or 3 where episodes end.
+            default 1/3, or 3 where episodes end.
     """
 
     action_space: gym.spaces.Box
@@ -61,7 +64,7 @@ class Feedback(gym.Env[Sample, np.ndarray]):
             raise TypeError(f"env must be one gymnasium.Env, got {env!r}")
         if isinstance(hidden, str) or not isinstance(hidden, Sequence):
             raise ValueError(f"hidden must be a list of layer sizes, such as (8,), got {hidden!r}")
-        self.env, self.observation_space = env, env.observation_space
+        self.observation_space = env.observation_space
         self.metadata, self.render_mode = env.metadata, env.render_mode
         inner = Inner.of(env)
         sizes = [inner.features, *(whole_number("a size in hidden", size) for size in hidden)]
@@ -78,8 +81,7 @@ class Feedback(gym.Env[Sample, np.ndarray]):
         self._first = FeedbackPolicy(
             inner.space, inner.allowed, inner.units, inner.flatten, sizes, centring
         ).with_parameters(theta0)
-        self._policy = copy.deepcopy(self._first)
-        self.chain = FeedbackChain(self._policy, self.action_space, inner.chain)
+        self._act_on(env, self._first)
         self.has_reset = self._mid_episode = False
 
     def reset(
@@ -99,9 +101,9 @@ class Feedback(gym.Env[Sample, np.ndarray]):
         if not self.has_reset:
             raise gym.error.ResetNeeded("call env.reset() before env.step()")
         if self._mid_episode:
-            self.chain.checked(action)
+            self._parameters.checked(action)
         else:
-            self.chain.deploy(action)
+            self._parameters.deploy(action)
         sample, reward, terminated, truncated, info = self.env.step(self._policy.act())
         self._policy.see(sample)
         self._mid_episode = self._ends
@@ -110,20 +112,33 @@ class Feedback(gym.Env[Sample, np.ndarray]):
 
     def policy(self, parameters: ArrayLike) -> FeedbackPolicy:
         """The map from samples to θ, for use on `env` itself, from the statistics so far."""
-        return self._policy.with_parameters(self.chain.checked(parameters))
+        return self._policy.with_parameters(self._parameters.checked(parameters))
 
-    def fork(self) -> Self:
-        """A copy to score parameters on. Its `reset` returns to the statistics as they are now."""
-        twin = copy.deepcopy(self)
-        twin._first = copy.deepcopy(self._policy)
+    def fork(self, env: gym.Env | None = None) -> Self:
+        """A twin to score parameters on, whose `reset` returns to the statistics as they are now.
+
+        It acts on a copy of this one's env, or on `env`, and must then be reset first.
+        """
+        twin = copy.copy(self)
+        if env is None:
+            env = Copier(self.env)()
+        elif (env.action_space, env.observation_space) == (
+            self.env.action_space,
+            self.observation_space,
+        ):
+            twin.has_reset = False
+        else:
+            raise ValueError("env must have the spaces of the env that the policy was made for")
+        twin._first, twin._np_random = copy.deepcopy(self._policy), None
+        twin._act_on(env, self._policy)
         return twin
 
     def running_chain(self) -> FeedbackChain:
         """For the compiled engine."""
         if not self.has_reset:
             raise gym.error.ResetNeeded("call env.reset() before env.step()")
-        assert isinstance(self.env.unwrapped, PerformativeEnv)
-        self.env.unwrapped.running_chain()
+        assert self.chain is not None
+        cast(PerformativeEnv, self.env.unwrapped).running_chain()
         return self.chain
 
     def render(self) -> Any:
@@ -131,6 +146,16 @@ class Feedback(gym.Env[Sample, np.ndarray]):
 
     def close(self) -> None:
         self.env.close()
+
+    def _act_on(self, env: gym.Env, policy: FeedbackPolicy) -> None:
+        self.env, self._policy = env, copy.deepcopy(policy)
+        self._parameters = Parameters(self._policy, self.action_space)
+        inner = bare_chain(env)
+        compiled = isinstance(inner, Chain) and inner.kernel is not None
+        self.chain = FeedbackChain(self._parameters, inner) if inner and compiled else None
+
+
+CHAIN_ENVS.append(Feedback)
 
 
 def _start_and_box(inner: Inner, sizes: list[int], swing: float) -> tuple[np.ndarray, ...]:

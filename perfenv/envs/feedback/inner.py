@@ -1,9 +1,7 @@
 """What a feedback policy must know of the env that it acts on."""
 
 import contextlib
-import copy
 import functools
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Self
 
@@ -13,8 +11,9 @@ import numpy as np
 from perfenv.core.constraints import Polytope
 from perfenv.core.errors import UnsuitableError
 from perfenv.core.extent import extent_of
+from perfenv.core.generators import global_generators
 from perfenv.core.problem import declared, start
-from perfenv.envs.chain import Chain
+from perfenv.envs.copies import Copier, layers
 from perfenv.envs.env import PerformativeEnv
 from perfenv.envs.feedback.policy import Flatten
 from perfenv.envs.stepping import bare_chain
@@ -34,8 +33,6 @@ class Inner:
     features: int
     mixing_rate: float | None
     episode_steps: int | None
-    chain: Chain | None
-    """The env's chain, if stepping it is all that the env does."""
 
     @classmethod
     def of(cls, env: gym.Env) -> Self:
@@ -45,7 +42,7 @@ class Inner:
                 f"a feedback policy needs a Box of floats as actions, got {space}"
             )
         ours = bare if isinstance(bare, PerformativeEnv) else None
-        rescaled = any(isinstance(layer, gym.ActionWrapper) for layer in _layers(env))
+        rescaled = any(isinstance(layer, gym.ActionWrapper) for layer in layers(env))
         if ours and space == ours.action_space and not rescaled:
             allowed, theta0 = ours.chain.polytope, start(ours.problem)
         else:
@@ -55,26 +52,19 @@ class Inner:
             theta0 = allowed.project(middle)
         flatten: Flatten
         if ours and env.observation_space == ours.observation_space:
-            flatten, features = np.asarray, ours.chain.sample.size
+            flatten, features = ours.chain.layout.flatten, ours.chain.sample.size
         else:
             flatten, features = _flattening(env.observation_space)
         rate = declared(ours.problem).mixing_rate if ours else None
         steps = _episode_steps(env, theta0.astype(space.dtype).reshape(space.shape))
         units = _units(allowed, theta0)
-        return cls(space, allowed, theta0, units, flatten, features, rate, steps, bare_chain(env))
-
-
-def _layers(env: gym.Env) -> Iterator[gym.Env]:
-    while isinstance(env, gym.Wrapper):
-        yield env
-        env = env.env
+        return cls(space, allowed, theta0, units, flatten, features, rate, steps)
 
 
 def _units(allowed: Polytope, theta0: np.ndarray) -> np.ndarray:
     box = extent_of(allowed, theta0) if len(allowed.matrix) else allowed
     half_widths = box.high / 2 - box.low / 2
-    # Gymnasium's envs write an open side as the largest float32.
-    closed = (half_widths > 0) & (half_widths < np.finfo(np.float32).max / 2)
+    closed = (half_widths > 0) & np.isfinite(half_widths)
     return np.where(closed, half_widths, np.maximum(1, abs(theta0)))
 
 
@@ -88,17 +78,17 @@ def _flattening(space: gym.Space) -> tuple[Flatten, int]:
 
 def _episode_steps(env: gym.Env, theta0: np.ndarray) -> int | None:
     """The time limit, or else the mean length of a copy's episodes. None if they do not end."""
-    for layer in _layers(env):
+    for layer in layers(env):
         if isinstance(layer, gym.wrappers.TimeLimit):
             return layer._max_episode_steps
     if bare_chain(env) is not None:
         return None
     try:
-        pilot = copy.deepcopy(env)
+        pilot = Copier(env)()
     except TypeError:  # it holds a connection or the like
         return None
     endings = []
-    with contextlib.closing(pilot):
+    with contextlib.closing(pilot), global_generators(0):
         pilot.reset(seed=0)
         for step in range(1, _PILOT_STEPS + 1):
             if any(pilot.step(theta0.copy())[2:4]):
