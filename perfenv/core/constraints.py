@@ -22,6 +22,8 @@ _NEAR_ZERO = 1e-12
 MAX_SIZE, MAX_ROWS = 1000, 5000
 # A projection from far away is off by that distance's rounding, which the next pass removes.
 PASSES = 6
+# Gymnasium's envs often write an open side as the largest float32.
+_OPEN = 3.4e38
 _INFEASIBLE = 2  # a status of SciPy's linear programs
 
 
@@ -39,6 +41,7 @@ class Polytope:
     def of(cls, low: np.ndarray, high: np.ndarray, constraints: Constraints = None) -> Self:
         """From bounds, and from one `scipy.optimize.LinearConstraint` or a list of them."""
         low, high = (np.array(side, dtype=float).ravel() for side in (low, high))
+        low[low <= -_OPEN], high[high >= _OPEN] = -np.inf, np.inf
         parts = [(np.empty((0, low.size)), np.empty(0), np.empty(0))]
         if constraints is not None:
             listed = constraints if isinstance(constraints, list | tuple) else [constraints]
