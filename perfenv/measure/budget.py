@@ -67,7 +67,8 @@ class BudgetedEnv:
         stretches = []
         for count in self._stretches(steps):
             losses, samples = hold(self.env, theta, count)
-            stretches.append(np.column_stack([rows_of(samples)[:, :_MAX_FEATURES], losses]))
+            rows = samples.reshape(count, -1)[:, :_MAX_FEATURES]
+            stretches.append(np.column_stack([rows, losses]))
         return np.concatenate(stretches)
 
     def _stretches(self, steps: int) -> Iterator[int]:
@@ -90,7 +91,3 @@ class BudgetedEnv:
             if (taken := time.monotonic() - began) > _STRETCH_SECONDS:
                 return taken / steps
             steps *= 2
-
-
-def rows_of(samples: np.ndarray) -> np.ndarray:
-    return samples.reshape(len(samples), -1)

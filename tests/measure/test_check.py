@@ -36,7 +36,7 @@ class Declared(FastSubscriptions):
 def test_correct_problems_pass():
     """.ci/run checks every built-in as well."""
     report = check(Declared())
-    assert (report.ok, report.problems, len(report.passed)) == (True, [], 10)
+    assert (report.ok, report.problems, len(report.passed)) == (True, [], 11)
     assert check(Subscriptions).mixing_rate == pytest.approx(0.05, rel=0.2)
     assert check("Pricing-v0").ok
 
@@ -132,6 +132,14 @@ def test_a_planted_fault_is_the_one_finding(base, fault, finding):
 def test_the_mixing_rate_is_within_a_factor_of_two(name, fields, rate):
     problem = make(name, mixing_rate=rate, **fields).unwrapped.problem
     assert 0.5 < measure_mixing_rate(problem) / rate < 2
+
+
+def test_a_method_that_means_something_else_compiled_is_named():
+    def loss(self, theta, sample):
+        return float(int(theta[0]) ** 30)  # compiled whole numbers wrap
+
+    (problem,) = check(type("Wrapping", (FastSubscriptions,), {"loss": loss})()).problems
+    assert problem.startswith("both engines: `loss` differs")
 
 
 def test_a_population_that_ignores_theta_mixes_at_once():

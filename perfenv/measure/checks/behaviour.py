@@ -4,36 +4,35 @@ import contextlib
 import itertools
 import pickle
 import random
+import sys
 from collections.abc import Iterator
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from perfenv.core.problem import Problem, Truth, declared, polytope, start
+from perfenv.core.generators import global_generators
+from perfenv.core.problem import Problem, Truth, declared, start
 from perfenv.core.user_code import users_line
-from perfenv.envs.action_space import action_space_of
 from perfenv.envs.env import PerformativeEnv
 from perfenv.envs.stepping import hold
-from perfenv.measure.budget import Budget, BudgetedEnv, OverBudgetError, rows_of
+from perfenv.measure.agreement import disagreement
+from perfenv.measure.budget import Budget, BudgetedEnv, OverBudgetError
 from perfenv.measure.places import Places
 
 _POINTS_INSIDE = 64
 _LONGEST_SHOWN = 16
+# A problem written for the compiler may be very slow in Python.
+_SECONDS_TO_AGREE = 4
 _STEPS_AT_A_POINT, _FEWEST_STEPS = 300, 20
 
 
-def _global_generators() -> tuple[tuple[object, ...], dict[str, object]]:
-    return random.getstate(), np.random.get_state(legacy=False)  # noqa: NPY002
+global_generators_restored = global_generators  # its released name
 
 
-@contextlib.contextmanager
-def global_generators_restored() -> Iterator[None]:
-    python, numpy = _global_generators()
-    try:
-        yield
-    finally:
-        random.setstate(python)
-        np.random.set_state(numpy)  # noqa: NPY002
+def _global_state() -> bytes:
+    torch = sys.modules.get("torch")
+    of_torch = torch.get_rng_state().numpy() if torch else None
+    return pickle.dumps((random.getstate(), np.random.get_state(), of_torch))  # noqa: NPY002
 
 
 def explain(error: Exception) -> str:
@@ -62,20 +61,27 @@ def seeding(problem: Problem, seed: int, budget: Budget | None = None) -> Iterat
 
     def path() -> bytes:
         env = PerformativeEnv(problem)
-        return pickle.dumps((env.reset(seed=seed)[0], hold(env, start(problem), steps)))
+        env.reset(seed=seed)
+        parts = env.chain.sample.copy(), *hold(env, start(problem), steps)
+        return b"".join(part.tobytes() for part in parts)
 
-    before = pickle.dumps(_global_generators())
+    before = _global_state()
     repeats = path() == path()
-    if pickle.dumps(_global_generators()) != before:
+    if _global_state() != before:
         yield (
-            "the problem uses a global generator (np.random or random). Draw from the `rng` "
-            "argument instead, as in rng.normal()."
+            "the problem uses a global generator (np.random, random or torch's). Draw from the "
+            "`rng` argument instead, as in rng.normal()."
         )
     elif not repeats:
         yield (
             "the same seed gave two different runs. Draw only from the `rng` argument, and keep "
             "all that changes in the state."
         )
+
+
+def engines_agree(problem: Problem, seed: int, budget: Budget) -> Iterator[str]:
+    if fault := disagreement(problem, seed, seconds=min(budget.seconds, _SECONDS_TO_AGREE)):
+        yield fault
 
 
 def finite_values(problem: Problem, seed: int, budget: Budget | None = None) -> Iterator[str]:
@@ -101,10 +107,8 @@ def finite_values(problem: Problem, seed: int, budget: Budget | None = None) -> 
 def env_contract(problem: Problem, seed: int) -> Iterator[str]:
     from gymnasium.utils.env_checker import check_env
 
-    env = PerformativeEnv(problem)
-    env.action_space = action_space_of(polytope(problem), start(problem))
     try:
-        check_env(env, skip_render_check=True)
+        check_env(PerformativeEnv(problem), skip_render_check=True)
     except AssertionError as error:
         yield f"Gymnasium's checker says what to change: {error}"
 
@@ -114,12 +118,13 @@ def _steps_each(env: BudgetedEnv, holds: float) -> int:
 
 
 def _fault_at(env: PerformativeEnv, theta: np.ndarray, steps: int) -> str | None:
-    place, truth = f"at theta={show(theta)}", Truth(env.problem)
+    place, truth, layout = f"at theta={show(theta)}", Truth(env.problem), env.chain.layout
     try:
         losses, samples = hold(env, theta, steps)
-        values: dict[str, ArrayLike] = {"transition": rows_of(samples), "loss": losses}
+        values: dict[str, ArrayLike] = {"transition": samples, "loss": losses}
+        env.step(theta)  # which alone works out the metrics
         if loss_gradient := declared(env.problem).loss_gradient:
-            values["loss_gradient"] = loss_gradient(theta, env.step(theta)[0])
+            values["loss_gradient"] = loss_gradient(theta, layout.sample(samples[-1]))
         for name, method in (("risk", truth.risk), ("risk_gradient", truth.risk_gradient)):
             values |= {name: method(theta)} if method else {}
     except Exception as error:
@@ -127,6 +132,7 @@ def _fault_at(env: PerformativeEnv, theta: np.ndarray, steps: int) -> str | None
     for name, value in values.items():
         if not np.isfinite(value).all():
             return f"`{name}` gives NaN or infinity {place}. Guard it, or narrow `bounds`."
-    if not all(extreme in env.observation_space for extreme in (samples.min(0), samples.max(0))):
+    extremes = map(layout.observation, (samples.min(axis=0), samples.max(axis=0)))
+    if not all(extreme in env.observation_space for extreme in extremes):
         return f"a sample {place} is outside `observation_space`. Widen it, or leave it out."
     return None

@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from perfenv.core.arguments import real_number, seed_number
+from perfenv.core.generators import global_generators
 from perfenv.core.problem import Problem, declared
 from perfenv.envs.env import PerformativeEnv
 from perfenv.envs.lookup import resolve
@@ -20,7 +21,7 @@ from perfenv.measure.mixing import measure_mixing
 # The measurement is good to a factor of 2, so a declared rate is wrong only well beyond that.
 _RATE_TOLERANCE = 4
 # The most that a check may take of the time then left. Few take all of that.
-_FINITE_SHARE, _MIXING_SHARE, _CLAIM_SHARE = 0.3, 0.6, 0.7
+_ENGINES_SHARE, _FINITE_SHARE, _MIXING_SHARE, _CLAIM_SHARE = 0.2, 0.3, 0.6, 0.7
 
 
 @dataclasses.dataclass
@@ -74,7 +75,7 @@ def check(
     with (
         warnings.catch_warnings(action="ignore"),
         np.errstate(all="ignore"),
-        behaviour.global_generators_restored(),
+        global_generators(),
     ):
         session = _Session(problem, seed, budget, progress)
         if session.basics():
@@ -95,6 +96,7 @@ class _Session:
         return (
             self._run("the first step", lambda _: behaviour.first_step(problem, seed))
             and self._run("seeding", functools.partial(behaviour.seeding, problem, seed))
+            and self._engines_agree()
             and self._run(
                 "finite values",
                 functools.partial(behaviour.finite_values, problem, seed),
@@ -102,6 +104,10 @@ class _Session:
             )
             and self._run("the env contract", lambda _: behaviour.env_contract(problem, seed))
         )
+
+    def _engines_agree(self) -> bool:
+        agree = functools.partial(behaviour.engines_agree, self.problem, self.seed)
+        return not self.problem.compiled or self._run("both engines", agree, _ENGINES_SHARE)
 
     def long_run(self) -> None:
         names = truth.claims_of(self.problem)

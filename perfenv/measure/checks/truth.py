@@ -1,7 +1,6 @@
 """Checks of what a problem declares against what it does. Each yields what to change."""
 
 import contextlib
-import copy
 import functools
 import math
 from collections.abc import Callable, Iterator
@@ -11,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from perfenv.core.contracts import Sample
 from perfenv.core.differences import slopes
-from perfenv.core.problem import Problem, Truth, declared
+from perfenv.core.problem import Problem, Truth, declared, loss_of
 from perfenv.envs.env import PerformativeEnv
 from perfenv.measure.budget import Budget, BudgetedEnv, OverBudgetError
 from perfenv.measure.checks.behaviour import show
@@ -49,7 +48,7 @@ class Claims:
     """One method for each of `NAMES`. Each raises `OverBudgetError` if it was cut short."""
 
     def __init__(self, env: PerformativeEnv, mixing_rate: float, seed: int) -> None:
-        self._env, self._problem, self._seed = BudgetedEnv(env), env.problem, seed
+        self._env, self._problem_loss, self._seed = BudgetedEnv(env), loss_of(env.problem), seed
         self._truth, self._places = Truth(env.problem), Places(env.problem)
         self._loss_gradient = declared(env.problem).loss_gradient
         self._settle = math.ceil(25 / mixing_rate)
@@ -186,13 +185,15 @@ class Claims:
     def _settled_samples(self, theta: np.ndarray, count: int) -> Iterator[Sample]:
         self._env.reset(self._seed)
         self._env.losses(theta, self._settle)
+        chain = self._env.env.chain
         for _ in range(count):
             self._env.budget.spend()
-            yield self._env.env.step(theta)[0]
+            self._env.env.step(theta)
+            yield chain.layout.sample(chain.sample)
 
     def _loss(self, theta: np.ndarray, sample: Sample) -> float:
         self._env.budget.spend()
-        return self._problem.loss(theta.copy(), copy.deepcopy(sample))
+        return self._problem_loss(theta, sample)
 
     def _mean_loss_gradient(self, theta: np.ndarray, count: int) -> np.ndarray:
         """Two rows: the mean and its standard error."""
