@@ -39,6 +39,7 @@ _BUILT_INS = (
     "RideShare-v0",
     "Promotion-v0",
     "Queue-v0",
+    "Recommender-v0",
     "Retail-v0",
 )
 _HOMES = {

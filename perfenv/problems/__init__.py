@@ -7,6 +7,7 @@ from perfenv.problems.pricing import Pricing
 from perfenv.problems.promotion import Promotion
 from perfenv.problems.quartic import Quartic
 from perfenv.problems.queue import Queue
+from perfenv.problems.recommender import Recommender
 from perfenv.problems.regression import Regression
 from perfenv.problems.retail import Retail
 from perfenv.problems.ride_share import RideShare
@@ -19,6 +20,7 @@ __all__ = [
     "Promotion",
     "Quartic",
     "Queue",
+    "Recommender",
     "Regression",
     "Retail",
     "RideShare",
