@@ -25,8 +25,6 @@ ATTRIBUTE = "perfenv_scaling"
 
 _WIDE_PROBES, _LOCAL_PROBES = 24, 72
 _PILOT_BATCH = 50
-# Gymnasium's envs write an open side as the largest float32.
-_OPEN = float(np.finfo(np.float32).max)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -63,7 +61,8 @@ class Scaling:
             extent = extent_of(allowed, start(problem))
             low, high = extent.low, extent.high
             constraints = allowed.matrix, allowed.lower, allowed.upper
-        if not (np.abs([low, high]) < _OPEN).all():
+        box = Polytope.of(low, high)  # which knows the largest float32 for an open side
+        if not np.isfinite([box.low, box.high]).all():
             raise UnsuitableError(
                 f"a policy needs a finite box of actions, got {space}: set bounds="
             )

@@ -71,8 +71,11 @@ class Study:
                 own = [record["theta"]] if record.get("theta") and record["status"] == "ok" else []
             runs += [(*run, mark) for mark in marks[len(marks) - len(own) :]]
             thetas += [np.ravel(theta) for theta in own]
+        padded = np.full((len(thetas), max(map(len, thetas), default=0)), np.nan)
+        for row, theta in zip(padded, thetas, strict=True):
+            row[: len(theta)] = theta
         frame = pd.DataFrame(runs, columns=[*RUN, "samples"])
-        return frame.join(pd.DataFrame(thetas, dtype=float).add_prefix("theta_"))
+        return frame.join(pd.DataFrame(padded).add_prefix("theta_"))
 
     @property
     def failures(self) -> pd.DataFrame:

@@ -93,9 +93,10 @@ def test_the_wrapper_pickles_mid_episode():
     assert [env.step(action)[1] for _ in range(9)] == [twin.step(action)[1] for _ in range(9)]
 
 
-def test_an_open_box_is_refused():
+@pytest.mark.parametrize("far", [np.inf, float(np.finfo(np.float32).max)])
+def test_an_open_box_is_refused(far):
     with pytest.raises(ValueError, match="bounds="):
-        PolicyWrapper(make("Pricing", bounds=(-np.inf, np.inf)))
+        PolicyWrapper(make("Pricing", bounds=(-far, far)))
 
 
 def test_make_vec_env_works():

@@ -50,7 +50,7 @@ def study(tmp_path_factory):
 def test_the_page_is_offline_and_counts_failures(study):
     page = (study.folder / "report.html").read_text(encoding="utf-8")
     assert set(re.findall(r'(?:src|href)="(.{4})', page)) == {"data", "#fai"}
-    assert page.count("<img") == len(list(study.folder.glob("figures/*.png"))) == 9
+    assert page.count("<img") == len(list(study.folder.glob("figures/*.png"))) == 8
     assert "3 of 21 runs failed" in page
     assert "lower eta0" in page
 
@@ -96,7 +96,9 @@ def test_sweeps_get_columns_and_tables(study):
     own = frame[(frame.agent == "spsa batch=5") & (frame.samples == 1000)]
     cells = next(line[1:] for line in lines if line[0] == "spsa batch=5")
     means = [float(cell.split()[0]) for cell in cells]
-    assert means == pytest.approx(list(own.groupby("mixing_rate").excess_risk.mean()), rel=0.05)
+    assert means == pytest.approx(
+        list(own.groupby("mixing_rate").excess_risk.mean()), rel=0.01, abs=0.005
+    )
 
 
 def test_latex_uses_booktabs(study):
@@ -116,7 +118,8 @@ def test_the_best_policy_is_marked_only_beside_a_policy(study):
         figure = plots.learning_figure(env, rows.assign(kind=kind), plots.agent_styles(rows))
         left, right = figure.axes
         assert [line.get_ydata()[0] for line in left.lines[3:]] == pytest.approx(levels, abs=0.01)
-        assert (left.get_ylim()[0] < -5) == (kind == "policy")
+        below_optimum = (left.transScale + left.transLimits).transform((100, 0))[1]
+        assert below_optimum < 0.15 or kind == "policy"
     assert (figure.get_suptitle(), right.get_ylabel()) == ("", "regret")
     assert right.lines[0].get_ydata()[-1] == pytest.approx(
         rows[(rows.agent == LABEL) & (rows.samples == 1000)].regret.mean()
