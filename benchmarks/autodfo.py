@@ -1,6 +1,6 @@
 """AutoDFO against its targets, with one set of defaults. Each figure is a mean of 20 seeds.
 
-python benchmarks/autodfo.py [PART ...] [--credit-table PATH]
+python benchmarks/autodfo.py [PART ...] [--agents NAMES] [--credit-table PATH] [--quick] [--jobs N]
 """
 
 import argparse
@@ -14,12 +14,11 @@ import pandas as pd
 import agents
 import perfenv
 from perfenv import problems
-from perfenv.envs.registry import registered
 from perfenv.envs.stepping import hold
 from perfenv.study.report.tables import with_margin
 from perfenv.study.statistics import interval
 
-SEEDS = 20
+BUILT_INS = "Quartic Pricing Regression GaussianMean Parking Credit RideShare Promotion"
 # The excess of DFO(λ) at 10^6 samples with the best constants of a grid, and our deadline for it.
 TARGETS = {"Quartic": (0.0044, 10**5), "Pricing": (0.076, 2 * 10**4), "Regression": (0.36, 10**5)}
 TUNED_DFO = {
@@ -31,8 +30,9 @@ TUNED_DFO = {
 
 def over_seeds(function, *arguments):
     """One row to a figure, one column to a seed."""
-    jobs = (joblib.delayed(function)(seed, *arguments) for seed in range(1000, 1000 + SEEDS))
-    return pd.DataFrame(joblib.Parallel(-1)(jobs)).T
+    seeds = range(1000, 1002 if options.quick else 1020)
+    jobs = (joblib.delayed(function)(seed, *arguments) for seed in seeds)
+    return pd.DataFrame(joblib.Parallel(options.jobs)(jobs)).T
 
 
 def shown(figures):
@@ -56,16 +56,17 @@ def paper():
         problem = getattr(problems, name)()
         print(f"{name}: target {target}. Excess | loss paid above the optimum | deployments")
         print(f"auto at {deadline:,}", *shown(measure(problem, deadline)), sep=" | ")
-        tuned = measure(problem, 10**6, "dfo", TUNED_DFO[name])
-        print("tuned dfo at 10^6", *shown(tuned), sep=" | ")
+        if "dfo" in options.agents.split(","):
+            tuned = measure(problem, 10**6, "dfo", TUNED_DFO[name])
+            print("tuned dfo at 10^6", *shown(tuned), sep=" | ")
 
 
 def built_ins():
     print("At 10^6 samples: excess | loss paid above the optimum | deployments | the most of them")
-    for id, cls in registered().items():
-        for name in ("auto", "dfo", "spsa", "cma"):
-            figures = measure(cls(), 10**6, name)
-            print(id, name, *shown(figures), int(figures.iloc[2].max()), sep=" | ")
+    for env in BUILT_INS.split():
+        for name in options.agents.split(","):
+            figures = measure(getattr(problems, env)(), 10**6, name)
+            print(env, name, *shown(figures), int(figures.iloc[2].max()), sep=" | ")
 
 
 def further():
@@ -116,8 +117,11 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=parts, metavar="PART", help=", ".join(parts))
     parser.add_argument("--credit-table", help="UCI's Default of Credit Card Clients, as CSV")
-    arguments = parser.parse_args()
-    for name in arguments.parts:
+    parser.add_argument("--agents", default="auto,dfo,spsa,cma", help="those to compare")
+    parser.add_argument("--quick", action="store_true", help="two seeds")
+    parser.add_argument("--jobs", type=int, default=-1, help="processes; by default, one to a core")
+    options = parser.parse_args()
+    for name in options.parts:
         parts[name]()
-    if arguments.credit_table:
-        credit(arguments.credit_table)
+    if options.credit_table:
+        credit(options.credit_table)
