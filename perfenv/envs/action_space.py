@@ -1,7 +1,10 @@
 """A Box of actions that knows the constraints, so that a sample of it can be deployed."""
 
+import copy
+
 import numpy as np
 from gymnasium.spaces import Box
+from gymnasium.vector.utils import batch_space
 
 from perfenv.core.constraints import Polytope
 from perfenv.core.extent import extent_of
@@ -10,17 +13,27 @@ from perfenv.core.extent import extent_of
 class ConstrainedBox(Box):
     """`low` and `high` are the bounds. `sample` and `contains` respect the constraints too."""
 
-    def __init__(self, polytope: Polytope, inside: np.ndarray) -> None:
-        super().__init__(polytope.low, polytope.high, dtype=np.float64)
+    def __init__(self, polytope: Polytope, inside: np.ndarray, batch: tuple[int, ...] = ()) -> None:
+        low, high = (np.tile(side, (*batch, 1)) for side in (polytope.low, polytope.high))
+        super().__init__(low, high, dtype=np.float64)
         self.polytope, self._inside = polytope, inside.copy()
 
     def sample(self, mask: None = None, probability: None = None) -> np.ndarray:
         if mask is not None or probability is not None:
             return super().sample(mask, probability)  # which refuses them
-        return extent_of(self.polytope, self._inside).points(self.np_random, 1)[0]
+        extent, count = extent_of(self.polytope, self._inside), self.low.size // self._inside.size
+        return extent.points(self.np_random, count).reshape(self.shape)
 
     def contains(self, x: object) -> bool:
-        return super().contains(x) and bool(self.polytope.keeps(np.asarray(x, dtype=float)))
+        return super().contains(x) and bool(self.polytope.keeps(np.asarray(x, dtype=float)).all())
+
+
+@batch_space.register(ConstrainedBox)
+def _batched(space: ConstrainedBox, n: int = 1) -> ConstrainedBox:
+    """The actions of any vector env: one θ to a row."""
+    batched = ConstrainedBox(space.polytope, space._inside, (n, *space.shape[:-1]))
+    batched._np_random = copy.deepcopy(space.np_random)
+    return batched
 
 
 def action_space_of(polytope: Polytope, theta0: np.ndarray) -> Box:

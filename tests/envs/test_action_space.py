@@ -1,6 +1,7 @@
 import copy
 
 import numpy as np
+from gymnasium.vector.utils import batch_space
 from scipy.optimize import LinearConstraint
 
 from perfenv.core.constraints import Polytope
@@ -18,3 +19,7 @@ def test_samples_keep_the_constraints_and_follow_the_seed():
     assert all(theta in space for theta in thetas)
     assert np.full(3, 0.5) not in space
     assert np.array_equal(twin.sample(), thetas[0])
+    rows = batch_space(space, 4)
+    assert np.allclose(rows.sample().sum(axis=1), np.ones(4))
+    assert thetas[:4] in rows
+    assert np.vstack([thetas[:3], np.ones(3)]) not in rows
