@@ -119,7 +119,8 @@ def _distinct_weighted(rng: Any, p: np.ndarray, out: np.ndarray) -> None:
     while found < len(out):
         before, total = left.copy(), left.sum()
         for _ in range(len(out) - found):
-            if left[drawn := _weighted(rng, before, total)]:
+            drawn = _weighted(rng, before, total)
+            if left[drawn]:
                 out[found], left[drawn] = drawn, 0
                 found += 1
 

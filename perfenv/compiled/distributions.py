@@ -82,9 +82,10 @@ def normal(rng: Any) -> float:
 
 @helper
 def _log_exponential(rng: Any) -> float:
-    while (draw := 1.0 - uniform(rng)) == 1:
-        pass
-    return np.log(-np.log(draw))
+    draw = 0.0
+    while draw == 0:
+        draw = uniform(rng)
+    return np.log(-np.log(1 - draw))
 
 
 @helper
