@@ -50,8 +50,10 @@ from perfenv.compiled import helper
 from perfenv.core.constraints import Constraints
 
 # The adaptive defaults, chosen on the built-in problems and on benchmarks/family.py's TUNING.
-_GAIN, _RADIUS = 0.5, 0.35
+_GAIN, _RADIUS = 0.6, 0.35
 _LAGS_PER_E_FOLD = 0.7
+# Long first steps would let noise alone carry θ onto a plateau, from which no slope leads back.
+_STEP_OFFSET = 100
 # Even a chain with no memory gets epochs as for this one, so that outliers stand out in them.
 _LEAST_MEMORY = 0.8
 # An open coordinate's unit grows to this many times the way that θ has come.
@@ -174,7 +176,8 @@ def _adaptive_step(s: _Members) -> None:
     bulk, tail = screened_mean(s.screen)
     difference = standardise(s.gauge, s.screen, _baseline(s), bulk - _baseline(s), tail)
     if s.fits_step:
-        share = s.schedule.gain * (1 + s.k) ** (2 * s.schedule.beta - s.schedule.alpha)
+        beta, alpha = s.schedule.beta, s.schedule.alpha
+        share = s.schedule.gain * (1 + s.k) ** beta / (_STEP_OFFSET + s.k) ** (alpha - beta)
         length = s.delta * hasten(s.pace, share, s.theta, s.units, s.k)
         s.pace.path += (length * difference) ** 2
     else:
@@ -218,13 +221,13 @@ class DFOPlus(OnlineAgent):
     Args:
         baseline: Subtract from ℓ the median loss of recent epochs, so that its level is no matter.
         averaging: Recommend the running average of θ, once a hold there has shown it to do well.
-        adaptive: Move once an epoch, by gain·δ₀/(1+k)^(α−β) times the epoch's mean loss over its
+        adaptive: Move once an epoch, by gain·δ₀/(100+k)^(α−β) times the epoch's mean loss over its
             usual size. Clip outliers unless they are a real risk, narrow δ where probes cost
             much, lengthen τ with the samples and the lag, and let θ reach a bound.
         per_coordinate: Measure each coordinate in its own half-width, or where it is open, in
             max(1, |θ₀|). δ is then the radius in the narrowest coordinate.
         forgetting: λ. With `adaptive`, by default exp(−2.5/τ).
-        gain: With `adaptive`, by default 0.5.
+        gain: With `adaptive`, by default 0.6.
         radius: With `adaptive`, by default 0.35√d: a probe moves each coordinate by about 0.35.
         eta0, tau0: If given, η or τ keeps to the paper's schedule. So does τ if λ is given.
 

@@ -61,6 +61,10 @@ def test_the_defaults_close_the_excess_on_the_built_ins():
     assert gmean(shares) < 0.002
 
 
+def test_noise_does_not_carry_it_onto_a_plateau():
+    assert excess(make("Promotion"), 1e5, seeds=60).max() < 0.01  # the plateau's is 0.028
+
+
 def test_the_queue():
     assert excess(make("Queue"), 1e5, seeds=100).mean() < 0.05
     assert excess(make("Queue", bounds=((2, 4), (7, 15))), 1e5, seeds=20).max() < 0.5
