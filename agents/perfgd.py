@@ -1,5 +1,6 @@
 """Performative gradient descent, which estimates how θ moves the population's mean."""
 
+import functools
 from abc import abstractmethod
 from dataclasses import dataclass, field
 from typing import Annotated, ClassVar
@@ -10,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from agents.core import settings
 from agents.core.location import LocationAgent
+from agents.core.response import regression, settled_response
 from agents.core.schedules import (
     Sizes,
     StepRule,
@@ -19,9 +21,6 @@ from agents.core.schedules import (
 from agents.core.state import Count, Shape, Vector
 from perfenv.core.contracts import Loss, LossGradient
 from perfenv.core.differences import DIFFERENCE_STEP
-
-_CONSTANT = 1e-12  # an input that varies by less than this share of its mean is only rounded
-_SINGULAR = 1e-5  # the least pivot over the greatest: normal equations then keep ten digits
 
 
 @dataclass(frozen=True)
@@ -83,7 +82,7 @@ class _PerformativeDescent(LocationAgent):
 
     def _learn(self, losses: np.ndarray, samples: np.ndarray) -> None:
         s, kept = self._state, self._settings.history
-        mean = _column_means(samples.reshape(len(samples), -1))
+        mean = np.einsum("ij->j", samples.reshape(len(samples), -1), dtype=float) / len(samples)
         s.probes = np.concatenate([s.probes, self._probe[np.newaxis]])[-kept:]
         s.means = np.concatenate([s.means.reshape(-1, mean.size), mean[np.newaxis]])[-kept:]
         if (response := self._response()) is not None:
@@ -91,41 +90,23 @@ class _PerformativeDescent(LocationAgent):
             self._descend(jacobian, self._oracle.shifted(samples, settled_mean - mean))
         self._begin_round()
 
+    @functools.cached_property
+    def _differences(self) -> tuple[np.ndarray, np.ndarray]:
+        """A small move up along each coordinate, and then down; and how far each pair is apart."""
+        steps = DIFFERENCE_STEP * self._region.scales
+        return np.vstack([np.diag(steps), np.diag(-steps)]), 2 * steps
+
     def _descend(self, jacobian: np.ndarray, samples: np.ndarray) -> None:
         theta, gradient = self._theta, self._oracle.gradient(self._theta, samples)
-        steps = DIFFERENCE_STEP * self._region.scales
-        shifts = (jacobian * steps).T
-        losses = self._oracle.shifted_losses(theta, samples, np.concatenate([shifts, -shifts]))
-        gradient += (losses[: len(steps)] - losses[len(steps) :]) / (2 * steps)  # Jᵀ mean ∇_zℓ
+        moves, spans = self._differences
+        upper, lower = self._oracle.shifted_losses(theta, samples, moves @ jacobian.T).reshape(
+            2, -1
+        )
+        gradient += (upper - lower) / spans  # Jᵀ mean ∇_zℓ
         self._state.steps += 1
         eta = step_constant(self._settings.eta, self._state.sizes, gradient @ gradient)
         eta /= 1 if self._settings.eta.given else self._state.steps**0.5
         self._theta = self._region.project(theta - eta * gradient)
-
-
-def _regression(inputs: np.ndarray, outputs: np.ndarray) -> np.ndarray:
-    """Least squares with an intercept, one row to an output, whatever the inputs' units."""
-    means = _column_means(inputs)
-    centred, outputs = inputs - means, outputs - _column_means(outputs)
-    gram = centred.T @ centred
-    spread = np.sqrt(gram.diagonal() / len(inputs))
-    spread[spread <= _CONSTANT * abs(means)] = np.inf  # a constant explains nothing
-    column = spread[:, np.newaxis]
-    fit = _solve(gram / spread / column, centred.T @ outputs / column)
-    return (np.linalg.lstsq(centred / spread, outputs)[0] if fit is None else fit).T / spread
-
-
-def _solve(matrix: np.ndarray, right: np.ndarray) -> np.ndarray | None:
-    """Several times as fast as `lstsq`, but None if the matrix is close to singular."""
-    from scipy.linalg.lapack import dgesv  # slow to import, and few agents need it
-
-    factors, _, solution, _ = dgesv(matrix, right)
-    pivots = [abs(pivot) for pivot in factors.diagonal().tolist()]
-    return solution if min(pivots) > _SINGULAR * max(pivots) else None
-
-
-def _column_means(rows: np.ndarray) -> np.ndarray:
-    return np.full(len(rows), 1 / len(rows)) @ rows  # `mean` is slow down narrow columns
 
 
 class PerfGD(_PerformativeDescent):
@@ -151,7 +132,7 @@ class PerfGD(_PerformativeDescent):
     def _response(self) -> tuple[np.ndarray, np.ndarray] | None:
         if len(self._state.probes) < self._region.size + 3:
             return None
-        jacobian = _regression(self._state.probes, self._state.means)
+        jacobian = regression(self._state.probes, self._state.means)
         return jacobian, self._state.means[-1] + jacobian @ (self._theta - self._probe)
 
 
@@ -170,11 +151,5 @@ class StatefulPerfGD(_PerformativeDescent):
         probes, means, d = self._state.probes, self._state.means, self._region.size
         if len(probes) < min(2 * (d + means.shape[1]) + 3, self._settings.history):
             return None
-        fit = _regression(np.concatenate([probes[1:], means[:-1]], axis=1), means[1:])
-        a, b = fit[:, :d], fit[:, d:]
-        # The fixed point of the fit, as a move from where the last round left the mean.
-        drift = a @ (self._theta - self._probe) + b @ (means[-1] - means[-2])
-        system = np.eye(len(b)) - b, np.concatenate([a, drift[:, np.newaxis]], axis=1)
-        if (solved := _solve(*system)) is None:
-            solved = np.linalg.lstsq(*system)[0]
-        return solved[:, :d], means[-1] + solved[:, d]
+        response = settled_response(probes, means, self._theta - self._probe)
+        return response[:, :d], means[-1] + response[:, d]

@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 
 from agents.core.holding import HoldingAgent
 from perfenv.core.errors import UnsuitableError
+from perfenv.core.samples import Layout
 
 _MAX_SIZE = 2000  # the fit takes the square of this in memory, and the cube in time
 
@@ -29,8 +30,8 @@ class LocationAgent(HoldingAgent):
     def for_env(cls, env: gym.Env, **options: Any) -> Self:
         agent = super().for_env(env, **options)
         space = env.observation_space
-        layout = agent._oracle.layout
-        if layout is not None and all(leaf.dtype.kind != "f" for leaf in layout.leaves):
+        structured = isinstance(space, gym.spaces.Tuple | gym.spaces.Dict)
+        if structured and all(leaf.dtype.kind != "f" for leaf in Layout.of_space(space).leaves):
             raise UnsuitableError(
                 f"{cls.__name__} shifts the real parts of samples, and these have only whole "
                 "numbers. Choose an agent that needs only rewards, such as AutoDFO."

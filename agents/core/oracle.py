@@ -75,7 +75,7 @@ class Oracle:
         self, theta: np.ndarray, samples: np.ndarray, shifts: np.ndarray
     ) -> np.ndarray:
         """The mean loss of the `shifted` samples, for each row of `shifts`."""
-        return self.answer("shifted", theta, samples.astype(float), self._real_part(shifts))
+        return self.answer("shifted", theta, np.asarray(samples, float), self._real_part(shifts))
 
     def _real_part(self, shifts: np.ndarray) -> np.ndarray:
         if self.layout is None:
