@@ -115,6 +115,7 @@ class Oracle:
         upcoming: bool = True,
     ) -> tuple[Kernel | None, Body, Struct]:
         """A routine that reads `theta` and `samples` and fills `answer`, with its kernel if any."""
+        factory: Callable[..., Body]
         factory = {"loss": _mean_loss, "shifted": _shifted_losses}.get(what, _mean_differences)
         name, function = "loss", _method(self._loss, upcoming)
         if what == "gradient" and self._gradient is not None:
