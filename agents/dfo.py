@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from agents.core import settings
 from agents.core.directions import draw_direction
 from agents.core.faces import edge_of, nearest, place, slide, tether
-from agents.core.online import OnlineAgent, Shared
+from agents.core.online import OnlineAgent, Progress, Shared
 from agents.core.region import Region, clamp
 from agents.core.schedules import (
     Calibration,
@@ -156,6 +156,11 @@ def paper_scratch(region: Region, fixed: Settings, units: np.ndarray) -> dict[st
     }
 
 
+def require_within_epoch(state: State) -> None:
+    if state.m > state.tau and not state.calibration.running:  # τ − m is an index
+        raise ValueError(f"state.m must be at most tau={state.tau}, got {state.m}")
+
+
 class DFOLambda(OnlineAgent):
     """DFO(λ): two-timescale derivative-free optimisation that uses every sample.
 
@@ -219,6 +224,10 @@ class DFOLambda(OnlineAgent):
         start = self._region.start
         state = State(calibration_for(eta0), u=np.zeros_like(start), random_iterate=start.copy())
         begin_epoch(self._begin(fixed, state))
+
+    def _resume(self, progress: Progress) -> None:
+        require_within_epoch(self._state)
+        super()._resume(progress)
 
     def _scratch(self) -> dict[str, object]:
         units = np.ones(self._region.size)

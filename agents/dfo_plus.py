@@ -22,7 +22,7 @@ from agents.core.audit import (
 from agents.core.directions import draw_direction
 from agents.core.faces import middle, nearest, slide
 from agents.core.gauge import Gauge, new_gauge, size, standardise
-from agents.core.online import OnlineAgent, end_hold
+from agents.core.online import OnlineAgent, Progress, end_hold
 from agents.core.pace import (
     Pace,
     epoch_length,
@@ -314,6 +314,10 @@ class DFOPlus(OnlineAgent):
             units=units.copy(),
         )
         _begin_epoch(self._begin(fixed, state))
+
+    def _resume(self, progress: Progress) -> None:
+        dfo.require_within_epoch(self._state)
+        super()._resume(progress)
 
     def _scratch(self) -> dict[str, object]:
         return dfo.paper_scratch(self._region, self._settings, self._settings.first_units)

@@ -72,7 +72,7 @@ class State:
     robust: bool
     c: float = 0.0
     round: Count = 0
-    hold: Count = 0
+    hold: Count = 1
     on_lower: bool = False
     """Whether the hold at θ + cΔ is over. Then its mean, bulk and tail are kept."""
     upper_loss: float = 0.0
@@ -244,7 +244,7 @@ class SPSA(OnlineAgent):
         }
 
     def _resume(self, progress: Progress) -> None:
-        if progress.samples and not self._state.hold:
+        if not self._state.hold:
             raise ValueError("state must have a hold under way")
         if not 0 < len(self._state.losses) == self._settings.batch:
             raise ValueError(f"state.losses must have the batch's length {self._settings.batch}")

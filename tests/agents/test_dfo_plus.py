@@ -165,3 +165,12 @@ def test_it_resumes_exactly_after_outliers_in_an_open_box(tmp_path):
 def test_a_switch_is_true_or_false():
     with pytest.raises(ValueError, match="averaging must be True or False, got 'no'"):
         DFOPlus(SQUARE, averaging="no")
+
+
+@pytest.mark.parametrize("cls", [DFOLambda, DFOPlus])
+def test_a_file_that_is_past_the_end_of_its_epoch_is_refused(cls, tmp_path):
+    agent = cls(SQUARE, eta0=0.1)
+    agent._state.m = 10**6
+    agent.save(tmp_path / "agent")
+    with pytest.raises(ValueError, match="m must be at most tau"):
+        agents.load(tmp_path / "agent")
