@@ -32,7 +32,7 @@ from agents.core.pace import (
     watch_cost,
     watch_lag,
 )
-from agents.core.region import Region, clamp
+from agents.core.region import clamp
 from agents.core.schedules import Calibration, add_probe, calibration_for, epoch_schedule
 from agents.core.screen import (
     LEAST_HOLDS,
@@ -45,6 +45,7 @@ from agents.core.screen import (
     screened_mean,
 )
 from agents.core.state import Vector
+from agents.core.units import UnitRule, grow, unit_rule
 from agents.dfo import forgetting_power, move_and_project
 from perfenv.compiled import helper
 from perfenv.core.constraints import Constraints
@@ -56,10 +57,6 @@ _LAGS_PER_E_FOLD = 0.7
 _STEP_OFFSET = 100
 # Even a chain with no memory gets epochs as for this one, so that outliers stand out in them.
 _LEAST_MEMORY = 0.8
-# An open coordinate's unit grows to this many times the way that θ has come.
-_REACH = 2.0
-# With no bound to go by, the first radius is a guess, and may be too narrow to show any slope.
-_OPEN_WIDEST = 8.0
 
 
 @dataclass(frozen=True)
@@ -71,13 +68,7 @@ class Settings(dfo.Settings):
     """Whether `adaptive` may choose η, which it may unless the user has."""
     fits_length: bool
     fits_forgetting: bool
-    first_units: Vector
-    """The length of each coordinate that a δ of 1 stands for."""
-    growth: Vector
-    """How a coordinate's unit grows with its distance from θ₀: 0 where it has two bounds."""
-    origin: Vector
-    widest: float
-    """The most that δ may be over its schedule."""
+    unit_rule: UnitRule
 
 
 @dataclass(kw_only=True)
@@ -185,31 +176,15 @@ def _adaptive_step(s: _Members) -> None:
     slide(s.theta, -length * difference, s.way)
     if s.fits_length:
         watch_lag(s.pace, s.screen, s.gauge, s.decay, s.u)
-    reach = 1.0
-    for i in range(len(s.u)):
-        reach = max(reach, s.growth[i] * abs(s.theta[i] - s.origin[i]))
-    for i in range(len(s.u)):
-        if s.growth[i]:
-            s.units[i] = max(s.units[i], reach * s.first_units[i])
+    grow(s.unit_rule, s.theta, s.units)
 
 
 @helper
 def _end_audit(s: _Members) -> None:
     if s.adaptive and not s.audit.on_incumbent:
-        watch_cost(s.pace, s.screen, s.gauge, s.k, s.schedule.beta, s.widest)
+        watch_cost(s.pace, s.screen, s.gauge, s.k, s.schedule.beta, s.unit_rule.widest)
     judge(s.audit, plain_mean(s.screen), s.screen.bound, s.theta)
     discard(s.screen)
-
-
-def _units_and_growth(region: Region, per_coordinate: bool) -> tuple[np.ndarray, np.ndarray]:
-    """The units are relative to `region.scale`, so that in a cube δ is in θ's own."""
-    is_open = np.isinf(region.high - region.low)
-    scales = np.full(region.size, region.scale)
-    if per_coordinate:
-        scales = np.where(is_open, np.maximum(1, abs(region.start)), region.scales)
-    # Projection measures in the first units, so under constraints all must grow alike.
-    alike = not len(region.polytope.matrix) or (is_open | (region.low == region.high)).all()
-    return scales / region.scale, _REACH * (is_open & alike) / scales
 
 
 class DFOPlus(OnlineAgent):
@@ -286,7 +261,6 @@ class DFOPlus(OnlineAgent):
         if adaptive:  # probes are projected, so they need not fit; and the step ignores λ
             widest = math.sqrt(d) * region.half_width
             schedule = dataclasses.replace(schedule, max_delta=widest, gain=float(gain))
-        units, growth = _units_and_growth(region, settings.switch("per_coordinate", per_coordinate))
         fixed = Settings(
             schedule,
             paper.forgetting,
@@ -297,10 +271,7 @@ class DFOPlus(OnlineAgent):
             fits_step=adaptive and eta0 is None,
             fits_length=fits_length,
             fits_forgetting=adaptive and forgetting is None,
-            first_units=units,
-            growth=growth,
-            origin=start.copy(),
-            widest=_OPEN_WIDEST if (growth > 0)[region.low < region.high].all() else 1.0,
+            unit_rule=unit_rule(region, settings.switch("per_coordinate", per_coordinate)),
         )
         state = State(
             Calibration(running=False) if fixed.fits_step else calibration_for(eta0),
@@ -311,7 +282,7 @@ class DFOPlus(OnlineAgent):
             pace=new_pace(start),
             audit=new_audit(start),
             way=np.zeros(d),
-            units=units.copy(),
+            units=fixed.unit_rule.first.copy(),
         )
         _begin_epoch(self._begin(fixed, state))
 
@@ -320,7 +291,7 @@ class DFOPlus(OnlineAgent):
         super()._resume(progress)
 
     def _scratch(self) -> dict[str, object]:
-        return dfo.paper_scratch(self._region, self._settings, self._settings.first_units)
+        return dfo.paper_scratch(self._region, self._settings, self._settings.unit_rule.first)
 
     @property
     def theta(self) -> np.ndarray:

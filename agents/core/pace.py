@@ -116,12 +116,10 @@ def watch_cost(
 ) -> None:
     """At the end of a candidate's hold: narrow the probes if they do much worse than it."""
     bulk, tail = screened_mean(screen)
-    noise = (
-        max(abs(bulk + tail - pace.audited_loss), gauge.tail) if k > AUDIT_INTERVAL else math.inf
-    )
+    noise = max(abs(bulk + tail - pace.audited_loss), gauge.tail)
     pace.audited_loss = bulk + tail
     cost = (screen.centre - bulk) + (gauge.tail_mean - tail)
-    too_wide = cost > _COST * noise * (_COST_EPOCH / k) ** (2 * beta)
+    too_wide = k > AUDIT_INTERVAL and cost > _COST * noise * (_COST_EPOCH / k) ** (2 * beta)
     zoom = pace.zoom * (_NARROWING if too_wide else 1 / _NARROWING)
     pace.zoom = clamp(zoom, _NARROWEST, widest * (_WIDEST if gauge.tail > gauge.bulk else 1.0))
     if screen.suspect:

@@ -29,7 +29,7 @@ _REPEATS = 8.0
 _AFFORDABLE = 3.0
 # How far a new ceiling is above the largest, or else the typical, loss of the tail.
 _ABOVE_LARGEST, _ABOVE_TYPICAL = 2.0, 4.0
-# The factor on the radius while a tail is suspect. The proof comes nine times as fast.
+# The factor on the radius while a tail is suspect: evidence grows as the radius squared.
 SUSPECT_WIDENING = 3.0
 
 Window = Annotated[np.ndarray, Shape(WINDOW)]
