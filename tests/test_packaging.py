@@ -15,7 +15,7 @@ for id in perfenv.registry.registered():
     assert perfenv.run(agents.DFOLambda.for_env(env, seed=0), env, 100, seed=0).engine == "compiled"
     envs = gym.make_vec(id, 2)
     envs.reset(seed=0)
-    envs.step(envs.action_space.low)
+    envs.step(envs.action_space.sample())
 print(gym.__version__)
 """
 
@@ -40,6 +40,9 @@ def test_the_wheel_and_the_git_url_install_and_run(tmp_path):
     assert python("-m", "venv", tmp_path / "venv").returncode == 0
 
     run("pip", "install", "--no-compile", wheel)
+    # As after %pip in a notebook: the .pth file has not been read.
+    late = "import sys; sys.path[:] = [p for p in sys.path if not p.endswith('_perfenv')]"
+    run("python", "-c", f"{late}; import perfenv, agents")
     newest = run("python", "-c", USE_EVERY_ID)
     study = "compare Quartic-v0 --agents dfo --samples 100 --jobs 1 --out study"
     assert "report.html" in run("perfenv", *study.split())

@@ -1,6 +1,5 @@
 """All that knows Numba: structs, kernels, users' methods, the disk cache and the loops."""
 
-from perfenv.compiled import choices  # noqa: F401  (it gives generators their methods)
 from perfenv.compiled.kernels import Kernel, helper, invoke
 from perfenv.compiled.methods import fields_of, problem_kernel
 from perfenv.compiled.structs import Struct

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from numba.core import caching
+from numba.core.runtime import rtsys
 
 
 def digest(data: bytes) -> str:
@@ -32,6 +33,12 @@ class SourceCache(caching.FunctionCache):
         super().__init__(entry)
         packages = {source.__module__.partition(".")[0] for source in [entry, *sources]}
         self._cache_file._source_stamp = sorted(map(_package_digest, packages))
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        """Numba's own first loads its whole compiler, which is a third of a short run's time."""
+        rtsys.initialize(context)
+        with self._guard_against_spurious_io_errors():
+            return self._load_overload(signature, context)
 
     def _index_key(self, signature: Any, codegen: Any) -> Any:
         return codegen.magic_tuple()

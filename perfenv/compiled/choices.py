@@ -7,9 +7,9 @@ from numba.core import types
 from numba.extending import overload, overload_method
 from numba.np.random import random_methods
 
-from perfenv.compiled.distributions import is_left_out, uniform, up_to
+from perfenv.compiled.distributions import uniform, up_to
 from perfenv.compiled.generators import GeneratorType, numbas
-from perfenv.compiled.kernels import INLINED, function_from, helper
+from perfenv.compiled.kernels import INLINED, function_from, helper, is_left_out
 
 # How far from 1 NumPy lets probabilities sum, for `choice` and for `multinomial`.
 _CHOICE_ROUNDING, _MULTINOMIAL_ROUNDING = float(np.sqrt(np.finfo(float).eps)), 1e-12
@@ -203,6 +203,28 @@ def _stick_breaking(rng: Any, alpha: np.ndarray, shares: np.ndarray) -> np.ndarr
             break
     shares[-1] = rest
     return shares
+
+
+@_method("multivariate_normal")
+def _multivariate_normal(rng, mean, cov, size=None):
+    if is_left_out(size):
+        return lambda rng, mean, cov, size=None: _correlated(rng, _array(mean), _array(cov), 1)[0]
+    return lambda rng, mean, cov, size=None: _correlated(rng, _array(mean), _array(cov), size)
+
+
+@helper
+def _correlated(rng: Any, mean: np.ndarray, cov: np.ndarray, count: int) -> np.ndarray:
+    if cov.shape != (len(mean), len(mean)):
+        raise ValueError("rng.multivariate_normal needs a square cov as long as the mean")
+    axes, variances, _ = np.linalg.svd(cov.astype(np.float64))
+    out = np.zeros((count, len(mean)))
+    for row in range(count):
+        for j in range(len(mean)):
+            draw = rng.standard_normal() * np.sqrt(variances[j])
+            out[row, j] += mean[j]
+            for i in range(len(mean)):
+                out[row, i] += axes[i, j] * draw
+    return out
 
 
 @_method("permutation")

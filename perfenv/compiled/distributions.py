@@ -12,7 +12,7 @@ from numba.extending import overload, overload_method
 from numba.np.random import _constants, distributions, generator_core, random_methods
 
 from perfenv.compiled.generators import GeneratorType, advance, is_inline, numbas, peek, with_sign
-from perfenv.compiled.kernels import INLINED, function_from, helper
+from perfenv.compiled.kernels import INLINED, function_from, helper, is_left_out
 
 _WIDTHS, _LIMITS = _constants.wi_double, _constants.ki_double.astype(np.int64)
 _MAX_POISSON = 9.2e18
@@ -99,12 +99,6 @@ def up_to(rng: Any, most: int) -> Any:
     if most == 2**32 - 1:
         return np.int64(generator_core.next_uint32(bits))
     return np.int64(random_methods.bounded_lemire_uint64(bits, np.uint64(most)))
-
-
-def is_left_out(argument: Any) -> bool:
-    return not isinstance(argument, types.Type) or isinstance(
-        argument, types.Omitted | types.NoneType
-    )
 
 
 def is_many(argument: Any) -> bool:

@@ -1,5 +1,6 @@
 """Idioms of Python and NumPy that Numba lacks, or to which it gives another meaning."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -7,9 +8,8 @@ import numpy as np
 from numba.core import types
 from numba.extending import overload
 
-from perfenv.compiled.distributions import is_left_out
-from perfenv.compiled.kernels import INLINED, helper
-from perfenv.compiled.records import Cell, Record, maker, merged
+from perfenv.compiled.kernels import INLINED, helper, is_left_out
+from perfenv.compiled.records import Cell, Record, maker, merged, refuse
 
 _NEGATIVE_POWER = "a whole number to a negative power: write the base as a float, as in 10.0 ** k"
 _NOTHING = maker(dict, ())
@@ -81,6 +81,12 @@ def copied(value):
 
 
 @_compiled_only
+def absolute(x):
+    """Numba's `abs` takes no array."""
+    return (lambda x: np.abs(x)) if isinstance(x, types.Array) else (lambda x: abs(x))
+
+
+@_compiled_only
 def clip(a, a_min, a_max):
     """Numba's takes no number."""
     if isinstance(a, types.Array):
@@ -92,10 +98,62 @@ def clip(a, a_min, a_max):
     return lambda a, a_min, a_max: np.minimum(np.maximum(a, a_min), a_max)
 
 
+@_compiled_only
+def array(values):
+    """Numba's `np.array` takes no array, and a tuple field arrives as one."""
+    if isinstance(values, types.Array):
+        return lambda values: values.copy()
+    return lambda values: np.array(values)
+
+
+@_compiled_only
+def matmul(left, right):
+    """Numba's `@` takes only floats of one precision."""
+    kinds = {getattr(side, "dtype", None) for side in (left, right)}
+    if len(kinds) == 1 and isinstance(*kinds, types.Float):
+        return lambda left, right: left @ right
+    return lambda left, right: _as_floats(left) @ _as_floats(right)
+
+
 @helper
-def mean(a: np.ndarray, axis: int) -> np.ndarray:
-    """Numba's takes no axis."""
-    return a.sum(axis=axis) / a.shape[axis]
+def _as_floats(values: Any) -> np.ndarray:
+    return np.asarray(values).astype(np.float64)
+
+
+REDUCTIONS = {
+    name: getattr(np, name)
+    for name in ("sum", "mean", "max", "min", "std", "var", "prod", "any", "all")
+} | {"norm": np.linalg.norm}
+
+
+@functools.cache
+def along_an_axis(name: str, keepdims: bool) -> Callable[..., Any]:
+    """Of `REDUCTIONS`, Numba's `sum` alone takes an axis, and none takes `keepdims`."""
+    reduce = REDUCTIONS[name]
+
+    def of_a_matrix(a, axis):
+        if not -2 <= axis < 2:
+            raise ValueError("the axis is out of bounds for an array with two axes")
+        lines = a[:, :] if axis % 2 else a.T
+        out = np.full(len(lines), reduce(lines[0]))
+        for i in range(1, len(lines)):
+            out[i] = reduce(lines[i])
+        return out
+
+    flat = helper(of_a_matrix)
+
+    def reduction(a, axis):
+        if a.ndim == 1:
+            return (
+                (lambda a, axis: np.full(1, reduce(a))) if keepdims else lambda a, axis: reduce(a)
+            )
+        if a.ndim > 2:
+            refuse(f"it takes `{name}` along one of {a.ndim} axes. Loop over all but two of them")
+        if keepdims:
+            return lambda a, axis: flat(a, axis).reshape((-1, 1) if axis % 2 else (1, -1))
+        return lambda a, axis: flat(a, axis)
+
+    return _compiled_only(reduction)
 
 
 @helper

@@ -7,13 +7,14 @@ compilations, not n × m.
 
 import contextlib
 import functools
+import importlib
 import sys
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 import numba
 import numpy as np
-from numba.core import cgutils, types
+from numba.core import cgutils, compiler, types
 from numba.core.compiler_lock import global_compiler_lock
 from numba.extending import (
     intrinsic,
@@ -40,6 +41,12 @@ def helper(function: Function) -> Function:
     """Let kernels call `function`, which stays a plain function for Python."""
     HELPERS.add(function)
     return register_jitable(**INLINED)(function)
+
+
+def is_left_out(argument: Any) -> bool:
+    return not isinstance(argument, types.Type) or isinstance(
+        argument, types.Omitted | types.NoneType
+    )
 
 
 def function_from(source: str, names: dict[str, Any]) -> Callable[..., Any]:
@@ -97,6 +104,14 @@ def _invoke_compiled(typing: Any, entry: Any, address: Any, x: Any) -> Any:
 invoke = _invoke_interpreted if DEBUGGING else _invoke_compiled
 
 
+class _Compiler(compiler.Compiler):
+    def compile_extra(self, function: Any) -> Any:
+        # It gives generators their methods, and is too slow to import for a kernel that is cached.
+        importlib.import_module("perfenv.compiled.choices")
+        self.state.typingctx.refresh()
+        return super().compile_extra(function)
+
+
 @functools.cache
 def _compile(body: Any, kind: "StructType", owner: type | None) -> tuple[Any, int]:
     inner = numba.njit(**INLINED)(body)
@@ -114,7 +129,9 @@ def _compile(body: Any, kind: "StructType", owner: type | None) -> tuple[Any, in
     entry = with_argument if body.__code__.co_argcount == 2 else without_argument
     name = (body.__module__, body.__qualname__, owner and owner.__qualname__, kind.name)
     entry.__qualname__ = f"{body.__name__}_{digest(repr(name).encode())}"
-    dispatcher = numba.njit(error_model="numpy", no_cfunc_wrapper=True)(entry)
+    dispatcher = numba.njit(error_model="numpy", no_cfunc_wrapper=True, pipeline_class=_Compiler)(
+        entry
+    )
     sources = [body] if owner is None else [body, owner]
     if all(is_ours(source.__module__) for source in sources):
         with contextlib.suppress(RuntimeError):  # no folder is writable: compile every time

@@ -21,7 +21,9 @@ from perfenv.core.lending import read_only
 _REMEDIES = {
     r"Unknown attribute '\w+' of type Generator": "Build this draw from others",
     r"Unknown attribute '\w+' of type Struct": "Keep it on `self` as a number or an array",
-    r"readonly|Cannot modify": "Copy a field, or a large state in `observe`, before editing it",
+    r">>> tuple\(": "A tuple field arrives as an array, so index it in place of `*`",
+    r">>> (\w*etitem|iter)\w*\(&?dict\(": "Write the dict's keys out, as in state['queue']",
+    r">>> \w*setitem\(readonly|Cannot modify|read-only": "Edit a copy: this array is read-only",
     r"Cannot unify|Can't unify": "Give it one type and one number of axes on every path",
     r"'@'|np\.dot|matmul": "Make both sides arrays of floats, as by `.astype(np.float64)`",
     r"Untyped global|Cannot determine Numba|unsupported": "Use NumPy or `math` in its place",

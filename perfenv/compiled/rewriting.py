@@ -29,6 +29,7 @@ class Rewriter(Statements):
     def __init__(self, state: Any, translated: Callable[[Any], Any], packages: frozenset[str]):
         super().__init__(state)
         self._translated, self._packages = translated, packages
+        self._is_users = not is_ours(self._function.__module__ or "")
 
     def rewrite(self) -> None:
         for label in ir_utils.find_topo_order(self._ir.blocks):
@@ -78,7 +79,7 @@ class Rewriter(Statements):
                     return self._record(
                         dict, dict(zip(keys, dict(value.items).values(), strict=True))
                     )
-            case "binop" | "inplace_binop" if not is_ours(self._function.__module__ or ""):
+            case "binop" | "inplace_binop" if self._is_users:
                 return self._arithmetic(value)
         return value
 
@@ -171,12 +172,22 @@ class Rewriter(Statements):
             return self._replace(target, arguments[0], named)
         if function is dict and named:
             return self._record(dict, named)
+        if function is abs:
+            return self._calling(idioms.absolute, *arguments)
         if function is copy.copy:
             return self._calling(idioms.copied, *arguments)
         if function is np.clip and len(arguments) == 3 and not named:
             return self._calling(idioms.clip, *arguments)
-        if function is np.mean and len(arguments) + len(named) == 2:
-            return self._calling(idioms.mean, *arguments, **named)
+        if (
+            function is np.array
+            and len(arguments) == 1
+            and not named
+            and self._is_no_list(*arguments)
+        ):
+            return self._calling(idioms.array, *arguments)
+        for name, reduction in idioms.REDUCTIONS.items():
+            if function is reduction and (name != "norm" or "axis" in named):
+                return self._reduce(name, arguments, named)
         if isinstance(function, type) and self._is_namespace(function):
             self._instances[target] = Instance(function)
             return self._construct(function, arguments, named)
@@ -191,13 +202,21 @@ class Rewriter(Statements):
                 return self._replace(target, holder, named)
             case "copy", 0:
                 return self._calling(idioms.copied, holder)
-            case "mean", 1:
-                return self._calling(idioms.mean, holder, *arguments, **named)
+            case name, _ if name in idioms.REDUCTIONS:
+                return self._reduce(name, [holder, *arguments], named)
             case "update", _:
                 return self._update(
                     holder, arguments[0] if arguments else self._variable(self._record(dict, named))
                 )
         return None
+
+    def _reduce(self, name: str, arguments: list[ir.Var], named: dict[str, ir.Var]) -> Any:
+        given = [*arguments, *([named["axis"]] if "axis" in named else [])]
+        keepdims = self._constants.get(named["keepdims"].name) if "keepdims" in named else False
+        others = named.keys() - {"axis", "keepdims"} or (name == "norm" and arguments[1:])
+        if len(given) != 2 or others or keepdims is None or (name == "sum" and not keepdims):
+            return None
+        return self._calling(idioms.along_an_axis(name, keepdims), *given)
 
     def _replace(self, target: str, record: ir.Var, named: dict[str, ir.Var]) -> Any:
         if instance := self._instances.get(record.name):
@@ -222,6 +241,8 @@ class Rewriter(Statements):
         return self._record(cls, members)
 
     def _arithmetic(self, value: Any) -> Any:
+        if value.fn is operator.matmul:
+            return self._calling(idioms.matmul, value.lhs, value.rhs)
         if value.fn is operator.pow:
             exponent = self._constants.get(value.rhs.name)
             if isinstance(exponent, int | float) and exponent >= 0:

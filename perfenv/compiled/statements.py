@@ -82,6 +82,14 @@ class Statements:
             isinstance(self._definitions[key.name][0].value, str) for key in keys
         )
 
+    def _is_no_list(self, variable: ir.Var) -> bool:
+        """Numba builds an array from a list written out, or a comprehension, without the list."""
+        made = self._definitions[variable.name]
+        return all(
+            operation(value) in ("getattr", "getitem") or isinstance(value, ir.Arg)
+            for value in made
+        ) or not variable.name.startswith("$")
+
     def _is_struct(self, variable: ir.Var) -> bool:
         return isinstance(self._instances.get(variable.name, Instance(object)).kind, StructType)
 

@@ -266,18 +266,24 @@ def _measuring(metrics: Callable[..., Any]) -> Callable[[np.ndarray, Sample], di
 
     def measure(theta: np.ndarray, sample: Sample) -> dict[str, float]:
         given = guarded(theta, sample)
-        try:
-            values = {name: float(value) for name, value in given.items()}
-        except (AttributeError, TypeError, ValueError):
-            values = {"loss": 0}
-        if "loss" in values or not all(type(name) is str for name in values):
+        if not isinstance(given, Mapping):
             raise ValueError(
-                'metrics must return a dict of numbers, such as {"wait": 1.5}, by names other '
-                f'than "loss"; got {given!r:.80}'
+                f'metrics must return a dict such as {{"wait": 1.5}}, got {given!r:.80}'
             )
-        return values
+        return {name: _metric(name, value) for name, value in given.items()}
 
     return measure
+
+
+def _metric(name: object, value: Any) -> float:
+    if name == "loss" or not isinstance(name, str):
+        raise ValueError(f'a metric needs a name other than "loss", got {name!r}')
+    try:
+        return float(value.item() if isinstance(value, np.ndarray) else value)
+    except (TypeError, ValueError):
+        raise ValueError(
+            f"the metric {name!r} must be one number, such as a mean, got {value!r:.80}"
+        ) from None
 
 
 class Truth:

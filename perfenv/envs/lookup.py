@@ -11,6 +11,7 @@ import gymnasium as gym
 from perfenv.core import loading
 from perfenv.core.arguments import unknown
 from perfenv.core.problem import Problem, with_fields
+from perfenv.envs.env import PerformativeEnv
 from perfenv.envs.registry import build, registered
 from perfenv.envs.stepping import bare_chain
 
@@ -34,7 +35,8 @@ def resolve(
         if isinstance(fields.get("data"), str) and (base / fields["data"]).is_file():
             fields = fields | {"data": str(base / fields["data"])}
         return source.__name__, build(source, fields)
-    if isinstance(source, gym.Env) and (chain := bare_chain(source)):
+    ours = isinstance(source, gym.Env) and isinstance(source.unwrapped, PerformativeEnv)
+    if isinstance(source, gym.Env) and ours and (chain := bare_chain(source)):
         name, problem = resolve(chain.timeline[0][1], fields, base)
         return source.spec.id if source.spec else name, problem
     if isinstance(source, Problem):

@@ -21,7 +21,13 @@ SHORT = {
     "perfgd": {"batch": 20},
     "stateful-perfgd": {"batch": 20},
     "cma": {"wait": 3},
+    "planner": {"probe_periods": 150},
 }
+# `planner` takes only positive prices and the units sold at each, so `pair` gives it a shop, and
+# test_planner.py has the rest.
+any_box = pytest.mark.parametrize(
+    "name", [name for name in agents.STUDY_NAMES if name != "planner"]
+)
 every_agent = pytest.mark.parametrize("name", agents.STUDY_NAMES)
 holding_agents = pytest.mark.parametrize(
     "name", [name for name, (cls, _) in agents.STUDY_NAMES.items() if hasattr(cls, "hold")]
@@ -30,7 +36,7 @@ seeds = st.integers(0, 2**32)
 
 
 def pair(name, seed=0, problem="Regression", **fields):
-    env = make(problem, seed, **fields)
+    env = make("Retail", seed) if name == "planner" else make(problem, seed, **fields)
     return agent_for(name, env, seed, **SHORT.get(name, {})), env
 
 
@@ -66,7 +72,7 @@ def test_resuming_at_any_step_is_exact(name, seed, stop, tmp_path_factory):
     assert twin.samples == stop + 3000
 
 
-@every_agent
+@any_box
 @settings(max_examples=8)
 @given(
     seed=seeds,
@@ -120,10 +126,11 @@ def test_what_it_returns_belongs_to_the_caller(name):
 @every_agent
 def test_bad_feedback_changes_nothing(name):
     (agent, env), twin = pair(name), pair(name)
+    shape = env.observation_space.shape
     for reward in (np.nan, -np.inf, None, "1", np.ones(2)):
         with pytest.raises(ValueError, match="reward must be a finite number"):
-            agent.tell(reward, np.zeros(6))
-    for sample in () if agent.needs == "reward" else (None, np.zeros(2), np.full(6, np.nan)):
+            agent.tell(reward, np.zeros(shape))
+    for sample in () if agent.needs == "reward" else (None, np.zeros(2), np.full(shape, np.nan)):
         with pytest.raises(ValueError, match="sample"):
             agent.tell(1.0, sample)
     assert_array_equal(loop(agent, env, 300), loop(*twin, 300))
@@ -133,15 +140,16 @@ def test_bad_feedback_changes_nothing(name):
 def test_predict_gives_a_row_for_each_observation(name):
     agent, env = pair(name)
     loop(agent, env, 300)
-    assert_array_equal(agent.predict(np.zeros(6))[0], agent.theta)
+    shape = env.observation_space.shape
+    assert_array_equal(agent.predict(np.zeros(shape))[0], agent.theta)
     thetas, state = agent.predict(
-        np.zeros((4, 6)), state=None, episode_start=np.ones(4), deterministic=True
+        np.zeros((4, *shape)), state=None, episode_start=np.ones(4), deterministic=True
     )
     assert state is None
     assert_array_equal(thetas, [agent.theta] * 4)
 
 
-@every_agent
+@any_box
 def test_a_constant_loss_of_zero_is_harmless(name):
     agent, env = pair(name, problem="Regression", coefficients=(0, 0), noise_std=0, bounds=(-1, 1))
     if agent.needs != "reward":
@@ -153,7 +161,7 @@ def test_a_constant_loss_of_zero_is_harmless(name):
 
 @every_agent
 def test_it_never_touches_the_truth(name):
-    class Secretive(perfenv.problems.Pricing):
+    class Secretive(perfenv.problems.Retail):
         compiled = False
 
         def __getattribute__(self, attribute):
@@ -169,7 +177,7 @@ def test_it_never_touches_the_truth(name):
 
 @every_agent
 def test_its_search_space_names_its_own_settings(name):
-    cls, env = agents.STUDY_NAMES[name][0], make("Pricing")
+    cls, env = agents.STUDY_NAMES[name][0], make("Retail")
     for end in (0, 1):
         agent = agent_for(
             name, env, **{setting: span[end] for setting, span in cls.search_space.items()}
@@ -182,7 +190,7 @@ def test_tell_many_is_that_many_tells(name):
     (agent, env), twin = pair(name), pair(name)
     rng, deployed = np.random.default_rng(0), []
     while len(deployed) < 1500:
-        count, theta = rng.integers(1, agent.hold + 1), agent.ask()
+        count, theta = rng.integers(1, min(agent.hold, 2000) + 1), agent.ask()
         samples, rewards, *_ = zip(*(env.step(theta) for _ in range(count)), strict=True)
         with pytest.raises(ValueError, match="rewards must be finite"):
             agent.tell_many([*rewards[:-1], np.nan], samples)

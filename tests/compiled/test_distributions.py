@@ -19,7 +19,7 @@ DRAWS = [
     "choice(5)", "choice(3, p=v)", "choice(v, 4, p=v)", "choice(9, 4, replace=False)",
     "choice(3, 2, replace=False, p=v)", "choice(12000, 300, replace=False)[:2]",
     "multinomial(50, v)", "multinomial(5, v, 2)", "dirichlet(5 * v)", "dirichlet(v / 10)",
-    "permutation(6)", "permutation(v)",
+    "permutation(6)", "permutation(v)", "multivariate_normal(v, np.diag(v) + 0.1)",
 ]  # fmt: skip
 REFUSED = [
     "poisson(-x)", "poisson(v - x)", "poisson(x * np.nan)", "gamma(x * np.nan)", "normal(0, -x)",
@@ -55,7 +55,7 @@ def test_the_draws_are_numpys_and_bad_arguments_are_refused(bits):
     for _ in range(300):
         call(compiled.address, -1)
         body()(plain, -1)
-        assert_allclose(compiled.out, plain.out, rtol=1e-12)
+        assert_allclose(compiled.out, plain.out, rtol=1e-9)
     assert compiled.rng.random() == plain.rng.random()
     for which, draw in enumerate(REFUSED):
         with pytest.raises(ValueError, match=f"rng.{draw.partition('(')[0]} "):

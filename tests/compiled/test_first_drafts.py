@@ -236,7 +236,7 @@ def test_all_that_does_not_compile_is_reported_at_once_with_its_line():
         compiled = True
 
         def transition(self, state, theta, rng):
-            noise = rng.multivariate_normal(theta, np.eye(2))
+            noise = theta + rng.vonmises(0, 1)
             return state._replace(shift=noise)
 
         def loss(self, theta, sample):
@@ -246,13 +246,36 @@ def test_all_that_does_not_compile_is_reported_at_once_with_its_line():
         PerformativeEnv(Fancy())
     first, second, advice = str(caught.value).splitlines()
     for text, function, words in (
-        (first, Fancy.transition, "multivariate_normal"),
+        (first, Fancy.transition, "vonmises"),
         (second, exactly, "Fraction"),
     ):
         assert f"{__file__}, line {function.__code__.co_firstlineno + 1}:" in text
         assert words in text
     assert (first[:16], second[:10]) == ("Fancy.transition", "Fancy.loss")
     assert "compiled = False" in advice
+
+
+def test_idioms_that_numba_lacks():
+    @dataclass(frozen=True)
+    class Firms(perfenv.Problem):
+        grid: tuple = ((1, 2), (3, 5))
+        theta0: tuple = (1.0, 2.0)
+        compiled = True
+
+        def initial_state(self, rng):
+            return {"ours": np.zeros(2), "theirs": np.ones(2)}
+
+        def transition(self, state, theta, rng):
+            grid = np.array(self.grid)
+            shares = grid / grid.sum(axis=1, keepdims=True)
+            for firm in ("ours", "theirs"):
+                state[firm] = abs(state[firm] / 2 - grid @ theta) + np.linalg.norm(shares, axis=0)
+            return state
+
+        def loss(self, theta, sample):
+            return sample["ours"][0] + sample["theirs"][1]
+
+    assert disagreement(Firms()) is None
 
 
 def test_a_new_default_without_the_decorator_is_not_ignored():

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from gymnasium.utils.env_checker import check_env
 from helpers import BUILT_INS, make, python
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_equal
 
 every_env = pytest.mark.parametrize("name", BUILT_INS)
 
@@ -27,28 +27,33 @@ def test_gymnasiums_checker_passes(name):
 def test_observations_belong_to_the_caller(name):
     env, twin = make(name), make(name)
     theta = np.array(env.unwrapped.problem.theta0)
+    parts = env.unwrapped.chain.layout.parts
+
+    def spoil(sample):
+        for part in parts(sample):
+            part[...] = 99
+
     kept = env.step(theta)[0]
-    before = kept.copy()
+    before = copy.deepcopy(kept)
     for _ in range(3):
-        env.step(theta)[0][:] = 99
-    assert_array_equal(kept, before)
-    kept[:] = 99
-    assert_array_equal(env.step(theta)[0], [twin.step(theta)[0] for _ in range(5)][-1])
+        spoil(env.step(theta)[0])
+    assert_equal(kept, before)
+    spoil(kept)
+    assert_equal(env.step(theta)[0], [twin.step(theta)[0] for _ in range(5)][-1])
 
 
 @every_env
 @pytest.mark.parametrize("side", ["low", "high"])
 def test_a_corner_stays_in_the_observation_space(name, side):
     env = make(name)
-    assert all(
-        env.step(getattr(env.action_space, side))[0] in env.observation_space for _ in range(1000)
-    )
+    corner = env.unwrapped.chain.polytope.project(getattr(env.action_space, side))
+    assert all(env.step(corner)[0] in env.observation_space for _ in range(1000))
 
 
 @every_env
 def test_copies_go_on_alike(name):
     env = make(name)
-    theta = env.action_space.high
+    theta = env.unwrapped.chain.polytope.project(env.action_space.high)
     for _ in range(17):
         env.step(theta)
     copies = [env, copy.deepcopy(env), pickle.loads(pickle.dumps(env))]

@@ -25,7 +25,8 @@ def test_each_row_is_a_single_env(name):
         samples, rewards, terminated, truncated, info = envs.step(actions)
         expected = [env.step(action) for env, action in zip(singles, actions, strict=True)]
         assert samples in envs.observation_space
-        assert_array_equal(samples, [outcome[0] for outcome in expected])
+        rows = list(gym.vector.utils.iterate(envs.observation_space, samples))
+        np.testing.assert_equal(rows, [outcome[0] for outcome in expected])
         assert_array_equal(rewards, [outcome[1] for outcome in expected])
         assert_array_equal(info["loss"], -rewards)
         assert not (terminated | truncated).any()

@@ -74,8 +74,9 @@ def test_risk_and_its_gradient(name, fields):
 def test_a_global_search_cannot_beat_the_optimum(name, fields):
     env = make(name, **fields)
     problem, space = env.unwrapped.problem, env.action_space
+    project, box = env.unwrapped.chain.polytope.project, np.c_[space.low, space.high]
     found = differential_evolution(
-        problem.risk, np.c_[space.low, space.high], seed=0, popsize=8, maxiter=30
+        lambda theta: problem.risk(project(theta)), box, seed=0, popsize=8, maxiter=30
     )
     assert problem.optimum in space
     assert problem.risk(problem.optimum) <= found.fun + 1e-9
@@ -84,14 +85,13 @@ def test_a_global_search_cannot_beat_the_optimum(name, fields):
 @every_problem
 def test_retraining_rests_at_the_stable_point(name, fields):
     env = make(name, **fields)
-    problem, space = env.unwrapped.problem, env.action_space
+    problem, chain = env.unwrapped.problem, env.unwrapped.chain
     theta = problem.stable_point
-    gradients = np.array(
-        [problem.loss_gradient(theta, z) for z in hold(env, theta, 21_000)[1][1000:]]
-    )
+    samples = map(chain.layout.sample, hold(env, theta, 21_000)[1][1000:])
+    gradients = np.array([problem.loss_gradient(theta, z) for z in samples])
     mean, error = np.transpose([batch_means(column) for column in gradients.T])
-    outwards = ((theta == space.low) & (mean > 0)) | ((theta == space.high) & (mean < 0))
-    assert (outwards | (abs(mean) <= 4.5 * error + 1e-7)).all()
+    unopposed = (theta - chain.polytope.project(theta - 1e-4 * mean)) / 1e-4
+    assert (abs(unopposed) <= 4.5 * error + 1e-7).all()
 
 
 @pytest.mark.parametrize("name", BUILT_INS)
