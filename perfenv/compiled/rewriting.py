@@ -230,7 +230,7 @@ class Rewriter(Statements):
         _require_no_post_init(cls)
         given = inspect.signature(cls).bind(*arguments, **named).arguments
         members = {}
-        for name in getattr(cls, "_fields", None) or [f.name for f in dataclasses.fields(cls)]:
+        for name in inspect.signature(cls).parameters if issubclass(cls, tuple) else _fields(cls):
             if name not in given:
                 given[name] = self._variable(
                     ir.Global(name, default := _default(cls, name), self._loc)
@@ -286,3 +286,7 @@ def _default(cls: Any, name: str) -> object:
     return (
         field.default if field.default_factory is dataclasses.MISSING else field.default_factory()
     )
+
+
+def _fields(cls: Any) -> list[str]:
+    return [field.name for field in dataclasses.fields(cls)]
