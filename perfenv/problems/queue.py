@@ -106,7 +106,8 @@ class Queue(Problem):
         def least_risk(price: float) -> float:
             return self.risk([price, self._best_service(price)])
 
-        prices = np.linspace(*self._price_range(), _PRICE_GRID)
+        cheapest, dearest = self._price_range()
+        prices = np.linspace(cheapest, dearest, _PRICE_GRID)
         best = int(np.argmin([least_risk(price) for price in prices]))
         around = prices[max(best - 1, 0)], prices[min(best + 1, _PRICE_GRID - 1)]
         with np.errstate(invalid="ignore"):  # a neighbour's risk may be infinite
