@@ -35,7 +35,7 @@ class Chain:
         Reach(problem).check_users_jitted_helpers()
         trial = try_steps(problem, self.rng)
         self.layout, self._state_layout, self.space = trial.layout, trial.state_layout, trial.space
-        self.sample = self.layout.flatten(trial.sample)
+        self.sample = np.zeros(self.layout.shape, self.layout.dtype)
         for at, changed in self.timeline[1:]:
             self._make_room_for(changed, at)
         self._bind(trial.state)
