@@ -11,7 +11,7 @@ from perfenv.envs.env import PerformativeEnv
 from perfenv.envs.stepping import hold
 
 # Long enough to time, and short enough to stop near a deadline.
-_STRETCH_SECONDS = 0.02
+_STRETCH_SECONDS = 0.1
 # A sample may be a whole population. This many of its numbers show how it mixes.
 _MAX_FEATURES = 64
 
@@ -44,13 +44,13 @@ class BudgetedEnv:
     def __init__(self, env: PerformativeEnv, budget: Budget | None = None) -> None:
         self.env, self.budget = env, budget or Budget()
         self.problem: Problem = env.problem
-        self._seconds_a_step = self._time_a_step() if self.budget.seconds < math.inf else 0.0
+        self._timed_steps, self._timed_seconds = 0, 0.0
+        if self.budget.seconds < math.inf:
+            self._time_some_steps()
 
     @property
     def steps_left(self) -> float:
-        if not self._seconds_a_step:
-            return self.budget.steps
-        return min(self.budget.steps, self.budget.seconds / self._seconds_a_step)
+        return min(self.budget.steps, self._steps_in(self.budget.seconds))
 
     def reset(self, seed: int) -> None:
         self.budget.spend()
@@ -71,23 +71,25 @@ class BudgetedEnv:
             stretches.append(np.column_stack([rows, losses]))
         return np.concatenate(stretches)
 
-    def _stretches(self, steps: int) -> Iterator[int]:
-        longest = (
-            math.ceil(5 * _STRETCH_SECONDS / self._seconds_a_step)
-            if self._seconds_a_step
-            else steps
-        )
-        for done in range(0, steps, longest):
-            self.budget.spend(count := min(longest, steps - done))
-            yield count
+    def _steps_in(self, seconds: float) -> float:
+        if self.budget.seconds == math.inf:
+            return math.inf
+        return seconds * self._timed_steps / self._timed_seconds
 
-    def _time_a_step(self) -> float:
-        self.env.reset(seed=0)
-        theta, steps = start(self.problem), 1
-        hold(self.env, theta, 1)  # the first may compile
-        while True:
+    def _stretches(self, steps: int) -> Iterator[int]:
+        """Pieces of `steps`, each timed while the caller takes it."""
+        while steps:
+            self.budget.spend(count := math.ceil(min(steps, self._steps_in(_STRETCH_SECONDS))))
             began = time.monotonic()
-            hold(self.env, theta, steps)
-            if (taken := time.monotonic() - began) > _STRETCH_SECONDS:
-                return taken / steps
-            steps *= 2
+            yield count
+            self._timed_seconds += time.monotonic() - began
+            self._timed_steps, steps = self._timed_steps + count, steps - count
+
+    def _time_some_steps(self) -> None:
+        self.env.reset(seed=0)
+        theta, self._timed_steps = start(self.problem), 1
+        hold(self.env, theta, 1)  # the first may compile
+        while self._timed_seconds < _STRETCH_SECONDS / 5:
+            self._timed_steps, began = 2 * self._timed_steps, time.monotonic()
+            hold(self.env, theta, self._timed_steps, keep=False)
+            self._timed_seconds = time.monotonic() - began

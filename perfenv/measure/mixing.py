@@ -96,9 +96,11 @@ def _respond(env: BudgetedEnv, other: np.ndarray, rng: np.random.Generator, foun
     for horizon in HORIZONS:
         affordable = env.steps_left / (_STEPS_A_REPLICATE * horizon)
         if affordable < _FEWEST_REPLICATES:
-            if horizon > HORIZONS[0] and not responded:
+            if horizon == HORIZONS[0]:
+                raise OverBudgetError
+            if not responded:
                 return
-            found.doubt = f"responses slower than {horizon // 16} steps"
+            found.doubt = f"a response that outlasts {horizon // 4} steps"
             found.longest_seen = 0 if found.rate else horizon // 4
             return
         count = np.clip(

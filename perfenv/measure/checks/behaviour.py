@@ -53,6 +53,7 @@ def first_step(problem: Problem, seed: int) -> list[str]:
     env = PerformativeEnv(problem)
     env.reset(seed=seed)
     env.step(start(problem))
+    hold(env, start(problem), 1)
     return []
 
 

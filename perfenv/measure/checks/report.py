@@ -49,7 +49,7 @@ class Report:
         if self.mixing_rate is not None:
             lines.append(f"The measured mixing rate is {self.mixing_rate:.2g}.")
         if self.skipped:
-            lines.append("For what there was no time for, raise --seconds (`seconds=` in Python).")
+            lines.append("WARNING: not fully checked. Raise --seconds (`seconds=` in Python).")
         return "\n".join(lines)
 
 
@@ -64,11 +64,11 @@ def check(
 
     Args:
         problem: A `Problem`, as an instance, a class, an env or an id.
-        seconds: The time to spend, compiling included, or `math.inf`. `Report.skipped` says what
-            did not fit.
+        seconds: The time to spend after the first step, which may compile, or `math.inf`.
+            `Report.skipped` says what did not fit.
         progress: Called with the name of each check as it starts.
     """
-    budget = Budget(seconds if seconds == math.inf else real_number("seconds", seconds, above=0))
+    seconds = seconds if seconds == math.inf else real_number("seconds", seconds, above=0)
     seed, problem = seed_number(seed), resolve(problem, {}, Path())[1]
     if not isinstance(problem, Problem):
         raise ValueError("check needs a perfenv.Problem: for other envs, use Gymnasium's check_env")
@@ -77,8 +77,8 @@ def check(
         np.errstate(all="ignore"),
         global_generators(),
     ):
-        session = _Session(problem, seed, budget, progress)
-        if session.basics():
+        session = _Session(problem, seed, progress)
+        if session.basics(seconds):
             session.long_run()
     return session.report
 
@@ -87,15 +87,17 @@ def check(
 class _Session:
     problem: Problem
     seed: int
-    budget: Budget
     progress: Callable[[str], object] | None
+    budget: Budget = dataclasses.field(default_factory=Budget)
     report: Report = dataclasses.field(default_factory=Report)
 
-    def basics(self) -> bool:
+    def basics(self, seconds: float) -> bool:
         problem, seed = self.problem, self.seed
+        if not self._run("the first step", lambda _: behaviour.first_step(problem, seed)):
+            return False
+        self.budget = Budget(seconds)  # only now, or compiling could leave no time to check
         return (
-            self._run("the first step", lambda _: behaviour.first_step(problem, seed))
-            and self._run("seeding", functools.partial(behaviour.seeding, problem, seed))
+            self._run("seeding", functools.partial(behaviour.seeding, problem, seed))
             and self._engines_agree()
             and self._run(
                 "finite values",
@@ -107,7 +109,12 @@ class _Session:
 
     def _engines_agree(self) -> bool:
         agree = functools.partial(behaviour.engines_agree, self.problem, self.seed)
-        return not self.problem.compiled or self._run("both engines", agree, _ENGINES_SHARE)
+        if not self.problem.compiled:
+            return True
+        promised = (1 - _ENGINES_SHARE) * self.budget.seconds
+        sound = self._run("both engines", agree, _ENGINES_SHARE)
+        self.budget = Budget(max(self.budget.seconds, promised))  # it compiles too
+        return sound
 
     def long_run(self) -> None:
         names = truth.claims_of(self.problem)
@@ -131,7 +138,11 @@ class _Session:
             self.budget.spend()
             found = list(findings(Budget(share * self.budget.seconds)))
         except OverBudgetError as rest:
-            self.report.skipped.append(f"{name}: no time" + (f" for {rest}" if rest.args else ""))
+            self.report.skipped.append(
+                f"{name}: nothing wrong so far, but no time for {rest}"
+                if rest.args
+                else f"{name}: no time"
+            )
             return True
         except Exception as error:
             found = [f"fix this {behaviour.explain(error)}"]
