@@ -59,7 +59,7 @@ def test_the_policy_is_the_one_described(hidden, size):
     for count in range(1, 600):
         mean = mean + max(4 / (count + 3), 0.01) * (sample - mean)
         variance = variance + 4 / (count + 3) * ((sample - mean) ** 2 - variance)
-        x = np.clip((sample - mean) / np.sqrt(variance + 1e-300), -5, 5)
+        x = np.clip((sample - mean) / np.sqrt(variance + 1e-300), -2, 2)
         if hidden:
             x = np.tanh(parameters[5:23].reshape(3, 6) @ np.append(x, 1))
         theta = np.clip(parameters[:5] + parameters[-5 * len(x) :].reshape(5, -1) @ x, -30, 30)

@@ -20,8 +20,8 @@ Flatten = Callable[[Sample], Sample]
 
 # A variance is taken over about the last quarter of the run, which forgets the first wide probes.
 _RECENCY = 4.0
-# Standard deviations. One freak sample must not throw θ against a bound.
-_MAX_FEATURE = 5.0
+# Standard deviations. A freak sample, or a probe that unsettles the chain, must not throw θ far.
+_MAX_FEATURE = 2.0
 # A hidden unit's weights start with variance 1/inputs, and may grow to twice their start's limit.
 _HIDDEN_START, _HIDDEN_LIMIT = math.sqrt(3), 2 * math.sqrt(3)
 
