@@ -24,7 +24,7 @@ DRAWS = [
 REFUSED = [
     "poisson(-x)", "poisson(v - x)", "poisson(x * np.nan)", "gamma(x * np.nan)", "normal(0, -x)",
     "binomial(3, x)", "exponential(-x)", "beta(0, x)", "integers(0)", "choice(3, p=v * x)",
-    "choice(2, p=v)", "multinomial(3, v * x)", "dirichlet(-v)", "choice(2, 3, replace=False)",
+    "choice(2, p=v)", "multinomial(3, v + 0.4)", "dirichlet(-v)", "choice(2, 3, replace=False)",
 ]  # fmt: skip
 
 
@@ -60,3 +60,6 @@ def test_the_draws_are_numpys_and_bad_arguments_are_refused(bits):
     for which, draw in enumerate(REFUSED):
         with pytest.raises(ValueError, match=f"rng.{draw.partition('(')[0]} "):
             call(compiled.address, which)
+        if not draw.startswith("gamma"):  # NumPy gives NaN there, and Numba never returns
+            with pytest.raises(ValueError):  # noqa: PT011
+                body()(plain, which)
