@@ -176,7 +176,8 @@ def _adaptive_step(s: _Members) -> None:
     slide(s.theta, -length * difference, s.way)
     if s.fits_length:
         watch_lag(s.pace, s.screen, s.gauge, s.decay, s.u)
-    grow(s.unit_rule, s.theta, s.units)
+    if s.pace.travelling:  # not just wandering, which wider probes would feed
+        grow(s.unit_rule, s.theta, s.units)
 
 
 @helper

@@ -52,6 +52,8 @@ class Pace:
     anchored_at: Count = 0
     path: float = 0.0
     """The sum of the squared steps since then."""
+    travelling: bool = False
+    """Whether θ has just been seen to travel farther than by chance."""
     haste: float = 1.0
     """The factor on the scheduled step."""
     zoom: float = 1.0
@@ -86,9 +88,9 @@ def hasten(pace: Pace, share: float, theta: np.ndarray, units: np.ndarray, k: in
     squares = 0.0
     for i in range(len(theta)):
         squares += ((theta[i] - pace.anchor[i]) / units[i]) ** 2
-    travelling = beyond_chance(squares, pace.path, len(theta))
-    if travelling or k - pace.anchored_at > max(_PATIENCE * len(theta), k / 4):
-        pace.haste *= 2.0 if travelling else 0.5
+    pace.travelling = beyond_chance(squares, pace.path, len(theta))
+    if pace.travelling or k - pace.anchored_at > max(_PATIENCE * len(theta), k / 4):
+        pace.haste *= 2.0 if pace.travelling else 0.5
         pace.anchored_at, pace.path = k, 0.0
         copy(theta, pace.anchor)
     share = max(share, min(share / pace.zoom, _LONGEST_STEP))  # narrow probes need not slow θ

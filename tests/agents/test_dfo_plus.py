@@ -124,6 +124,10 @@ def test_the_box_need_not_show_how_far_the_optimum_is(space, size):
     assert bowl(*theta / size) < 0.01 * bowl(0, 0)
 
 
+def test_in_an_open_box_its_probes_do_not_run_away():
+    assert excess(make("Pricing", bounds=(-np.inf, np.inf)), 1e5, seeds=40).max() < 0.5
+
+
 def test_a_loss_with_no_minimum_is_an_error():
     with pytest.raises(agents.DivergedError, match="bound the action space"):
         learn(DFOPlus(OPEN, seed=0), lambda x, y: x + y, 200_000)
