@@ -96,6 +96,12 @@ def test_asking_or_recording_again_changes_nothing(live):
     assert live.path.read_bytes() == before
 
 
+def test_an_item_with_no_results_keeps_its_price(tmp_path):
+    live = Live.start(tmp_path / "shop.db", PLAN | {"order": []})
+    live.record(0, {"small": 151}, {"small": 7.35})
+    assert live.report().recommended["large"] == OLD["large"]
+
+
 def test_late_results_give_the_same_prices(tmp_path):
     prompt, late = (Live.start(tmp_path / name, PLAN) for name in ("prompt", "late"))
     rng, results = np.random.default_rng(0), []

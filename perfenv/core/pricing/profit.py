@@ -46,6 +46,7 @@ def choose(shop: Shop, draws: Draws) -> Choice:
     for _ in range(2):
         volume = draws.volume * np.exp(draws.cross * others(np.log(prices / shop.old)))
         spillover = others(draws.cross * long_run_profit(shop, draws, prices))
+        spillover *= volume > 0  # an item with no sales on record keeps its price
         gains = volume[..., None] * own + spillover[..., None] * x
         gains -= np.finfo(float).tiny * abs(x)  # a tie goes to the old price
         prices = _best_on_grid(shop, grid, gains.mean(axis=0, keepdims=True))[0]
