@@ -36,7 +36,7 @@ class FittedShop:
     mixing_rate: float
     """γ: the share of the later response that arrives in each period."""
     mixing_range: tuple[float, float]
-    """The rates that fit about as well."""
+    """The rates between which it probably lies."""
     season: int
     remarks: list[str] = field(repr=False)
     sales: SalesLog = field(repr=False)
@@ -67,7 +67,7 @@ class FittedShop:
             low, high = self.mixing_range
             notes += [
                 f"The lag is about {1 / self.mixing_rate:.1f} periods (mixing rate "
-                f"{self.mixing_rate:g}; {low:g} to {high:g} fit about as well).",
+                f"{self.mixing_rate:g}, probably between {low:g} and {high:g}).",
                 "On the last fifth of the log, held out, the price improves the forecast for "
                 f"{(checked.no_lag < checked.no_price).sum()} of {len(checked)} items, and the lag "
                 f"improves it further for {(checked.with_lag < checked.no_lag).sum()}.",

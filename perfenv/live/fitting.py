@@ -87,7 +87,8 @@ class _Fit:
         regressions = {i: own for i, own in attempts.items() if own is not None}
         weights = _weights_of_rates(list(regressions.values()))
         best = int(weights.argmax())
-        likely = MIXING_RATES[weights >= weights[best] * np.exp(-_LIKELIHOOD_DROP)]
+        likely = np.flatnonzero(weights >= weights[best] * np.exp(-_LIKELIHOOD_DROP))
+        ruled_out = np.r_[0, MIXING_RATES, 1][[likely[0], likely[-1] + 2]]  # the nearest, each side
 
         table = pd.DataFrame(np.nan, pd.Index(sales.items, name="item"), [*EFFECTS, *HELD_OUT])
         cross, expected = np.zeros(len(table)), np.full(sales.units.shape, np.nan)
@@ -105,7 +106,7 @@ class _Fit:
         return FittedShop(
             table,
             float(MIXING_RATES[best]),
-            (float(likely[0]), float(likely[-1])),
+            (float(ruled_out[0]), float(ruled_out[1])),
             self._season,
             self._notes,
             sales,

@@ -128,7 +128,7 @@ def _items(tables: object) -> dict[str, dict[str, float]]:
         raise ValueError(
             f"the plan has {len(tables):,} items, and the limit is {shops.MAX_ITEMS}: split it"
         )
-    items = {}
+    items: dict[str, dict[str, float]] = {}
     for name, table in tables.items():
         if not (isinstance(name, str) and name and name == name.strip()):
             raise ValueError(f"an item's name must be text with no space at its ends, got {name!r}")

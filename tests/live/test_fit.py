@@ -49,7 +49,7 @@ def test_it_recovers_the_truth(fitted):
     assert_near_truth(fitted.effects)
     assert fitted.effects.long_run_se["a"] < 0.06
     assert_allclose(fitted.effects.long_run, fitted.effects.now + fitted.effects.later)
-    assert fitted.mixing_rate == 0.16
+    assert fitted.mixing_range[0] < fitted.mixing_rate == 0.16 < fitted.mixing_range[1]
     errors = fitted.held_out.loc["a"]
     assert errors.with_lag < errors.no_lag < errors.no_price
 

@@ -12,7 +12,6 @@ averaged over by their evidence.
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import cholesky, solve_triangular
 
 from perfenv.core.pricing.noise import Noise, informative, measure
 from perfenv.core.pricing.priors import MIXING_RATES, Spread, precision_of, price_priors
@@ -120,6 +119,8 @@ class _Regression:
     def solve(
         self, working: np.ndarray, seen: np.ndarray, noise: Noise, drifts: tuple[Spread, ...]
     ) -> _Posterior:
+        from scipy.linalg import cholesky, solve_triangular  # slow to import
+
         gram, split = self._gram(working, seen, noise), self._calendar.shape[1] * self._items
         chosen = (self._terms[..., None] * self._items + np.arange(self._items)).reshape(
             len(self._terms), -1

@@ -3,7 +3,6 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import hadamard
 
 from perfenv.core.pricing.model import learn
 from perfenv.core.pricing.profit import choose
@@ -48,6 +47,8 @@ def _signs(shop: Shop, probe: int) -> np.ndarray:
 
     The pairs are rows of a shuffled Hadamard matrix, so that no two items move together for long.
     """
+    from scipy.linalg import hadamard  # slow to import, and few agents need it
+
     items = len(shop.old)
     size = 2 ** (items - 1).bit_length()
     (shuffle, row), mirrored = divmod(probe // 2, size), probe % 2
