@@ -175,17 +175,17 @@ def second_shop(runs):
     show(rows)
 
 
-def rule_cafe(seed, already_right=False):
+def rule_cafe(seed, days, already_right=False):
     """Live's rule without its ledger, for speed. It aims once a probe, on the results then in."""
     world = cafe.Cafe(seed, already_right)
     shop = Shop(world.old, cafe.COST, world.low, world.high, seed, tick=0.01)
-    prices, units = np.zeros((2, 2 * YEAR, len(world.old)))
-    arrival = np.zeros((2 * YEAR, 1))
+    prices, units = np.zeros((2, days, len(world.old)))
+    arrival = np.zeros((days, 1))
 
     def known_on(day):
         return History(prices, np.where(arrival <= day, units, np.nan)).before(day)
 
-    for day in range(2 * YEAR):
+    for day in range(days):
         if day == rule.probe_start(shop, day):
             probe = rule.aim(shop, known_on(day), day).probe
         prices[day] = nearest_allowed(shop, probe, prices[day - 1] if day else world.old)
@@ -206,7 +206,7 @@ def coverage(runs):
         results["Retail, a year"].append(
             covers(shop, history, lambda own: retail_gain(problem, own))
         )
-        shop, known_on, world = rule_cafe(seed)
+        shop, known_on, world = rule_cafe(seed, 2 * YEAR)
         results["Café, two years"].append(covers(shop, known_on(2 * YEAR), world.gain))
     names = "covered", "width", "told better"
     show(
@@ -220,10 +220,10 @@ def coverage(runs):
 def false_alarms(runs):
     """Shops whose old prices are the best, and an owner who reads the report every week."""
 
-    def outcome(shop, known_on, days, during, true_gain):
-        weeks = map(known_on, range(7, days + 1, 7))
+    def outcome(shop, known_on, during, true_gain):
+        weeks = map(known_on, range(7, YEAR + 1, 7))
         ever = any(judge(shop, own, learn(shop, own, DRAWS))[2] for own in weeks)
-        return 100 * ever, 100 * covers(shop, known_on(days), true_gain)[0], during
+        return 100 * ever, 100 * covers(shop, known_on(YEAR), true_gain)[0], during
 
     # These costs make profit flat in every price at the old ones: (3 + 0.15)·profitᵢ is revenueᵢ
     # plus 0.15 of all profit.
@@ -231,16 +231,14 @@ def false_alarms(runs):
     profits = np.linalg.solve(3.15 * np.eye(3) - 0.15, old * volume)
     problem = Retail(cost=old - profits / volume)
     assert retail_gain(problem, problem.optimum) < 1e-9
-    results = {"Retail, a year": [], "Café, two years": []}
+    results = {"Retail, a year": [], "Café, a year": []}
     for seed in range(runs):
         shop, history, during, _ = plan_retail(problem, seed)
         results["Retail, a year"].append(
-            outcome(shop, history.before, YEAR, during, lambda own: retail_gain(problem, own))
+            outcome(shop, history.before, during, lambda own: retail_gain(problem, own))
         )
-        shop, known_on, world = rule_cafe(seed, already_right=True)
-        results["Café, two years"].append(
-            outcome(shop, known_on, 2 * YEAR, 100 * world.gain_so_far, world.gain)
-        )
+        shop, known_on, world = rule_cafe(seed, YEAR, already_right=True)
+        results["Café, a year"].append(outcome(shop, known_on, 100 * world.gain_so_far, world.gain))
     names = "ever told better", "covered", "during"
     show(
         {name: dict(zip(names, np.mean(own, axis=0), strict=True)) for name, own in results.items()}
