@@ -4,6 +4,7 @@ Numba bakes a global's value into machine code, so that code may be used again o
 these are the same.
 """
 
+import contextlib
 import dataclasses
 import functools
 import sys
@@ -22,6 +23,7 @@ from perfenv.core.user_code import is_ours
 
 METHODS = ("transition", "observe", "loss", "loss_gradient")
 _LIBRARY_FOLDERS = ("site-packages", "dist-packages")
+_LONG = 100
 _STANDARD = sysconfig.get_path("stdlib")
 _CHECKED: weakref.WeakKeyDictionary[Dispatcher, Hashable] = weakref.WeakKeyDictionary()
 
@@ -31,7 +33,6 @@ class Reach:
 
     Attributes:
         names: Every global and attribute name in that code.
-        key: Equal to another's only if the same machine code would do for both.
         is_ours: Whether none of it is a user's.
     """
 
@@ -39,6 +40,7 @@ class Reach:
         self.names, self.is_ours = set(methods), True
         self.packages = frozenset(cls.__module__.partition(".")[0] for cls in type(problem).__mro__)
         self._found: list[Hashable] = []
+        self._tables: list[object] = []
         self._seen: dict[int, object] = {}
         self._unread: list[tuple[object, set[str]]] = []
         self._jitted: list[Dispatcher] = []
@@ -48,7 +50,16 @@ class Reach:
             for holder, done, name in news:
                 done.add(name)
                 self._add_attribute(holder, name)
-        self.key = tuple(self._found)
+
+    @functools.cached_property
+    def key(self) -> tuple[Hashable, ...]:
+        """Equal to another's only if the same machine code would do for both."""
+        tables = (np.asarray(table) for table in self._tables)
+        return *self._found, *(f"{t.dtype}{t.shape}{digest(t.tobytes())}" for t in tables)
+
+    @property
+    def has_jitted_helpers(self) -> bool:
+        return bool(self._jitted)
 
     def check_users_jitted_helpers(self) -> None:
         """Make them check indices and see today's globals, also when Python calls them."""
@@ -87,8 +98,8 @@ class Reach:
                 self._add(inner)
 
     def _parts(self, value: Any) -> Iterator[object]:
-        if isinstance(value, np.ndarray):
-            yield f"{value.dtype}{value.shape}{digest(value.tobytes())}"
+        if isinstance(value, np.ndarray) or _is_long_table(value):
+            self._tables.append(value)  # read only if the key is asked for, as it may be large
         elif isinstance(value, tuple | list):
             yield from (len(value), *value)
         elif isinstance(value, dict):
@@ -121,7 +132,15 @@ class Reach:
         self.names.update(names)
         yield from (function.__defaults__, function.__kwdefaults__)
         yield from (function.__globals__[name] for name in names if name in function.__globals__)
-        yield from (cell.cell_contents for cell in function.__closure__ or ())
+        for cell in function.__closure__ or ():
+            with contextlib.suppress(ValueError):  # a variable that has no value yet
+                yield cell.cell_contents
+
+
+def _is_long_table(value: object) -> bool:
+    if not (isinstance(value, tuple | list) and len(value) > _LONG):
+        return False
+    return set(map(type, value)) <= {int, float}
 
 
 def is_library(value: object, packages: frozenset[str]) -> bool:

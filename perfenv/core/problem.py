@@ -20,6 +20,8 @@ from perfenv.core.constraints import Constraints, Polytope
 from perfenv.core.contracts import Loss, LossGradient, Sample
 from perfenv.core.lending import lend, with_copies
 
+_ARRAY = re.compile(r"(<class ')?(numpy\.|np\.|npt\.)?(ndarray|NDArray)('>|\[.*\])?")
+
 
 class Problem(ABC):
     """A Markov chain controlled by a deployed model θ, and the loss that θ suffers on it.
@@ -131,7 +133,10 @@ def _undecorated(problem: type[Problem]) -> type | None:
 def _give_fields_their_types(problem: Problem) -> None:
     """2 for a float is 2.0: compiled code, unlike Python, would go on in whole numbers."""
     for field in dataclasses.fields(problem):  # type: ignore[arg-type]
-        value, kinds = vars(problem).get(field.name), _number_kinds(field.type)
+        value, kinds = getattr(problem, field.name, None), _number_kinds(field.type)
+        if isinstance(value, tuple | list) and _ARRAY.fullmatch(str(field.type)):
+            problem.derive(**{field.name: np.array(value)})
+            continue
         if kinds == {"bool"} and isinstance(value, str):
             raise ValueError(f"{field.name} must be True or False, got the text {value!r}")
         if value is not None and kinds in ({"float"}, {"int"}):

@@ -63,7 +63,8 @@ class Chain:
 
     def refresh(self) -> None:
         """Compile again if a global that the user's methods read has changed."""
-        if not self._reach.is_ours and Reach(self.problem).key != self._reach.key:
+        baked_in = self.problem.compiled or self._reach.has_jitted_helpers
+        if baked_in and not self._reach.is_ours and Reach(self.problem).key != self._reach.key:
             self._bring_into_force(self.state)
 
     def adopt(self, state: Any) -> None:

@@ -88,6 +88,14 @@ def test_a_view_is_taken_as_a_copy_and_a_float_field_is_a_float(compiled):
     assert (steps[0][1], type(mine.power)) == (-0.25, float)
 
 
+def test_an_array_field_given_a_list_is_an_array():
+    @dataclass(frozen=True)
+    class Weighted(Base):
+        weights: np.ndarray = (1.0, 2.0)
+
+    assert (Weighted(weights=[3, 4]).weights * 2).tolist() == [6, 8]
+
+
 def test_overlapping_edits_and_negative_powers_are_pythons():
     def transition(self, state, theta, rng):
         flat = state.reshape(4)
