@@ -19,7 +19,7 @@ from perfenv.study.fingerprint import describe
 from perfenv.study.manifest import FORMAT, AgentEntry, EnvEntry, Manifest, Phase, Settings, Tuning
 from perfenv.study.plan import Plan, make_plan
 from perfenv.study.probes import UNREPEATABLE, AgentProbe
-from perfenv.study.progress import announce_waiting, progress_bar
+from perfenv.study.progress import announce, preparing, progress_bar
 from perfenv.study.recording import model_risk
 from perfenv.study.report import write_outputs
 from perfenv.study.results import Study
@@ -105,14 +105,17 @@ def run_study(
     scheduler: str | None = None,
     progress: bool = True,
 ) -> Study:
-    plan = make_plan(settings, base)
-    variants = {variant.title: variant for variant, _ in plan.pairings}.values()
-    envs = [_describe_variant(variant, plan) for variant in variants]
-    store = Store(tempfile.mkdtemp(prefix="perfenv-") if out is None else out)
-    with contextlib.closing(Executor(jobs, scheduler)) as executor, store.locked():
-        if not executor.workers:
-            announce_waiting(progress)
-        _probe_agents(plan, executor)
+    with contextlib.ExitStack() as held:
+        with preparing(progress):
+            plan = make_plan(settings, base)
+            variants = {variant.title: variant for variant, _ in plan.pairings}.values()
+            envs = [_describe_variant(variant, plan) for variant in variants]
+            store = Store(tempfile.mkdtemp(prefix="perfenv-") if out is None else out)
+            executor = held.enter_context(contextlib.closing(Executor(jobs, scheduler)))
+            held.enter_context(store.locked())
+            if not executor.workers:
+                announce("Waiting for a `dask worker` to join.", progress)
+            _probe_agents(plan, executor)
         runs = [run for pairing in plan.pairings for run in plan.runs(*pairing)]
         missing = {run.key: run for run in runs if not store.has(run.key)}
         trials = [run for i in tunable(plan) for run in plan.runs(*plan.pairings[i], tuning=True)]

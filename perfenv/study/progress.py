@@ -39,8 +39,17 @@ def progress_bar(
         yield advance
 
 
-def announce_waiting(show: bool) -> None:
-    Console(stderr=True, quiet=not show).print("Waiting for a `dask worker` to join.")
+def announce(message: str, show: bool) -> None:
+    Console(stderr=True, quiet=not show, highlight=False).print(message)
+
+
+@contextlib.contextmanager
+def preparing(show: bool) -> Iterator[None]:
+    """A terminal shows this until the runs begin. It then clears, so a refusal stays one line."""
+    console = Console(stderr=True)
+    status = console.status("Compiling and checking the envs and agents")
+    with status if show and console.is_terminal else contextlib.nullcontext():
+        yield
 
 
 def _duration(seconds: float) -> str:

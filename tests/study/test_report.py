@@ -44,6 +44,7 @@ def study(tmp_path_factory):
     ).output
     assert LABEL in printed
     assert "Expect about" in printed
+    assert "± gives a 95% interval" in printed
     return Study(folder / "out")
 
 

@@ -69,8 +69,8 @@ def cautions(study: Study) -> Iterator[str]:
             error = math.hypot(*table.scoring_margin[:2].fillna(0))
             if error > table.behind.iloc[1] > 0:
                 yield (
-                    f"On {place} the error of scoring (± {error:.2g}) is wider than the lead of "
-                    "the best agent. Raise --score-samples to narrow it."
+                    f"On {place} the best two agents' scoring errors (± {error:.2g} together) "
+                    "exceed the gap between them. Raise --score-samples to narrow them."
                 )
 
 

@@ -34,6 +34,8 @@ def summary(study: Study) -> str:
         if (metrics := metric_cells(rows, study.rank_by)) is not None:
             parts.append(_table(metrics))
     notes = list(cautions(study))
+    if any("±" in part for part in parts):
+        notes.insert(0, "± gives a 95% interval for the mean over seeds. Lower is better.")
     for row in study.failures.drop_duplicates(AGENT).itertuples():
         notes.append(f"{row.agent} on {title(row.env, row.variant)}, seed {row.seed}: {row.error}")
     tunings = [entry["tuning"] for entry in study.manifest["entries"]]
