@@ -76,7 +76,7 @@ class ModelSpec(AgentSpec[Learner | Callable[..., Learner]]):
         if isinstance(agent, Explains) and isinstance(agent.status, str) and agent.status:
             return agent.status
         if result.deployments[-1] == 1:
-            return "it deployed no other θ"
+            return "it deployed nothing else"
         return f"{result.deployments[-1]:,} deployments did not change its recommendation"
 
     def check(self, variant: EnvVariant, samples: int) -> None:

@@ -61,7 +61,7 @@ def cautions(study: Study) -> Iterator[str]:
         for row in table[table.infinite > 0].itertuples():
             yield (
                 f"{row.agent} on {place} ends at an infinite risk in {row.infinite} of {seeds} "
-                "runs: under its θ the loss grows without end."
+                "runs: there the loss grows without end."
             )
         if ranked_column(rows, study.rank_by) != study.rank_by and table["rank"].notna().any():
             yield f"{place} has no known optimum, so its agents are ranked by the loss paid."
