@@ -159,8 +159,11 @@ class AutoDFO(ProbingAgent):
 
     def _forget(self, shift: float | None) -> None:
         s = self._state
+        measuring = len(s.history) < _MIN_HOLDS and not (self._has_moved or s.born)
         s.history, s.steady_reviews, s.stages_to_review = s.history[:0], 0, 0
-        if shift is not None:
+        if shift is not None and measuring:  # far more likely the lag than a change
+            s.min_block = 2 * s.block
+        elif shift is not None:
             s.born, s.radius, s.noise_growth = self.samples, _FIRST_RADIUS, 0.0
             s.min_block = min(s.min_block, _MAX_KEPT_BLOCK)
             s.misfit, s.roughness = _FIRST_REMAINDER

@@ -113,3 +113,10 @@ def test_settling_cuts_a_transient_and_refuses_a_drift():
 def test_an_open_box_is_refused_with_the_remedy():
     with pytest.raises(UnsuitableError, match="bounds="):
         AutoDFO.for_env(make("Pricing", bounds=(-30, np.inf)))
+
+
+def test_a_lag_not_yet_measured_is_not_taken_for_a_change():
+    problem = HELD_OUT["d=5, 100:1, γ=0.01"]
+    env = perfenv.PerformativeEnv(problem)
+    theta = perfenv.run(AutoDFO.for_env(env, seed=1001), env, 2e5, seed=1001).theta
+    assert mean_excess(problem, [theta]) < 0.05 * mean_excess(problem, [problem.theta0])
