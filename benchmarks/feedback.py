@@ -14,6 +14,8 @@ from perfenv.envs.stepping import hold
 ENVS = [f"perfenv/{name}-v0" for name in ("Quartic", "Pricing", "Regression")]
 OURS, THEIRS = ("spsa", "dfo-plus", "auto"), ("ppo", "a2c")
 PENDULUM_STEPS = 200
+AN_EPISODE_A_PROBE = {"wait": 0, "batch": PENDULUM_STEPS, "growth": 1}
+PENDULUM_AGENTS = [("spsa", (), {}), ("spsa", (8,), {}), ("cma", (), AN_EPISODE_A_PROBE)]
 
 
 def long_run_loss(env, parameters, seed, samples, settle=0):
@@ -22,9 +24,10 @@ def long_run_loss(env, parameters, seed, samples, settle=0):
     return hold(twin, parameters, settle + samples, keep=False)[0][settle:].mean()
 
 
-def ours(name, env, budgets, seed, **scoring):
+def ours(name, env, budgets, seed, settings=None, **scoring):
     """A row for each budget: the long-run loss, and the seconds spent learning so far."""
-    agent, seconds, rows = agents.STUDY_NAMES[name][0].for_env(env, seed=seed), 0.0, []
+    agent = agents.STUDY_NAMES[name][0].for_env(env, seed=seed, **settings or {})
+    seconds, rows = 0.0, []
     env.reset(seed=seed)
     for budget in budgets:
         started = time.process_time()
@@ -76,10 +79,12 @@ def pendulum(samples, seeds, episodes):
     losses = [long_run_loss(env, env.problem.theta0, seed, **scoring) for seed in range(seeds)]
     start = -PENDULUM_STEPS * np.mean(losses)
     print(f"\nPendulum-v1: an episode's return is {start:.0f} at the start")
-    for hidden in ((), (8,)):
+    for name, hidden, settings in PENDULUM_AGENTS:
         env = perfenv.Feedback(gym.make("Pendulum-v1"), hidden)
-        runs = np.array([ours("spsa", env, [samples], seed, **scoring) for seed in range(seeds)])
-        show(f"spsa-feedback, hidden={hidden}", runs * [-PENDULUM_STEPS, 1], digits=0)
+        runs = np.array(
+            [ours(name, env, [samples], seed, settings, **scoring) for seed in range(seeds)]
+        )
+        show(f"{name}-feedback, hidden={hidden}", runs * [-PENDULUM_STEPS, 1], digits=0)
 
 
 if __name__ == "__main__":
