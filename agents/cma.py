@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from agents.core import settings
+from agents.core.fitting.outliers import Outliers
 from agents.core.holding import HoldingAgent
-from agents.core.outliers import Outliers
-from agents.core.state import Count, Shape
+from agents.core.saving.state import Count, Shape
 from perfenv.core.constraints import Constraints
 from perfenv.core.errors import UnsuitableError
 

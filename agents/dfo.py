@@ -7,9 +7,9 @@ from numpy.typing import ArrayLike
 
 from agents.core import settings
 from agents.core.directions import draw_direction
-from agents.core.faces import edge_of, nearest, place, slide, tether
 from agents.core.online import OnlineAgent, Progress, Shared
 from agents.core.region import Region, clamp
+from agents.core.saving.state import Count, Vector
 from agents.core.schedules import (
     Calibration,
     Schedule,
@@ -18,7 +18,7 @@ from agents.core.schedules import (
     epoch_schedule,
     two_timescale,
 )
-from agents.core.state import Count, Vector
+from agents.core.steering.faces import edge_of, nearest, place, slide, tether
 from perfenv.compiled import Struct, helper
 from perfenv.core.constraints import Constraints
 

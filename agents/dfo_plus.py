@@ -9,7 +9,12 @@ from numpy.typing import ArrayLike
 
 from agents import dfo
 from agents.core import settings
-from agents.core.audit import (
+from agents.core.directions import draw_direction
+from agents.core.online import OnlineAgent, Progress, end_hold
+from agents.core.region import clamp
+from agents.core.saving.state import Vector
+from agents.core.schedules import Calibration, add_probe, calibration_for, epoch_schedule
+from agents.core.steering.audit import (
     AUDIT_INTERVAL,
     Audit,
     begin_audit,
@@ -19,11 +24,9 @@ from agents.core.audit import (
     judge,
     new_audit,
 )
-from agents.core.directions import draw_direction
-from agents.core.faces import middle, nearest, slide
-from agents.core.gauge import Gauge, new_gauge, size, standardise
-from agents.core.online import OnlineAgent, Progress, end_hold
-from agents.core.pace import (
+from agents.core.steering.faces import middle, nearest, slide
+from agents.core.steering.gauge import Gauge, new_gauge, size, standardise
+from agents.core.steering.pace import (
     Pace,
     epoch_length,
     forgetting_for,
@@ -32,9 +35,7 @@ from agents.core.pace import (
     watch_cost,
     watch_lag,
 )
-from agents.core.region import clamp
-from agents.core.schedules import Calibration, add_probe, calibration_for, epoch_schedule
-from agents.core.screen import (
+from agents.core.steering.screen import (
     LEAST_HOLDS,
     Screen,
     discard,
@@ -44,8 +45,7 @@ from agents.core.screen import (
     record,
     screened_mean,
 )
-from agents.core.state import Vector
-from agents.core.units import UnitRule, grow, unit_rule
+from agents.core.steering.units import UnitRule, grow, unit_rule
 from agents.dfo import forgetting_power, move_and_project
 from perfenv.compiled import helper
 from perfenv.core.constraints import Constraints

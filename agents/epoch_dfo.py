@@ -9,13 +9,13 @@ from numpy.typing import ArrayLike
 from agents.core import settings
 from agents.core.directions import random_direction
 from agents.core.holding import HoldingAgent
+from agents.core.saving.state import Count, Vector
 from agents.core.schedules import (
     Sizes,
     StepRule,
     step_constant,
     step_rule,
 )
-from agents.core.state import Count, Vector
 
 
 @dataclass(frozen=True)

@@ -9,13 +9,13 @@ from agents.core import settings
 from agents.core.directions import squared_norm
 from agents.core.online import OnlineAgent, Shared
 from agents.core.region import clamp
+from agents.core.saving.state import Count
 from agents.core.schedules import (
     Sizes,
     StepRule,
     step_constant,
     step_rule,
 )
-from agents.core.state import Count
 from perfenv.core.contracts import Loss, LossGradient
 
 

@@ -10,15 +10,15 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from agents.core import settings
+from agents.core.fitting.response import regression, settled_response
 from agents.core.location import LocationAgent
-from agents.core.response import regression, settled_response
+from agents.core.saving.state import Count, Shape, Vector
 from agents.core.schedules import (
     Sizes,
     StepRule,
     step_constant,
     step_rule,
 )
-from agents.core.state import Count, Shape, Vector
 from perfenv.core.contracts import Loss, LossGradient
 from perfenv.core.differences import DIFFERENCE_STEP
 

@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 
 from agents.core import settings
 from agents.core.holding import HoldingAgent, Progress
-from agents.core.state import Count, Shape, Vector
+from agents.core.saving.state import Count, Shape, Vector
 from perfenv.core.arguments import real_number
 from perfenv.core.errors import UnsuitableError
 from perfenv.core.pricing import rule

@@ -6,10 +6,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from agents.core import settings
+from agents.core.fitting.minimise import Function, minimise
+from agents.core.fitting.settling import rounding
 from agents.core.holding import HoldingAgent
-from agents.core.minimise import Function, minimise
-from agents.core.settling import rounding
-from agents.core.state import Count
+from agents.core.saving.state import Count
 from perfenv.core.contracts import Loss, LossGradient
 
 # The points at which convexity is checked: the way to a corner is cut into eighths.

@@ -9,8 +9,8 @@ from agents.core import settings
 from agents.core.directions import squared_norm
 from agents.core.online import OnlineAgent, Shared
 from agents.core.region import clamp
+from agents.core.saving.state import Vector
 from agents.core.schedules import Sizes, StepRule, step_constant, step_rule
-from agents.core.state import Vector
 from perfenv.compiled import helper
 from perfenv.core.contracts import Loss, LossGradient
 

@@ -7,7 +7,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from agents.core import settings
-from agents.core.audit import (
+from agents.core.online import OnlineAgent, Progress, Shared, end_hold
+from agents.core.region import clamp
+from agents.core.rewards import losses_of
+from agents.core.saving.state import Count, Series, Vector
+from agents.core.schedules import Sizes, StepRule, step_constant, step_rule
+from agents.core.steering.audit import (
     AUDIT_INTERVAL,
     Audit,
     begin_audit,
@@ -16,13 +21,9 @@ from agents.core.audit import (
     judge,
     new_audit,
 )
-from agents.core.faces import edge_of, middle, nearest, place, slide, tether
-from agents.core.gauge import Gauge, new_gauge, standardise
-from agents.core.online import OnlineAgent, Progress, Shared, end_hold
-from agents.core.region import clamp
-from agents.core.rewards import losses_of
-from agents.core.schedules import Sizes, StepRule, step_constant, step_rule
-from agents.core.screen import (
+from agents.core.steering.faces import edge_of, middle, nearest, place, slide, tether
+from agents.core.steering.gauge import Gauge, new_gauge, standardise
+from agents.core.steering.screen import (
     BOUND,
     SUSPECT_WIDENING,
     WINDOW,
@@ -34,8 +35,7 @@ from agents.core.screen import (
     record,
     screened_mean,
 )
-from agents.core.state import Count, Series, Vector
-from agents.core.summation import pairwise_sum, summation_space
+from agents.core.steering.summation import pairwise_sum, summation_space
 from perfenv.compiled import Struct, helper
 from perfenv.core.constraints import Constraints
 from perfenv.core.contracts import Sample

@@ -8,12 +8,12 @@ from numpy.typing import ArrayLike
 
 from agents.core import settings
 from agents.core.directions import random_frame
-from agents.core.newton import held_back, newton_point
+from agents.core.fitting.newton import held_back, newton_point
+from agents.core.fitting.quadratic import Quadratic, fit_quadratic
+from agents.core.fitting.settling import rounding
+from agents.core.fitting.transients import BLOCKS, read_round
 from agents.core.probing import MAX_BLOCK, ProbingAgent, Proposal, Stage
-from agents.core.quadratic import Quadratic, fit_quadratic
-from agents.core.settling import rounding
-from agents.core.state import Count, Shape
-from agents.core.transients import BLOCKS, read_round
+from agents.core.saving.state import Count, Shape
 from perfenv.core.constraints import Constraints
 from perfenv.core.errors import UnsuitableError
 

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from agents.core import settings
 from agents.core.directions import random_direction
 from agents.core.holding import HoldingAgent
+from agents.core.saving.state import Count, Vector
 from agents.core.schedules import (
     Calibration,
     Schedule,
@@ -18,7 +19,6 @@ from agents.core.schedules import (
     epoch_schedule,
     two_timescale,
 )
-from agents.core.state import Count, Vector
 from perfenv.core.contracts import Loss, LossGradient
 
 

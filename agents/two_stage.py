@@ -6,9 +6,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from agents.core import settings
+from agents.core.fitting.minimise import minimise
 from agents.core.location import LocationAgent
-from agents.core.minimise import minimise
-from agents.core.state import Count, Shape, Vector
+from agents.core.saving.state import Count, Shape, Vector
 from perfenv.core.contracts import Loss, LossGradient
 
 # Once the answer is deployed nothing is learnt, so any long hold will do.

@@ -16,7 +16,7 @@ import perfenv
 from agents import DFOLambda
 from perfenv import problems
 from perfenv.compiled.loops import HoldingLoop
-from perfenv.core import loading
+from perfenv.envs import loading
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 Subscriptions = loading.load("subscriptions.py:Subscriptions", EXAMPLES)

@@ -10,14 +10,14 @@ import gymnasium as gym
 import numpy as np
 from numpy.typing import ArrayLike
 
-from agents.core import storage
-from agents.core.declarations import our_attributes, record_types
-from agents.core.migration import from_format_1
 from agents.core.offers import offer_of
 from agents.core.offers import start_of as start_of
 from agents.core.oracle import Oracle
 from agents.core.region import Region, SavedRegion
-from agents.core.state import Nothing, checked, members
+from agents.core.saving import storage
+from agents.core.saving.declarations import our_attributes, record_types
+from agents.core.saving.migration import from_format_1
+from agents.core.saving.state import Nothing, checked, members
 from perfenv.core.arguments import reward_number, whole_number
 from perfenv.core.constraints import Constraints
 from perfenv.core.contracts import Loss, LossGradient, Sample

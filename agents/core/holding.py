@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from agents.core.base import Agent, loss_of
 from agents.core.rewards import losses_of
-from agents.core.state import Count, Shape, Vector
+from agents.core.saving.state import Count, Shape, Vector
 from perfenv.core.contracts import Sample
 
 

@@ -15,7 +15,8 @@ from agents.core.region import Region
 from perfenv.core.arguments import reward_number
 from perfenv.core.constraints import Constraints
 from perfenv.core.contracts import Loss, LossGradient
-from perfenv.core.problem import Problem, declared
+from perfenv.core.members import declared
+from perfenv.core.problem import Problem
 
 _OF_THE_REWARD = (gym.RewardWrapper, gym.wrappers.NormalizeReward)
 _HARMLESS = (gym.wrappers.OrderEnforcing, gym.wrappers.PassiveEnvChecker, gym.wrappers.TimeLimit)

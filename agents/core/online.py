@@ -9,7 +9,7 @@ import gymnasium as gym
 import numpy as np
 
 from agents.core.base import Agent, loss_of
-from agents.core.state import Count, Vector
+from agents.core.saving.state import Count, Vector
 from perfenv.compiled import Kernel, Struct, helper, invoke
 from perfenv.compiled.loops import CompiledUpdate
 from perfenv.core.constraints import Polytope

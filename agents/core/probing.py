@@ -12,10 +12,10 @@ from typing import Annotated, ClassVar, NamedTuple
 
 import numpy as np
 
+from agents.core.fitting.outliers import Outliers
+from agents.core.fitting.watch import Refuge, Watch, no_blocks, settled_part
 from agents.core.holding import HoldingAgent
-from agents.core.outliers import Outliers
-from agents.core.state import Count, Series, Shape
-from agents.core.watch import Refuge, Watch, no_blocks, settled_part
+from agents.core.saving.state import Count, Series, Shape
 
 MAX_BLOCK = 2**18  # bounds the memory that a hold takes
 # A hold is looked at after this many samples, and again each time that they have quadrupled.

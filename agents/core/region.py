@@ -9,7 +9,7 @@ import numpy as np
 from gymnasium import spaces
 from numpy.typing import ArrayLike
 
-from agents.core.state import Shape, Vector
+from agents.core.saving.state import Shape, Vector
 from perfenv.compiled import helper
 from perfenv.compiled.projection import Fence
 from perfenv.core.constraints import Constraints, Polytope
@@ -120,8 +120,8 @@ class Region:
         start: np.ndarray,
         gradient: Callable[[np.ndarray], np.ndarray] | None = None,
     ) -> np.ndarray:
-        """`agents.core.minimise.minimise`, where it was first released."""
-        from agents.core.minimise import minimise  # which imports this module
+        """`agents.core.fitting.minimise.minimise`, where it was first released."""
+        from agents.core.fitting.minimise import minimise  # which imports this module
 
         return minimise(self, function, start, gradient)
 

@@ -4,8 +4,8 @@ import math
 from dataclasses import dataclass
 
 from agents.core.region import Region
+from agents.core.saving.state import Count
 from agents.core.settings import steps_per_e_fold
-from agents.core.state import Count
 from perfenv.compiled import helper
 from perfenv.core.arguments import number, optional
 

@@ -14,7 +14,7 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.envs.registration import load_env_creator
 
-from perfenv.core import loading
+from perfenv.envs import loading
 from perfenv.envs.registry import registered
 
 _WANTED = {bool: "true or false", int: "a whole number", float: "a number", list: "a list [1, 2]"}

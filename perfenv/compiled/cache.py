@@ -1,14 +1,16 @@
 """Machine code on disk, for our own kernels."""
 
+import contextlib
 import functools
 import hashlib
 import inspect
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 from numba.core import caching
+from numba.core.dispatcher import Dispatcher
 from numba.core.runtime import rtsys
 
 
@@ -42,3 +44,13 @@ class SourceCache(caching.FunctionCache):
 
     def _index_key(self, signature: Any, codegen: Any) -> Any:
         return codegen.magic_tuple()
+
+
+@contextlib.contextmanager
+def no_stock_cache() -> Iterator[None]:
+    """Ignore `cache=True`: Numba's files would name a module that only we can import."""
+    enable, Dispatcher.enable_caching = Dispatcher.enable_caching, lambda self: None
+    try:
+        yield
+    finally:
+        Dispatcher.enable_caching = enable

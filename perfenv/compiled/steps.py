@@ -18,7 +18,7 @@ from perfenv.compiled.reach import METHODS
 from perfenv.compiled.structs import Struct
 from perfenv.compiled.translation import Translator
 from perfenv.core.lending import MAX_COPIED, read_only
-from perfenv.core.problem import rng_parameter
+from perfenv.core.members import rng_parameter
 from perfenv.core.samples import Layout
 
 _STAND_IN = np.random.default_rng(0)  # until the chain gives its own

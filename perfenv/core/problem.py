@@ -8,17 +8,14 @@ import math
 import numbers
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any, ClassVar
 
 import numpy as np
-from gymnasium.spaces import Space
-from numpy.typing import ArrayLike
 
 from perfenv.core import arguments
-from perfenv.core.constraints import Constraints, Polytope
-from perfenv.core.contracts import Loss, LossGradient, Sample
-from perfenv.core.lending import lend, with_copies
+from perfenv.core.constraints import Polytope
+from perfenv.core.contracts import Sample
 
 _ARRAY = re.compile(r"(<class ')?(numpy\.|np\.|npt\.)?(ndarray|NDArray)('>|\[.*\])?")
 
@@ -215,112 +212,3 @@ def known_point(problem: object, name: str) -> np.ndarray | None:
     """The problem's `optimum` or `stable_point`, if it has one."""
     point = getattr(problem, name, None)
     return None if point is None else np.array(point, dtype=float, ndmin=1)
-
-
-@dataclasses.dataclass(frozen=True)
-class Declared:
-    """A problem's optional members, each None where it has none. Its methods get copies."""
-
-    observe: Callable[[Any, np.random.Generator], Sample] | None
-    observation_space: Space | None
-    loss_gradient: LossGradient | None
-    mixing_rate: float | None
-    constraints: Constraints
-    metrics: Callable[[np.ndarray, Sample], dict[str, float]] | None
-
-
-def declared(problem: object) -> Declared:
-    """What `problem` offers to an env and to agents. It holds none of the truth."""
-    found: dict[str, Any] = {
-        f.name: getattr(problem, f.name, None) for f in dataclasses.fields(Declared)
-    }
-    guards: dict[str, Callable[..., object]] = {
-        "observe": _observing,
-        "loss_gradient": with_copies,
-        "metrics": _measuring,
-    }
-    for name, guard in guards.items():
-        if (method := found[name]) is not None:
-            if not callable(method):
-                raise TypeError(f"{type(problem).__name__}.{name} must be a method, got {method!r}")
-            found[name] = guard(method)
-    return Declared(**found)
-
-
-def loss_of(problem: Problem) -> Loss:
-    """The problem's loss, given copies."""
-    return with_copies(problem.loss)
-
-
-def rng_parameter(observe: Callable[..., object], position: int = 1) -> str | None:
-    """The name by which `observe` takes a generator, if it does."""
-    for parameter in list(inspect.signature(observe).parameters.values())[position:]:
-        required = parameter.default is parameter.empty and "VAR" not in parameter.kind.name
-        if required or parameter.name == "rng":
-            return parameter.name
-    return None
-
-
-def _observing(observe: Callable[..., Sample]) -> Callable[[Any, np.random.Generator], Sample]:
-    name = rng_parameter(observe)
-    return lambda state, rng: observe(lend(state), **({name: rng} if name else {}))
-
-
-def _measuring(metrics: Callable[..., Any]) -> Callable[[np.ndarray, Sample], dict[str, float]]:
-    guarded = with_copies(metrics)
-
-    def measure(theta: np.ndarray, sample: Sample) -> dict[str, float]:
-        given = guarded(theta, sample)
-        if not isinstance(given, Mapping):
-            raise ValueError(
-                f'metrics must return a dict such as {{"wait": 1.5}}, got {given!r:.80}'
-            )
-        return {name: _metric(name, value) for name, value in given.items()}
-
-    return measure
-
-
-def _metric(name: object, value: Any) -> float:
-    if name == "loss" or not isinstance(name, str):
-        raise ValueError(f'a metric needs a name other than "loss", got {name!r}')
-    try:
-        return float(value.item() if isinstance(value, np.ndarray) else value)
-    except (TypeError, ValueError):
-        raise ValueError(
-            f"the metric {name!r} must be one number, such as a mean, got {value!r:.80}"
-        ) from None
-
-
-class Truth:
-    """What a problem knows of its own risk, each None where it does not. Never for an agent.
-
-    The points may be costly, so each is worked out when it is first read.
-    """
-
-    def __init__(self, problem: object) -> None:
-        self._problem = problem
-
-    @property
-    def risk(self) -> Callable[[np.ndarray], float] | None:
-        return self._method("risk")
-
-    @property
-    def risk_gradient(self) -> Callable[[np.ndarray], ArrayLike] | None:
-        return self._method("risk_gradient")
-
-    @functools.cached_property
-    def optimum(self) -> np.ndarray | None:
-        return known_point(self._problem, "optimum")
-
-    @functools.cached_property
-    def stable_point(self) -> np.ndarray | None:
-        return known_point(self._problem, "stable_point")
-
-    @functools.cached_property
-    def feedback_risk(self) -> float | None:
-        risk = getattr(self._problem, "feedback_risk", None)
-        return None if risk is None else float(risk)
-
-    def _method(self, name: str) -> Callable[..., Any] | None:
-        method = getattr(self._problem, name, None)
-        return None if method is None else with_copies(method)

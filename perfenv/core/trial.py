@@ -9,7 +9,8 @@ import numpy as np
 from gymnasium import spaces
 
 from perfenv.core.contracts import Sample
-from perfenv.core.problem import Declared, Problem, declared, loss_of, start
+from perfenv.core.members import Declared, declared, loss_of
+from perfenv.core.problem import Problem, start
 from perfenv.core.samples import Layout
 
 # A number may be whole by chance for a while, as max(0, x) is. An array shows its type at once.

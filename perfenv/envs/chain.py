@@ -9,7 +9,8 @@ import numpy as np
 
 from perfenv.compiled.reach import Reach
 from perfenv.core.contracts import Sample
-from perfenv.core.problem import Problem, declared, polytope, start
+from perfenv.core.members import declared
+from perfenv.core.problem import Problem, polytope, start
 from perfenv.core.samples import Layout
 from perfenv.core.trial import try_steps
 from perfenv.envs.changes import Changes, timeline

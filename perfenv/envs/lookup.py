@@ -8,9 +8,9 @@ from typing import Any
 
 import gymnasium as gym
 
-from perfenv.core import loading
 from perfenv.core.arguments import unknown
 from perfenv.core.problem import Problem, with_fields
+from perfenv.envs import loading
 from perfenv.envs.env import PerformativeEnv
 from perfenv.envs.registry import build, registered
 from perfenv.envs.stepping import bare_chain

@@ -10,7 +10,8 @@ from perfenv.compiled.methods import Methods
 from perfenv.compiled.reach import Reach
 from perfenv.compiled.structs import DEBUGGING
 from perfenv.core.errors import CompileError
-from perfenv.core.problem import Problem, declared
+from perfenv.core.members import declared
+from perfenv.core.problem import Problem
 from perfenv.core.samples import Layout
 
 

@@ -5,7 +5,8 @@ from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 
-from perfenv.core.problem import Problem, Truth, finite_box, known_point, loss_of, polytope, start
+from perfenv.core.members import Truth, loss_of
+from perfenv.core.problem import Problem, finite_box, known_point, polytope, start
 from perfenv.core.samples import Layout
 
 TRAIL_LENGTH = 200

@@ -13,7 +13,8 @@ from perfenv.core.constraints import Polytope
 from perfenv.core.contracts import Sample
 from perfenv.core.errors import UnsuitableError
 from perfenv.core.extent import extent_of
-from perfenv.core.problem import Problem, declared, polytope, start
+from perfenv.core.members import declared
+from perfenv.core.problem import Problem, polytope, start
 from perfenv.core.samples import Layout
 from perfenv.envs.copies import Copier, layers, seeded
 from perfenv.envs.env import PerformativeEnv

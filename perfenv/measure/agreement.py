@@ -12,7 +12,8 @@ from perfenv.compiled.reach import METHODS
 from perfenv.core.errors import CompileError
 from perfenv.core.extent import extent_of
 from perfenv.core.generators import global_generators
-from perfenv.core.problem import Problem, declared, finite_box, start
+from perfenv.core.members import declared
+from perfenv.core.problem import Problem, finite_box, start
 from perfenv.core.samples import Layout
 from perfenv.envs.chain import Chain
 from perfenv.envs.populations import CompiledPopulation, Population

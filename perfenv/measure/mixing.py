@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from perfenv.core.problem import Problem, declared, start
+from perfenv.core.members import declared
+from perfenv.core.problem import Problem, start
 from perfenv.envs.env import PerformativeEnv
 from perfenv.measure.budget import Budget, BudgetedEnv, OverBudgetError
 from perfenv.measure.places import Places

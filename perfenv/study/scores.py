@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from perfenv.core.arguments import unknown
-from perfenv.core.problem import Truth
+from perfenv.core.members import Truth
 from perfenv.measure.simulation import Estimate
 from perfenv.study.manifest import EnvEntry
 

@@ -13,9 +13,10 @@ from typing import Any
 import gymnasium as gym
 
 from agents.core.offers import offer_of
-from perfenv.core import loading
 from perfenv.core.generators import global_generators
-from perfenv.core.problem import Problem, Truth, declared
+from perfenv.core.members import Truth, declared
+from perfenv.core.problem import Problem
+from perfenv.envs import loading
 from perfenv.envs.changes import Changes, timeline
 from perfenv.envs.copies import Copier, layers, seeded
 from perfenv.envs.env import PerformativeEnv

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from agents.core.screen import new_screen, read, record, screened_mean
+from agents.core.steering.screen import new_screen, read, record, screened_mean
 
 
 def counted_mean(losses_at, holds=400):

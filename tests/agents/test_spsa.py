@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import agents
 import perfenv
 from agents import SPSA
-from agents.core.summation import pairwise_sum, summation_space
+from agents.core.steering.summation import pairwise_sum, summation_space
 
 SQUARE = gym.spaces.Box(-3, 3, (2,), float)
 

@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import perfenv
 from perfenv import PerformativeEnv
-from perfenv.core.problem import Truth
+from perfenv.core.members import Truth
 from perfenv.measure.agreement import disagreement
 
 both_engines = pytest.mark.parametrize("compiled", [False, True])

@@ -12,7 +12,8 @@ from perfenv.core.constraints import Polytope
 from perfenv.core.errors import UnsuitableError
 from perfenv.core.extent import extent_of
 from perfenv.core.generators import global_generators
-from perfenv.core.problem import declared, start
+from perfenv.core.members import declared
+from perfenv.core.problem import start
 from perfenv.envs.copies import Copier, layers
 from perfenv.envs.env import PerformativeEnv
 from perfenv.envs.feedback.policy import Flatten

@@ -11,7 +11,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from perfenv.core.generators import global_generators
-from perfenv.core.problem import Problem, Truth, declared, start
+from perfenv.core.members import Truth, declared
+from perfenv.core.problem import Problem, start
 from perfenv.core.user_code import users_line
 from perfenv.envs.env import PerformativeEnv
 from perfenv.envs.stepping import hold

@@ -11,7 +11,8 @@ import numpy as np
 
 from perfenv.core.arguments import real_number, seed_number
 from perfenv.core.generators import global_generators
-from perfenv.core.problem import Problem, declared
+from perfenv.core.members import declared
+from perfenv.core.problem import Problem
 from perfenv.envs.env import PerformativeEnv
 from perfenv.envs.lookup import resolve
 from perfenv.measure.budget import Budget, BudgetedEnv, OverBudgetError

@@ -10,7 +10,8 @@ from numpy.typing import ArrayLike
 
 from perfenv.core.contracts import Sample
 from perfenv.core.differences import slopes
-from perfenv.core.problem import Problem, Truth, declared, loss_of
+from perfenv.core.members import Truth, declared, loss_of
+from perfenv.core.problem import Problem
 from perfenv.envs.env import PerformativeEnv
 from perfenv.measure.budget import Budget, BudgetedEnv, OverBudgetError
 from perfenv.measure.checks.behaviour import show

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any, Protocol, cast, runtime_checkable
 
 import agents
 from agents import sb3
-from perfenv.core import loading
 from perfenv.core.arguments import unknown
 from perfenv.core.contracts import Learner
 from perfenv.core.extras import require_extra
+from perfenv.envs import loading
 from perfenv.envs.policy import Policy
 from perfenv.study.agent_specs.base import AgentSpec, SearchSpace
 from perfenv.study.agent_specs.feedback import SUFFIX, FeedbackSpec

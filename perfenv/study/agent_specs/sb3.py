@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import gymnasium as gym
 
 from agents import sb3
-from perfenv.core.problem import declared
+from perfenv.core.members import declared
 from perfenv.envs.env import PerformativeEnv
 from perfenv.envs.policy import Policy
 from perfenv.envs.wrappers import PolicyWrapper

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from agents.core.outliers import Outliers
-from agents.core.settling import rounding
-from agents.core.state import Count, Series, Vector
+from agents.core.fitting.outliers import Outliers
+from agents.core.fitting.settling import rounding
+from agents.core.saving.state import Count, Series, Vector
 
 _CLIFF = 10  # times a probe's usual effect: no smooth risk rises so much from stage to stage
 _STEEPER = 3  # times the highest of recent probes, as a steep risk is no cliff

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from agents.core.cholesky import cholesky, solve_lower
+from agents.core.fitting.cholesky import cholesky, solve_lower
 
 # Prior variances, against that of the newest round's values: wide, so that they hardly pull.
 _SLOPE, _CURVATURE, _LEVEL = 2, 8, 200

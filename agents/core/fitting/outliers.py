@@ -10,7 +10,7 @@ from typing import Annotated, Self
 
 import numpy as np
 
-from agents.core.state import Count, Series, Shape
+from agents.core.saving.state import Count, Series, Shape
 
 _FENCE = 4  # in widths of the middle three quarters: nine standard deviations of a normal loss
 _QUANTILE_SAMPLES = 128  # enough to place a fence, and quick to sort

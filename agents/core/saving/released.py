@@ -7,8 +7,8 @@ import math
 from typing import Any
 
 from agents.core.region import Region
+from agents.core.saving.storage import Stored
 from agents.core.schedules import CALIBRATION_PROBES, epoch_schedule, two_timescale
-from agents.core.storage import Stored
 from perfenv.compiled import Struct, helper
 from perfenv.core.arguments import number, optional
 

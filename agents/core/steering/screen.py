@@ -11,8 +11,8 @@ from typing import Annotated
 
 import numpy as np
 
-from agents.core.dependence import Dependence, depends, forget, new_dependence
-from agents.core.state import Count, Shape
+from agents.core.saving.state import Count, Shape
+from agents.core.steering.dependence import Dependence, depends, forget, new_dependence
 from perfenv.compiled import helper
 
 # The holds that the medians are over: five bad ones in a row do no harm.

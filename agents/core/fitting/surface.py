@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from agents.core.cholesky import cholesky, solve_lower
+from agents.core.fitting.cholesky import cholesky, solve_lower
 
 # The factors by which the search moves the misfit and the roughness, and their limits.
 _MISFIT_STEP, _ROUGHNESS_STEP = 8.0, 2.5

@@ -24,8 +24,8 @@ class Mine(perfenv.Problem):
 def test_a_file_with_numbas_disk_cache_loads_again_and_after_an_import(tmp_path):
     (tmp_path / "mine.py").write_text(SOURCE)
     load = (
-        "import cloudpickle, pathlib, perfenv.core.loading\n"
-        "problem = perfenv.core.loading.load('mine.py:Mine', pathlib.Path())()\n"
+        "import cloudpickle, pathlib, perfenv.envs.loading\n"
+        "problem = perfenv.envs.loading.load('mine.py:Mine', pathlib.Path())()\n"
         "env = perfenv.PerformativeEnv(cloudpickle.loads(cloudpickle.dumps(problem)))\n"
         "env.reset(seed=0); print(env.step([1.0])[1])"
     )

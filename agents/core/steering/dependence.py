@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from agents.core.directions import squared_norm
-from agents.core.state import Count, Vector
+from agents.core.saving.state import Count, Vector
 from perfenv.compiled import helper
 
 # By chance alone ‖Σ value·u‖ is about √(Σ value²), give or take a share 1/√(2d) of that. The test

@@ -5,8 +5,8 @@ import functools
 import inspect
 import typing
 
-from agents.core import storage
-from agents.core.state import Nothing, hints
+from agents.core.saving import storage
+from agents.core.saving.state import Nothing, hints
 
 
 def record_types(cls: type) -> tuple[type, type, type]:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from agents.core.state import Count, Vector
+from agents.core.saving.state import Count, Vector
 from perfenv.compiled import helper
 from perfenv.compiled.projection import Fence, confine
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from agents.core.region import Region
-from agents.core.state import Vector
+from agents.core.saving.state import Vector
 from perfenv.compiled import helper
 
 # An open coordinate's unit grows to this many times the way that θ has come.

@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from agents.core import released  # noqa: F401  (it has a class that format 1 names)
-from agents.core.audit import new_audit
-from agents.core.gauge import new_gauge
-from agents.core.screen import new_screen
+from agents.core.saving import released  # noqa: F401  (it has a class that format 1 names)
+from agents.core.steering.audit import new_audit
+from agents.core.steering.gauge import new_gauge
+from agents.core.steering.screen import new_screen
 
 Fields = dict[str, Any]
 Records = tuple[Fields, Fields]

@@ -10,6 +10,7 @@ from typing import Any
 
 import cloudpickle
 
+from perfenv.compiled.cache import no_stock_cache
 from perfenv.core.arguments import unknown
 from perfenv.core.user_code import is_users
 
@@ -72,7 +73,8 @@ def _run_file(path: Path) -> ModuleType:
         module = sys.modules[name] = ModuleType(name)
         module.__file__ = str(path)
         try:
-            exec(compile(source, path, "exec"), vars(module))
+            with no_stock_cache():
+                exec(compile(source, path, "exec"), vars(module))
         except BaseException:
             del sys.modules[name]
             raise

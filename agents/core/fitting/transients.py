@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from agents.core.settling import rounding
+from agents.core.fitting.settling import rounding
 
 BLOCKS = 16
 """Each hold is summarised by the means of this many equal blocks."""

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from agents.core.region import clamp
-from agents.core.screen import WINDOW, Screen, Window, median
+from agents.core.steering.screen import WINDOW, Screen, Window, median
 from perfenv.compiled import helper
 
 # Hold k has the weight 5/(k + 5), so the sizes are those of about the last fifth of the run.

@@ -5,8 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from agents.core.audit import AUDIT_INTERVAL, copy
-from agents.core.dependence import (
+from agents.core.region import clamp
+from agents.core.saving.state import Count, Vector
+from agents.core.steering.audit import AUDIT_INTERVAL, copy
+from agents.core.steering.dependence import (
     Dependence,
     beyond_chance,
     depends,
@@ -14,10 +16,8 @@ from agents.core.dependence import (
     forget,
     new_dependence,
 )
-from agents.core.gauge import Gauge, size
-from agents.core.region import clamp
-from agents.core.screen import SUSPECT_WIDENING, Screen, screened_mean, shifted
-from agents.core.state import Count, Vector
+from agents.core.steering.gauge import Gauge, size
+from agents.core.steering.screen import SUSPECT_WIDENING, Screen, screened_mean, shifted
 from perfenv.compiled import helper
 
 # An epoch's first sample has the weight e^−2.5 of its last: in effect, 68% of the samples count.

@@ -1,0 +1,1 @@
+"""What agents make of whole holds: settled means, fitted surfaces, and steps on them."""

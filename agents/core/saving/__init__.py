@@ -1,0 +1,1 @@
+"""Declared records, files, and files of earlier formats."""

@@ -1,0 +1,1 @@
+"""The compiled parts that keep DFOPlus and SPSA on course, a sample at a time."""
