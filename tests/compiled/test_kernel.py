@@ -85,12 +85,12 @@ def test_the_disk_cache_hits_and_notices_a_change_in_a_subfolder(tmp_path):
 def test_without_jit_a_debugger_can_stop_in_a_compiled_problem():
     code = (
         "import sys, gymnasium as gym, perfenv, agents\n"
-        "seen = set(); env = gym.make('perfenv/Pricing-v0')\n"
-        "sys.settrace(lambda frame, *_: seen.add(frame.f_code.co_name))\n"
+        "seen = []; env = gym.make('perfenv/Pricing-v0')\n"
+        "sys.settrace(lambda frame, *_: seen.append(frame.f_code.co_name))\n"
         "for cls in (agents.DFOLambda, agents.GreedySGD, agents.CMA):\n"
         "    agent = cls.for_env(env, seed=0); env.reset(seed=0); seen.clear()\n"
         "    result = perfenv.run(agent, env, 800, engine='compiled')\n"
-        "    print('transition' in seen, round(result.mean_loss[-1], 6))"
+        "    print(seen.count('transition') >= 800, round(result.mean_loss[-1], 6))"
     )
     compiled, debugged = (
         python("-c", code, env=os.environ | {"NUMBA_DISABLE_JIT": flag}).stdout for flag in "01"
