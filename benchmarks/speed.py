@@ -131,5 +131,6 @@ def interrupt():
 
 
 if __name__ == "__main__":
-    for part in (engines, guards, growth, memory, start_up, interrupt):
+    # Memory comes first, as a child's peak starts from its parent's.
+    for part in (memory, engines, guards, growth, start_up, interrupt):
         part()

@@ -61,7 +61,8 @@ class OnlineAgent(Agent):
     _undeclared: list[str]
 
     def ask(self) -> np.ndarray:
-        self._require_sound()
+        if self._blown_up:
+            self._require_sound()
         return self._region.action(self._struct.probe)
 
     def tell(self, reward: float, sample: Sample = None) -> None:
