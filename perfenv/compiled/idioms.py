@@ -8,8 +8,8 @@ import numpy as np
 from numba.core import types
 from numba.extending import overload
 
-from perfenv.compiled.kernels import INLINED, helper, is_left_out
-from perfenv.compiled.records import Cell, Record, maker, merged, refuse
+from perfenv.compiled.kernels import INLINED, function_from, helper, is_left_out
+from perfenv.compiled.records import Cell, Record, maker, merged
 
 _NEGATIVE_POWER = "a whole number to a negative power: write the base as a float, as in 10.0 ** k"
 _NOTHING = maker(dict, ())
@@ -120,6 +120,13 @@ def _as_floats(values: Any) -> np.ndarray:
     return np.asarray(values).astype(np.float64)
 
 
+@functools.cache
+def as_tuple(length: int) -> Callable[..., Any]:
+    """For `*self.bounds`: a tuple field arrives as an array, whose length is not in its type."""
+    items = "".join(f"values[{i}], " for i in range(length))
+    return helper(function_from(f"def as_tuple(values): return ({items})", {}))
+
+
 REDUCTIONS = {
     name: getattr(np, name)
     for name in ("sum", "mean", "max", "min", "std", "var", "prod", "any", "all")
@@ -142,13 +149,20 @@ def along_an_axis(name: str, keepdims: bool) -> Callable[..., Any]:
 
     flat = helper(of_a_matrix)
 
+    @helper
+    def of_any(a, axis):
+        lines = np.ascontiguousarray(np.moveaxis(a, axis, -1))
+        return flat(lines.reshape(-1, lines.shape[-1]), 1).reshape(lines.shape[:-1])
+
     def reduction(a, axis):
         if a.ndim == 1:
             return (
                 (lambda a, axis: np.full(1, reduce(a))) if keepdims else lambda a, axis: reduce(a)
             )
+        if a.ndim > 2 and keepdims:
+            return lambda a, axis: np.expand_dims(of_any(a, axis), axis)
         if a.ndim > 2:
-            refuse(f"it takes `{name}` along one of {a.ndim} axes. Loop over all but two of them")
+            return lambda a, axis: of_any(a, axis)
         if keepdims:
             return lambda a, axis: flat(a, axis).reshape((-1, 1) if axis % 2 else (1, -1))
         return lambda a, axis: flat(a, axis)

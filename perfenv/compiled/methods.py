@@ -5,6 +5,7 @@ import dataclasses
 import functools
 import re
 from collections.abc import Callable, Hashable, Iterator
+from pathlib import Path
 from types import FunctionType
 from typing import Any
 
@@ -17,11 +18,13 @@ from perfenv.compiled.structs import Origin, Struct
 from perfenv.compiled.translation import Translator
 from perfenv.core.errors import CompileError
 from perfenv.core.lending import read_only
+from perfenv.core.user_code import is_ours
 
+_SHORT = 4  # a user's tuple this short may be unpacked with *, so its length is compiled in
 _REMEDIES = {
     r"Unknown attribute '\w+' of type Generator": "Build this draw from others",
     r"Unknown attribute '\w+' of type Struct": "Keep it on `self` as a number or an array",
-    r">>> tuple\(": "A tuple field arrives as an array, so index it in place of `*`",
+    r">>> tuple\(": "Index it: only a tuple field of up to four entries can be unpacked",
     r">>> (\w*etitem|iter)\w*\(&?dict\(": "Write the dict's keys out, as in state['queue']",
     r">>> \w*setitem\(readonly|Cannot modify|read-only": "Edit a copy: this array is read-only",
     r"Cannot unify|Can't unify": "Give it one type and one number of axes on every path",
@@ -77,8 +80,9 @@ class Methods:
         method = getattr(self.cls, name).__code__
         error, code = next(iter(self.translator.failures), (error, method))
         place = getattr(error, "loc", None)
-        lines = re.findall(r'\.py", line (\d+)|, line (\d+)|\.py \((\d+)\)', str(error))
-        line = int("".join(lines[-1])) if lines else code.co_firstlineno
+        file = re.escape(Path(code.co_filename).name)
+        lines = re.findall(rf'{file}(?:", line | \()(\d+)', str(error))
+        line = int(lines[-1]) if lines else code.co_firstlineno
         if place is not None and place.filename == code.co_filename:
             line = place.line
         head = f"{self.cls.__name__}.{name} does not compile, at {code.co_filename}, line {line}"
@@ -141,6 +145,12 @@ def _fields_of(holder: Any, names: set[str]) -> Struct:
                 array = np.ascontiguousarray(value)
                 if array.dtype.kind in "biuf":
                     members[name] = read_only(array)
+                    if (
+                        isinstance(value, tuple)
+                        and len(value) <= _SHORT
+                        and not is_ours(type(holder).__module__)
+                    ):
+                        constants[f"len({name})"] = len(value)
         elif name not in names:
             continue
         elif value is None or isinstance(value, str | FunctionType | Dispatcher | np.ufunc):

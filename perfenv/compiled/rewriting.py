@@ -172,6 +172,8 @@ class Rewriter(Statements):
             return self._replace(target, arguments[0], named)
         if function is dict and named:
             return self._record(dict, named)
+        if function is tuple and arguments and (length := self._length_of(*arguments)):
+            return self._calling(idioms.as_tuple(length), *arguments)
         if function is abs:
             return self._calling(idioms.absolute, *arguments)
         if function is copy.copy:

@@ -90,6 +90,14 @@ class Statements:
             for value in made
         ) or not variable.name.startswith("$")
 
+    def _length_of(self, variable: ir.Var) -> int | None:
+        """That of a short tuple field, if the variable holds one."""
+        attribute = self._attributes.get(variable.name)
+        if attribute is None or not self._is_struct(attribute.of):
+            return None
+        constants = dict(self._instances[attribute.of.name].kind.origin.constants)
+        return constants.get(f"len({attribute.name})")
+
     def _is_struct(self, variable: ir.Var) -> bool:
         return isinstance(self._instances.get(variable.name, Instance(object)).kind, StructType)
 

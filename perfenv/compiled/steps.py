@@ -203,8 +203,8 @@ class _Code:
         if not layout.structured:
             yield value
         for key, child in zip(layout.keys, layout.children, strict=True):
-            by_place = layout.container is tuple
-            part = f"{value}[{key}]" if by_place else f"{self._name(records.getter(key))}({value})"
+            by_key = layout.container is tuple or (layout.container is dict and type(key) is str)
+            part = f"{value}[{key!r}]" if by_key else f"{self._name(records.getter(key))}({value})"
             yield from self.parts(child, part)
 
     def function(self, parameters: str, result: str) -> Callable[..., Any]:

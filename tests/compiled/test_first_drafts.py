@@ -259,6 +259,7 @@ def test_idioms_that_numba_lacks():
     @dataclass(frozen=True)
     class Firms(perfenv.Problem):
         grid: tuple = ((1, 2), (3, 5))
+        limits: tuple = (0.5, 1.5)
         theta0: tuple = (1.0, 2.0)
         compiled = True
 
@@ -266,7 +267,8 @@ def test_idioms_that_numba_lacks():
             return {"ours": np.zeros(2), "theirs": np.ones(2)}
 
         def transition(self, state, theta, rng):
-            grid = np.array(self.grid)
+            grid, theta = np.array(self.grid), np.clip(theta, *self.limits)
+            theta = theta + grid.reshape(2, 1, 2).max(axis=-1)[:, 0]
             shares = grid / grid.sum(axis=1, keepdims=True)
             for firm in ("ours", "theirs"):
                 state[firm] = abs(state[firm] / 2 - grid @ theta) + np.linalg.norm(shares, axis=0)
