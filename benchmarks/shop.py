@@ -2,8 +2,8 @@
 
 python benchmarks/shop.py [PART ...] [--quick]
 
-The parts are retail, unseen, cafe, coverage, false-alarms and fit. Gains are in % of the profit at
-the old prices. The defaults were chosen on the retail shops and the café, with seeds from 1000.
+The parts are retail, random, cafe, coverage, false-alarms and fit. Gains are in % of the profit at
+the old prices. Seeds from 1000 are for choosing defaults, and are never reported.
 """
 
 import argparse
@@ -31,6 +31,7 @@ RETAIL_SHOPS = {
     "Too cheap": {"now": -0.8, "later": -0.8},
     "Slow": {"mixing_rate": 0.03},
     "Shoppers remember": {"now": -4.3, "later": 2.4, "mixing_rate": 0.05, "cost": (4.9, 7.35, 9.8)},
+    "Substitutes": {"now": -2.5, "later": -1.0, "cross": 0.9},
 }
 
 
@@ -82,34 +83,46 @@ def retail(runs):
     show(rows)
 
 
-def unseen(runs):
-    """Shops drawn at random, whose items are not alike. No default was chosen on these."""
-    results = []
-    for seed in range(runs // 2):
-        rng = np.random.default_rng([seed, 1])
-        items = rng.integers(1, 7)
-        old, long_run = rng.uniform(3, 30, items), -rng.uniform(1.3, 4, items)
-        later = long_run * rng.uniform(-0.8, 0.7)
-        problem = Retail(
-            theta0=old,
-            cost=old * rng.uniform(0.35, 0.75, items),
-            volume=np.exp(rng.uniform(2.5, 5.5, items)),
-            now=long_run - later,
-            later=later,
-            cross=rng.uniform(0, 0.4, items) / max(items - 1, 1),
-            mixing_rate=np.exp(rng.uniform(-3.4, -1)),
-            own_std=rng.uniform(0, 0.15),
-        )
-        shop, history, during, final = plan_retail(problem, seed)
-        covered = covers(shop, history, lambda prices, own=problem: retail_gain(own, prices))[0]
-        results.append([100 * retail_gain(problem, problem.optimum), during, final, 100 * covered])
-    columns = zip(("possible", "during", "final", "covered"), np.transpose(results), strict=True)
-    show({"Random shops": {name: with_margin(values) for name, values in columns}})
+def random_retail(seed):
+    """Items that are not alike. No default was chosen on these shops."""
+    rng = np.random.default_rng([seed, 1])
+    items = rng.integers(1, 7)
+    old, long_run = rng.uniform(3, 30, items), -rng.uniform(1.3, 4, items)
+    later = long_run * rng.uniform(-0.8, 0.7)
+    problem = Retail(
+        theta0=old,
+        cost=old * rng.uniform(0.35, 0.75, items),
+        volume=np.exp(rng.uniform(2.5, 5.5, items)),
+        now=long_run - later,
+        later=later,
+        cross=rng.uniform(0, 0.4, items) / max(items - 1, 1),
+        mixing_rate=np.exp(rng.uniform(-3.4, -1)),
+        own_std=rng.uniform(0, 0.15),
+    )
+    shop, history, during, final = plan_retail(problem, seed)
+    covered = covers(shop, history, lambda prices: retail_gain(problem, prices))[0]
+    return 100 * retail_gain(problem, problem.optimum), during, final, 100 * covered
+
+
+def random_cafe(seed):
+    shop, known_on, world = rule_cafe(seed, 2 * YEAR, trade=cafe.random_trade(seed))
+    history = known_on(2 * YEAR)
+    final = world.gain(judge(shop, history, learn(shop, history, DRAWS))[0])
+    covered = covers(shop, history, world.gain)[0]
+    return 100 * np.array([world.gain(world.best), world.gain_so_far, final, covered])
+
+
+def random_shops(runs):
+    rows, names = {}, ("possible", "during", "final", "covered")
+    for kind, shop in {"Retail, a year": random_retail, "Cafés, two years": random_cafe}.items():
+        results = np.transpose([shop(seed) for seed in range(runs // 2)])
+        rows[kind] = dict(zip(names, map(with_margin, results), strict=True))
+    show(rows)
 
 
 def live_cafe(seed):
     world = cafe.Cafe(seed)
-    columns = zip(cafe.ITEMS, world.old, cafe.COST, world.low, world.high, strict=True)
+    columns = zip("abcd", world.old, world.cost, world.low, world.high, strict=True)
     items = {
         name: dict(zip(("price", "cost", "low", "high"), own, strict=True))
         for name, *own in columns
@@ -118,7 +131,7 @@ def live_cafe(seed):
         live, post = perfenv.Live.start(Path(folder, "cafe.db"), {"seed": seed, "items": items}), {}
         for day in range(2 * YEAR):
             for period, units in post.pop(day, []):
-                live.record(period, dict(zip(cafe.ITEMS, units, strict=True)))
+                live.record(period, dict(zip(items, units, strict=True)))
             units, delay = world.sell(np.array(list(live.next(day).values())))
             if delay:
                 post.setdefault(day + delay, []).append((day, units))
@@ -132,7 +145,7 @@ def agent_cafe(seed, agent_class):
     prices = world.old
     for _ in range(2 * YEAR):
         prices = np.clip(agent.ask(), 0.95 * prices, 1.05 * prices)
-        agent.tell((prices - cafe.COST) @ world.sell(prices)[0])
+        agent.tell((prices - world.cost) @ world.sell(prices)[0])
     return world.gain_so_far, world.gain(agent.theta)
 
 
@@ -145,7 +158,7 @@ def switchback_cafe(seed, block, step):
             signs = rng.choice([-1, 1], len(centre))
         wanted = np.clip(centre * (1 + step * signs), world.low, world.high)
         prices = np.clip(wanted, 0.95 * prices, 1.05 * prices)
-        rows.append([*signs, *((prices - cafe.COST) * world.sell(prices)[0])])
+        rows.append([*signs, *((prices - world.cost) * world.sell(prices)[0])])
         if len(rows) == YEAR // 2:
             arms, profits = np.hsplit(np.array(rows), 2)
             for i, (up, own) in enumerate(zip(arms.T > 0, profits.T, strict=True)):
@@ -163,7 +176,7 @@ def second_shop(runs):
         "keep": lambda seed: agent_cafe(seed, agents.Keep),
         "thrifty": lambda seed: agent_cafe(seed, agents.Thrifty),
     }
-    for block, step in itertools.product((7, 14), (0.05, 0.1)):
+    for block, step in itertools.product((7, 14, 28), (0.05, 0.1)):
         entrants[f"switchback, {block} days, ±{step:.0%}"] = lambda seed, own=(block, step): (
             switchback_cafe(seed, *own)
         )
@@ -175,10 +188,10 @@ def second_shop(runs):
     show(rows)
 
 
-def rule_cafe(seed, days, already_right=False):
+def rule_cafe(seed, days, **kind):
     """Live's rule without its ledger, for speed. It aims once a probe, on the results then in."""
-    world = cafe.Cafe(seed, already_right)
-    shop = Shop(world.old, cafe.COST, world.low, world.high, seed, tick=0.01)
+    world = cafe.Cafe(seed, **kind)
+    shop = Shop(world.old, world.cost, world.low, world.high, seed, tick=0.01)
     prices, units = np.zeros((2, days, len(world.old)))
     arrival = np.zeros((days, 1))
 
@@ -220,10 +233,10 @@ def coverage(runs):
 def false_alarms(runs):
     """Shops whose old prices are the best, and an owner who reads the report every week."""
 
-    def outcome(shop, known_on, during, true_gain):
-        weeks = map(known_on, range(7, YEAR + 1, 7))
+    def outcome(shop, known_on, days, during, true_gain):
+        weeks = map(known_on, range(7, days + 1, 7))
         ever = any(judge(shop, own, learn(shop, own, DRAWS))[2] for own in weeks)
-        return 100 * ever, 100 * covers(shop, known_on(YEAR), true_gain)[0], during
+        return 100 * ever, 100 * covers(shop, known_on(days), true_gain)[0], during
 
     # These costs make profit flat in every price at the old ones: (3 + 0.15)·profitᵢ is revenueᵢ
     # plus 0.15 of all profit.
@@ -231,14 +244,16 @@ def false_alarms(runs):
     profits = np.linalg.solve(3.15 * np.eye(3) - 0.15, old * volume)
     problem = Retail(cost=old - profits / volume)
     assert retail_gain(problem, problem.optimum) < 1e-9
-    results = {"Retail, a year": [], "Café, a year": []}
+    results = {"Retail, a year": [], "Café, two years": []}
     for seed in range(runs):
         shop, history, during, _ = plan_retail(problem, seed)
         results["Retail, a year"].append(
-            outcome(shop, history.before, during, lambda own: retail_gain(problem, own))
+            outcome(shop, history.before, YEAR, during, lambda own: retail_gain(problem, own))
         )
-        shop, known_on, world = rule_cafe(seed, YEAR, already_right=True)
-        results["Café, a year"].append(outcome(shop, known_on, 100 * world.gain_so_far, world.gain))
+        shop, known_on, world = rule_cafe(seed, 2 * YEAR, already_right=True)
+        results["Café, two years"].append(
+            outcome(shop, known_on, 2 * YEAR, 100 * world.gain_so_far, world.gain)
+        )
     names = "ever told better", "covered", "during"
     show(
         {name: dict(zip(names, np.mean(own, axis=0), strict=True)) for name, own in results.items()}
@@ -270,7 +285,7 @@ def fit(runs):
 
 PARTS = {
     "retail": retail,
-    "unseen": unseen,
+    "random": random_shops,
     "cafe": second_shop,
     "coverage": coverage,
     "false-alarms": false_alarms,

@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 from perfenv.core.pricing import profit, rule
 from perfenv.core.pricing.model import Draws, learn
 from perfenv.core.pricing.noise import informative
-from perfenv.core.pricing.shop import History, Shop, lagged, nearest_allowed
+from perfenv.core.pricing.shop import Belief, History, Shop, lagged, nearest_allowed
 
 OLD, COST = np.array([7, 7.5, 14.0]), np.array([4, 6.0, 7.0])
 
@@ -23,7 +23,7 @@ def shop_with(**settings):
 def sure(long_run, cross=0.0, later=0.0):
     """Draws that leave no doubt."""
     rows = [np.broadcast_to(own, (2, 3)) for own in (long_run, cross, later, 0.0)]
-    return Draws(*rows, np.full(2, 0.1), np.full((2, 3), 100.0))
+    return Draws(*rows, np.full(2, 0.1), np.full((2, 3), 100.0), np.ones((2, 3)))
 
 
 @pytest.mark.parametrize("rate", [0.02, 0.5, 1])
@@ -110,3 +110,28 @@ def test_barren_histories_give_allowed_prices(units):
     shop = shop_with(tick=0.01)
     for prices in rule.aim(shop, History(np.tile(OLD, (28, 1)), np.full((28, 3), units)), 28):
         assert ((shop.low - 1e-9 <= prices) & (prices <= shop.high + 1e-9)).all()
+
+
+def test_no_price_is_cut_far_before_any_price_has_moved():
+    """Fat margins, at which a typical elasticity alone would call for the lowest bound."""
+    shop = Shop(OLD, 0.3 * OLD, 0.8 * OLD, 1.2 * OLD)
+    history = History(np.tile(OLD, (28, 1)), np.full((28, 3), 100.0))
+    assert (rule.aim(shop, history, 28).recommended > 0.93 * OLD).all()
+
+
+def test_a_fitted_log_guides_the_very_first_prices():
+    exact = np.full(3, 0.01)
+    for elasticity, side in ((-1.1, 1), (-6.0, -1)):
+        belief = Belief(np.full(3, elasticity), exact, np.zeros(3), exact, 0.1)
+        shop = Shop(OLD, OLD / 2, 0.8 * OLD, 1.2 * OLD, belief=belief)
+        first = rule.aim(shop, History(*np.zeros((2, 0, 3))), 0).recommended
+        assert (side * (first / OLD - 1) > 0.1).all()
+
+
+def test_the_model_finds_the_best_prices_on_a_linear_demand_curve():
+    rng, slope = np.random.default_rng(0), np.array([3.2, 3.0, 1.6])
+    prices = OLD * np.repeat(rng.uniform(0.85, 1.15, (40, 3)), 14, axis=0)
+    units = rng.poisson(200 * (1 - slope * (prices / OLD - 1))).astype(float)
+    shop = shop_with()
+    best = profit.choose(shop, learn(shop, History(prices, units), 128)).recommended
+    assert_allclose(best, (OLD * (1 + 1 / slope) + COST) / 2, rtol=0.025)

@@ -2,11 +2,11 @@
 
     exp(level + season + drift + long_run·x + later·(h − x) + bend·((x + h)/2)² + cross·x̄)
 
-on average, where x̄ is the mean x of the other items. `bend` allows for demand curves whose
-elasticity is not constant. Each coefficient has a part that the items share and a part of its own.
-Given γ, the size of the drift and the kind of shop (see `priors`), this is a linear regression, on
-the working response of a quasi-likelihood so that zeros need no logarithm. Those three are
-averaged over by their evidence.
+on average, where x̄ is the mean x of the other items, weighted by their sway. `bend` allows for
+demand curves whose elasticity is not constant. Each coefficient has a part that the items share
+and a part of its own. Given γ, the size of the drift and the kind of shop (see `priors`), this is a
+linear regression, on the working response of a quasi-likelihood so that zeros need no logarithm.
+Those three are averaged over by their evidence.
 """
 
 from typing import NamedTuple
@@ -14,12 +14,18 @@ from typing import NamedTuple
 import numpy as np
 
 from perfenv.core.pricing.noise import Noise, informative, measure
-from perfenv.core.pricing.priors import MIXING_RATES, Spread, precision_of, price_priors
+from perfenv.core.pricing.priors import (
+    MIXING_RATES,
+    Prior,
+    Spread,
+    precision_of,
+    price_prior,
+    sway_of,
+)
 from perfenv.core.pricing.shop import History, Shop, lagged
 
 # Three years of days. Older results are forgotten, which also bounds the time of a fit.
 MEMORY = 1120
-
 
 _LEVEL = Spread(1.0, 1.0)
 _SEASON = Spread(0.15, 0.04)
@@ -46,6 +52,8 @@ class Draws(NamedTuple):
     mixing_rate: np.ndarray
     volume: np.ndarray
     """The mean units a period at the old prices."""
+    sway: np.ndarray
+    """How much the item's price counts in the others' x̄. The mean is 1."""
 
 
 class _Posterior(NamedTuple):
@@ -66,7 +74,7 @@ def others(x: np.ndarray) -> np.ndarray:
 def response(draws: Draws, x: np.ndarray, h: np.ndarray) -> np.ndarray:
     """The log of sales over those at the old prices."""
     curve = draws.long_run * x + draws.bend * ((x + h) / 2) ** 2
-    return curve + draws.later * (h - x) + draws.cross * others(x)
+    return curve + draws.later * (h - x) + draws.cross * others(draws.sway * x)
 
 
 def learn(shop: Shop, history: History, count: int) -> Draws:
@@ -80,44 +88,52 @@ def learn(shop: Shop, history: History, count: int) -> Draws:
     seen &= usual > 0
     relative = units / np.where(usual > 0, usual, 1)
 
-    regression = _Regression(shop, x, start, usual)
+    sway = sway_of(shop.old * usual)
+    regression = _Regression(shop.season, x, start, sway)
     logs, noise = np.log(np.maximum(relative, _NEARLY_NOTHING)), Noise.guess(*x.shape)
-    rough = regression.solve(logs, seen, noise, _ROUGH).fitted
-    noise = measure(logs - rough, seen, noise, regression.slow_terms)
-    expected = rough + noise.shock[:, None]
+    rough = regression.solve(logs, seen, noise, _ROUGH, price_prior(shop, usual))
+    noise = measure(logs - rough.fitted, seen, noise, regression.slow_terms)
+    expected = rough.fitted + noise.shock[:, None]
     excess = relative * np.exp(-expected) - 1
     working = expected + np.minimum(excess, np.maximum(_OUTLIER * np.sqrt(noise.own), 1))
-    noise = measure(working - rough, seen, noise, regression.slow_terms)
-    posterior = regression.solve(working, seen, noise, _DRIFTS)
+    noise = measure(working - rough.fitted, seen, noise, regression.slow_terms)
+    elasticities = np.tensordot(rough.weights, rough.means, 3)[: len(usual)]
+    prior = price_prior(shop, usual, elasticities)
+    posterior = regression.solve(working, seen, noise, _DRIFTS, prior)
 
     coefficients, rates = _draw(posterior, count, x.shape[1])
     # Had the old prices stayed, each draw says that the past would have sold another amount.
     past = regression.mean_price_terms(seen)[np.searchsorted(MIXING_RATES, rates)]
     effect = np.einsum("kdi,dki->di", coefficients, past)
-    return Draws._make([*coefficients, rates, usual * np.exp(-effect)])
+    volume = usual * np.exp(-effect)
+    return Draws._make([*coefficients, rates, volume, np.broadcast_to(sway, volume.shape)])
 
 
 class _Regression:
     """Columns are ordered by term, then item: the calendar, x, x̄, two for each γ, and sales."""
 
     def __init__(
-        self, shop: Shop, x: np.ndarray, start: np.ndarray | float, usual: np.ndarray
+        self, season: int, x: np.ndarray, start: np.ndarray | float, sway: np.ndarray
     ) -> None:
         periods, self._items = x.shape
-        self._calendar, self._steady, self._walk = _calendar(periods, shop.season)
+        self._calendar, self._steady, self._walk = _calendar(periods, season)
         self.slow_terms = 3 + periods / _PERIODS_A_COSINE / 2
         lags = [lagged(x, rate, start) for rate in MIXING_RATES]
         self._prices = np.array(
-            [x, others(x), *(term for h in lags for term in (h - x, ((x + h) / 2) ** 2))]
+            [x, others(sway * x), *(term for h in lags for term in (h - x, ((x + h) / 2) ** 2))]
         )
         self._terms = np.array([[0, 1, 2 + 2 * k, 3 + 2 * k] for k in range(len(lags))])
-        self._prior_pull, self._prior, self._log_prior = price_priors(shop, usual)
 
     def mean_price_terms(self, seen: np.ndarray) -> np.ndarray:
         return ((self._prices * seen).sum(axis=1) / np.maximum(seen.sum(axis=0), 1))[self._terms]
 
     def solve(
-        self, working: np.ndarray, seen: np.ndarray, noise: Noise, drifts: tuple[Spread, ...]
+        self,
+        working: np.ndarray,
+        seen: np.ndarray,
+        noise: Noise,
+        drifts: tuple[Spread, ...],
+        prior: Prior,
     ) -> _Posterior:
         from scipy.linalg import cholesky, solve_triangular  # slow to import
 
@@ -128,17 +144,17 @@ class _Regression:
         evidence, means, precisions, factors = [], [], [], []
         for drift in drifts:
             spreads = np.vstack([self._steady, np.outer(self._walk, drift)])
-            prior, log_determinant = precision_of(spreads, self._items)
+            stiffness, log_determinant = precision_of(spreads, self._items)
             # Integrate the calendar out once, and each γ is left with a small system.
-            root = cholesky(gram[:split, :split] + prior, lower=True, check_finite=False)
+            root = cholesky(gram[:split, :split] + stiffness, lower=True, check_finite=False)
             link = solve_triangular(root, gram[:split, split:], lower=True, check_finite=False)
             rest = gram[split:, split:] - link.T @ link
-            precision = rest[chosen[:, :, None], chosen[:, None, :]] + self._prior[:, None]
-            pull = rest[chosen, -1] + self._prior_pull[:, None]
+            precision = rest[chosen[:, :, None], chosen[:, None, :]] + prior.precision[:, None]
+            pull = rest[chosen, -1] + prior.pull[:, None]
             mean = np.linalg.solve(precision, pull[..., None])[..., 0]
             misfit = rest[-1, -1] - (mean * pull).sum(axis=-1)
             size = np.linalg.slogdet(precision)[1] + 2 * np.log(root.diagonal()).sum()
-            evidence.append(self._log_prior + (log_determinant - size - misfit) / 2)
+            evidence.append(prior.log_constant + (log_determinant - size - misfit) / 2)
             means.append(mean)
             precisions.append(precision)
             factors.append((root, link))

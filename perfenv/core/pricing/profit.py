@@ -33,24 +33,26 @@ def long_run_profit(shop: Shop, draws: Draws, prices: np.ndarray) -> np.ndarray:
 
 
 def choose(shop: Shop, draws: Draws) -> Choice:
-    """The best prices within the bounds and the order, on average over the draws.
+    """The best prices within the bounds and the order, for the average of the draws.
 
-    Each item's price is searched alone, with its effect on the others' profit taken as linear
-    about the last round's choice.
+    Not the best on average: profit is convex in an elasticity, so doubt alone would then send a
+    price to a bound. Each item's price is searched alone, with its effect on the others' profit
+    taken as linear about the last round's choice.
     """
+    draws = Draws._make(map(np.concatenate, zip(_average(draws), draws, strict=True)))
     grid = np.sort(np.vstack([np.linspace(shop.low, shop.high, _GRID), shop.old]), axis=0).T
     x = np.log(grid / shop.old[:, None])
     curves = np.exp(draws.long_run[..., None] * x + draws.bend[..., None] * x**2)
     own = (grid - shop.cost[:, None]) * curves - (shop.old - shop.cost)[:, None]
     prices = shop.old
     for _ in range(2):
-        volume = draws.volume * np.exp(draws.cross * others(np.log(prices / shop.old)))
-        spillover = others(draws.cross * long_run_profit(shop, draws, prices))
+        volume = draws.volume * np.exp(draws.cross * others(draws.sway * np.log(prices / shop.old)))
+        spillover = draws.sway * others(draws.cross * long_run_profit(shop, draws, prices))
         spillover *= volume > 0  # an item with no sales on record keeps its price
         gains = volume[..., None] * own + spillover[..., None] * x
         gains -= np.finfo(float).tiny * abs(x)  # a tie goes to the old price
-        prices = _best_on_grid(shop, grid, gains.mean(axis=0, keepdims=True))[0]
-    return Choice(nearest_allowed(shop, prices), _best_on_grid(shop, grid, gains))
+        prices = _best_on_grid(shop, grid, gains[:1])[0]
+    return Choice(nearest_allowed(shop, prices), _best_on_grid(shop, grid, gains[1:]))
 
 
 def gain(shop: Shop, draws: Draws, choice: Choice) -> Gain:
@@ -61,8 +63,7 @@ def gain(shop: Shop, draws: Draws, choice: Choice) -> Gain:
     already taken off some of it, so the range allows for anything from none to all.
     """
     gains = _gains(shop, draws, choice.recommended)
-    average = Draws._make(field.mean(axis=0, keepdims=True) for field in draws)
-    flattery = _gains(shop, draws, choice.rivals) - _gains(shop, average, choice.rivals)
+    flattery = _gains(shop, draws, choice.rivals) - _gains(shop, _average(draws), choice.rivals)
     optimism = np.clip(flattery.mean(), 0, gains.std())
     low, high = np.quantile(gains, [0.025, 0.975])
     estimate = np.clip(gains.mean() - optimism / 2, low - optimism, high)
@@ -79,6 +80,10 @@ def earned(shop: Shop, draws: Draws, history: History) -> np.ndarray:
             effect = response(Draws._make(field[rows, None] for field in draws), x, h)
             change[rows] -= (units * np.exp(-effect)).sum(axis=1) @ (shop.old - shop.cost)
     return change
+
+
+def _average(draws: Draws) -> Draws:
+    return Draws._make(field.mean(axis=0, keepdims=True) for field in draws)
 
 
 def _gains(shop: Shop, draws: Draws, prices: np.ndarray) -> np.ndarray:

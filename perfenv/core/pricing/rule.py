@@ -11,11 +11,11 @@ from perfenv.core.pricing.shop import History, Shop
 _DRAWS = 128
 # A probe's reach, as a multiple of the doubt about the best price. What a probe costs and what
 # that doubt costs both grow as the square, so this fixes the ratio of the two.
-_REACH = 0.9
+_REACH = 0.8
 # As shares of the price: the least keeps watch for change, and the most stays on known ground.
-_LEAST_REACH, _MOST_REACH = 0.005, 0.07
+_LEAST_REACH, _MOST_REACH = 0.005, 0.08
 # After this many periods the most shrinks, as what one more probe can add does, but only so far.
-_BOLD_PERIODS, _MOST_REACH_LATE = 112, 0.03
+_BOLD_PERIODS, _MOST_REACH_LATE = 84, 0.03
 
 
 class Aim(NamedTuple):
@@ -32,7 +32,10 @@ def probe_start(shop: Shop, period: int) -> int:
 def aim(shop: Shop, history: History, period: int) -> Aim:
     """The aim for the probe that starts at `period`, which is where `history` ends."""
     recommended, doubt = shop.old, np.full(len(shop.old), np.inf)
-    if period:
+    if not period and shop.belief is not None:
+        # A fitted log gives the effects. Until sales come in, take the items' revenues as equal.
+        history = History(shop.old[None], 1 / shop.old[None])
+    if len(history.prices):
         recommended, rivals = choose(shop, learn(shop, history, _DRAWS))
         doubt = np.sqrt(np.mean(np.log(rivals / recommended) ** 2, axis=0))
     most = max(_MOST_REACH / max(period / _BOLD_PERIODS, 1) ** 0.5, _MOST_REACH_LATE)
