@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import itertools
 import time
 import traceback
 from collections.abc import Callable, Iterator, Mapping
@@ -10,13 +11,13 @@ import numpy as np
 
 from perfenv.compiled.reach import METHODS
 from perfenv.core.errors import CompileError
-from perfenv.core.extent import extent_of
 from perfenv.core.generators import global_generators
 from perfenv.core.members import declared
-from perfenv.core.problem import Problem, finite_box, start
+from perfenv.core.problem import Problem
 from perfenv.core.samples import Layout
 from perfenv.envs.chain import Chain
 from perfenv.envs.populations import CompiledPopulation, Population
+from perfenv.measure.places import Places
 
 _STEPS_AT_A_POINT, _POINTS = 25, 8
 # A problem written for the compiler may be very slow in Python.
@@ -60,13 +61,9 @@ def disagreement(problem: Problem, seed: int = 0, seconds: float = _SECONDS) -> 
 
 def _thetas(chain: Chain, rng: np.random.Generator) -> Iterator[np.ndarray]:
     """The start, then points inside and corners by turns, each for a while."""
-    theta0, (low, high) = start(chain.problem), finite_box(chain.problem)
-    inside = rng.uniform(low, high, (_POINTS, len(low)))
-    corners = [low, high, *np.where(rng.random((_POINTS - 2, len(low))) < 0.5, low, high)]
-    if len(chain.polytope.matrix):
-        extent = extent_of(chain.polytope, theta0)
-        inside, corners = extent.points(rng, _POINTS), [extent.vertex(rng) for _ in corners]
-    for theta in (theta0, *(point for pair in zip(inside, corners, strict=True) for point in pair)):
+    places = Places(chain.problem)
+    pairs = zip(places.inside(rng, _POINTS), itertools.cycle(places.corners(rng)))
+    for theta in (places.start, *itertools.chain.from_iterable(pairs)):
         yield from [theta] * _STEPS_AT_A_POINT
 
 
