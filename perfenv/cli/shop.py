@@ -59,8 +59,9 @@ def fit(
         print(textwrap.fill(note, 100, initial_indent="- ", subsequent_indent="  "))
     if out is not None:
         fitted.save(out)
-        fitted.write_page(out.with_suffix(".html"))
-        print(f"\nShop: {out}\nPage: {out.with_suffix('.html')}")
+        page = out.with_name(f"{out.stem}-fit.html")  # shop.html is the page of shop.db
+        fitted.write_page(page)
+        print(f"\nShop: {out}\nPage: {page}")
 
 
 @live_app.command()
@@ -87,8 +88,8 @@ def next_prices(
     """Print the prices to charge in a period, as CSV."""
     import pandas as pd
 
+    from perfenv.data.output import csv
     from perfenv.live.live import Live
-    from perfenv.study.report.tables import csv
 
     live = Live(ledger)
     with warnings.catch_warnings(record=True) as cautions:

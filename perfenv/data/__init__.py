@@ -1,1 +1,1 @@
-"""Reading users' tables."""
+"""Reading and writing users' tables."""

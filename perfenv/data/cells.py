@@ -100,6 +100,7 @@ def _value(text: str, decimal: str) -> float:
 def _bare(text: str) -> str:
     """The sign and digits, without currency, percent sign or an accountant's brackets."""
     text = _CURRENCY.sub("", text.translate(_PLAIN), count=1).strip(" \t'%=\"")
+    text = re.sub(r"(?<=\d)[.,]--?$", "", text)  # 7,- is seven even
     if text[:1] + text[-1:] == "()" or text.endswith("-"):
         text = "-" + text.strip("()").removesuffix("-")
     return re.sub(r"^- +", "-", text).strip()

@@ -3,7 +3,7 @@
 import datetime
 import re
 from collections.abc import Sequence
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -53,6 +53,9 @@ def periods(column: pd.Series, order: DateOrder | None = None) -> pd.Series:
                 f"must hold dates written one way, or whole numbers, but has {str(cell)!r} at "
                 f"{where(column == cell)}"
             )
+    _require_none_swapped(column, cells)
+    if order is None:
+        _require_year_last(column, cells, read)
     return pd.Series(np.array([*read, None], dtype=object)[codes], column.index, dtype=object)
 
 
@@ -97,6 +100,30 @@ def timeline(ascending: Sequence[Period]) -> Timeline:
         if gaps.min() > step / 2 and np.diff(steps := np.round(days / step).astype(int)).all():
             return Timeline(steps, step)
     return Timeline(days, 1)
+
+
+def _require_none_swapped(column: pd.Series, cells: pd.Index) -> None:
+    """A spreadsheet that expects the other order swaps what dates it can, and leaves the rest."""
+    texts = [cell for cell in cells if _YEAR_LAST.fullmatch(str(cell))]
+    dates = [cell for cell in cells if isinstance(cell, datetime.date)]
+    could_swap = all(date.day <= 12 for date in dates) and any(d.day != d.month for d in dates)
+    if texts and could_swap:
+        raise ValueError(
+            f"mixes dates with text, such as {texts[0]!r} at {where(column == texts[0])}. The "
+            "spreadsheet may have swapped the day and month of the others: import the log again, "
+            "with this column as text"
+        )
+
+
+def _require_year_last(column: pd.Series, cells: pd.Index, read: list[Any]) -> None:
+    """Read backwards, 27/01/04 to 27/01/31 would be the same day in each of 28 years."""
+    parts = [_YEAR_LAST.fullmatch(str(cell)) for cell in cells]
+    backwards: list[Any] = [own and _period(f"20{own[1]}-{own[3]}-{own[4]}", True) for own in parts]
+    if parts and all(backwards) and 2 * np.ptp(backwards) < np.ptp(read):
+        raise ValueError(
+            f"is ambiguous: in {cells[0]!r} at {where(column == cells[0])}, the year could come "
+            "first. Write dates as 2027-01-31, or give --dates if the year comes last"
+        )
 
 
 def _period(cell: object, day_first: bool) -> Period | None:

@@ -12,10 +12,14 @@ from perfenv.core.arguments import unknown
 from perfenv.core.files import FilePath
 from perfenv.data.cells import decimal_mark, numbers, where
 from perfenv.data.periods import DateOrder, periods
-from perfenv.data.spreadsheet import Table, is_total, positions, read_table
+from perfenv.data.spreadsheet import Table, is_total, mentions_total, positions, read_table
 
 # No shop's figure comes near this, but a barcode in the wrong column does.
 MAX_FIGURE = 1e11
+# A figure this many times the usual one, or this small a part of it, is in cents or is mistyped.
+IMPLAUSIBLE = 20
+# Real sales do not equal the sum of the others' at this many different figures by chance.
+_PAST_CHANCE = 10
 _SWITCHES = {"yes": "1", "y": "1", "true": "1", "no": "0", "n": "0", "false": "0"}
 
 
@@ -105,6 +109,8 @@ def _parse(
     def figures(column: pd.Series) -> np.ndarray:
         return numbers(column, decimal, to_scale=True)
 
+    subtotals = columns["period"].isin(filter(mentions_total, columns["period"].unique()))
+    columns = {role: own[~subtotals] for role, own in columns.items()}
     log = pd.DataFrame({"period": read("period", lambda own: periods(own, layout.dates))})
     log["item"] = _names(columns["item"])
     for role in ("units", "price", "cost"):
@@ -112,6 +118,7 @@ def _parse(
     for role in list(columns)[len(columns) - len(layout.controls) :]:
         log[role] = read(role, lambda own: figures(_switches_as_numbers(own)))
     log = log[~_totals(log, known)]
+    log = log[~log.item.isin(_sums_of_the_rest(log, known))]
 
     if log.empty:
         raise ValueError("there are no rows under the header")
@@ -148,8 +155,9 @@ def _switches_as_numbers(column: pd.Series) -> pd.Series:
 
 def _totals(log: pd.DataFrame, known: Collection[str]) -> pd.Series:
     """Rows that add up others. An item may be called Total, so the word alone is not enough."""
-    labels = [name for name in log.item.dropna().unique() if is_total(name) and name not in known]
-    labelled = log.item.isin(labels)
+    names = [name for name in log.item.dropna().unique() if name not in known]
+    labelled = log.item.isin(filter(is_total, names))
+    labelled |= log.item.isin(filter(mentions_total, names)) & log.period.isna()
     suspect = labelled | log.item.isna()
     if not suspect.any():
         return suspect
@@ -157,3 +165,15 @@ def _totals(log: pd.DataFrame, known: Collection[str]) -> pd.Series:
     in_period = units.groupby(log.period).transform("sum")
     adds_up = np.isclose(log.units, in_period) | np.isclose(log.units, units.sum())
     return (suspect & adds_up) | (labelled & (log.period.isna() | log.price.isna()))
+
+
+def _sums_of_the_rest(log: pd.DataFrame, known: Collection[str]) -> list[str]:
+    """The items, such as "All items", whose units are the others' sum in every period."""
+    halves = np.isclose(2 * log.units, log.units.groupby(log.period).transform("sum"))
+    always = pd.Series(halves, log.index).groupby(log.item).all()
+    return [
+        name
+        for name in map(str, always.index[always & ~always.index.isin(known)])
+        if mentions_total(name)
+        or (always.sum() == 1 and log.units[log.item == name].nunique() >= _PAST_CHANCE)
+    ]

@@ -27,10 +27,9 @@ _MAX_TITLE_LINES = 100
 _MAX_HEADER_CHARACTERS = 100_000
 _MAX_FOOTER_LINES = 10
 _MISSING = ["", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "None", "<NA>", "-", "–"]
-_TOTAL = re.compile(
-    r"\s*((grand|sub)[ -]?)?(total[es]?|totaal|sum(me|a)?|gesamt(summe|ergebnis)?|average|mean)"
-    r"( g[eé]n[eé]ral)?\W*",
-    re.IGNORECASE,
+_TOTAL = (
+    r"(?i:((grand|sub)[ -]?)?(total[es]?|totaal|sum(me|a)?|gesamt(summe|ergebnis)?|average|mean)"
+    r"( g[eé]n[eé]ral)?)"
 )
 
 
@@ -55,7 +54,12 @@ def positions(name: object, header: Sequence[object]) -> list[int]:
 
 
 def is_total(cell: object) -> bool:
-    return isinstance(cell, str) and bool(_TOTAL.fullmatch(cell))
+    return isinstance(cell, str) and bool(re.fullmatch(rf"\s*{_TOTAL}\W*", cell))
+
+
+def mentions_total(cell: object) -> bool:
+    """As in "small Total", which is a subtotal's label, and in some products' names."""
+    return isinstance(cell, str) and bool(re.search(rf"\b{_TOTAL}\b", cell))
 
 
 def read_csv(path: FilePath, known_column: str) -> pd.DataFrame:
@@ -64,7 +68,7 @@ def read_csv(path: FilePath, known_column: str) -> pd.DataFrame:
 
 
 def read_table(
-    path: FilePath, wanted: dict[str, str], *, names: str | None = None, encoding: str = "utf-8-sig"
+    path: FilePath, wanted: dict[str, str], *, names: str | None = None, encoding: str | None = None
 ) -> Table:
     """The table under the first line that has every column in `wanted` (by its role).
 
@@ -92,13 +96,14 @@ def read_table(
 
 
 def _delimited(
-    path: Path, wanted: dict[str, str], name_column: str | None, encoding: str
+    path: Path, wanted: dict[str, str], name_column: str | None, encoding: str | None
 ) -> tuple[pd.DataFrame, str | None]:
     try:
-        text = path.read_text(encoding=encoding)
+        text = path.read_text(encoding=encoding or "utf-8-sig")
     except UnicodeError:
-        expected = "UTF-8" if encoding == "utf-8-sig" else encoding
-        raise ValueError(f"{path} is not {expected} text: save it as 'CSV UTF-8'") from None
+        expected = "UTF-8" if encoding in (None, "utf-8-sig") else encoding
+        option = ", or give --encoding, such as cp1252 or utf-16" if encoding else ""
+        raise ValueError(f"{path} is not {expected} text: save it as 'CSV UTF-8'{option}") from None
     except LookupError:
         raise ValueError(f"unknown encoding {encoding!r}: try cp1252 or utf-16") from None
     if text.count("\n") > MAX_ROWS + _MAX_TITLE_LINES:

@@ -90,9 +90,7 @@ class FittedShop:
 
     def save(self, path: FilePath) -> None:
         """Write the JSON file that `check`, `compare` and `live start --history` accept."""
-        effects = self.effects.assign(clear=~self.table.index.isin(self.unclear))
-        by_item = effects.astype(object).where(effects.notna(), None).to_dict("index")
-        shop_file.write(path, shop_file.ShopFile(by_item, self._fields(), self.notes))
+        shop_file.write(path, file_of(self))
 
     def write_page(self, path: FilePath) -> None:
         """Write the findings as a page with plots."""
@@ -143,6 +141,12 @@ class FittedShop:
             "level_memory": float(np.clip(carried / shared, 0, _MAX_MEMORY)) if shared else 0.0,
             "own_std": np.sqrt(np.log1p(own)).tolist(),
         }
+
+
+def file_of(fitted: FittedShop) -> shop_file.ShopFile:
+    effects = fitted.effects.assign(clear=~fitted.table.index.isin(fitted.unclear))
+    by_item = effects.astype(object).where(effects.notna(), None).to_dict("index")
+    return shop_file.ShopFile(by_item, fitted._fields(), fitted.notes)
 
 
 def _swing(relative: pd.Series, cycle: float) -> float:

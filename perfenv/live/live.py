@@ -14,15 +14,13 @@ from perfenv.core.files import FilePath
 from perfenv.core.pricing import rule
 from perfenv.core.pricing.shop import History, nearest_allowed
 from perfenv.data import periods
-from perfenv.data.sales import MAX_FIGURE, Layout, read_sales
+from perfenv.data.sales import IMPLAUSIBLE, MAX_FIGURE, Layout, read_sales
 from perfenv.live import ledger
 from perfenv.live.facts import Facts, stored_period
+from perfenv.live.fitted import FittedShop
 from perfenv.live.ledger import Key, Ledger, Sale
 from perfenv.live.plan import make_plan, read_history, read_plan
 from perfenv.live.report import Report, make_report, probable_loss, why_stopped
-
-# A price this many times the old one, or this small a part of it, is in cents or is mistyped.
-_IMPLAUSIBLE = 20
 
 
 class _Result(NamedTuple):
@@ -49,7 +47,10 @@ class Live:
 
     @classmethod
     def start(
-        cls, path: FilePath, plan: FilePath | Mapping[str, Any], history: FilePath | None = None
+        cls,
+        path: FilePath,
+        plan: FilePath | Mapping[str, Any],
+        history: FilePath | FittedShop | None = None,
     ) -> Self:
         """Make a new ledger. `plan` is a TOML file or its tables, and `history` a fitted shop."""
         checked = read_plan(plan)
@@ -123,8 +124,8 @@ class Live:
             facts, stop = Facts(book.proposals(), book.sales()), book.stop()
         if not (known := facts.periods()):
             nothing = np.zeros((0, len(self.plan.items)))
-            return make_report(self.plan, History(nothing, nothing), None, None)
-        return make_report(self.plan, facts.history(self.plan, known[-1]), stop, known[0])
+            return make_report(self.plan, History(nothing, nothing), None, [])
+        return make_report(self.plan, facts.history(self.plan, known[-1]), stop, known)
 
     def _decide(self, past: History, stop: ledger.Stop | None) -> np.ndarray:
         shop = self.plan.shop
@@ -182,7 +183,7 @@ class Live:
             f"the price of {item}", standing if result.price is None else result.price
         )
         old = self.plan.shop.old[self.plan.items.index(item)]
-        if not old / _IMPLAUSIBLE <= price <= old * _IMPLAUSIBLE:
+        if not old / IMPLAUSIBLE <= price <= old * IMPLAUSIBLE:
             raise ValueError(f"{price:g} cannot be the price of {item}, which was {old:g}")
         if before and np.allclose(before, (units, price), rtol=1e-12, atol=0):
             return before

@@ -11,9 +11,11 @@ import jinja2
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
 
 from perfenv.core.files import FilePath, write_atomically
+from perfenv.data.periods import Period
 
 if TYPE_CHECKING:
     from perfenv.live.fitted import FittedShop
@@ -22,7 +24,8 @@ if TYPE_CHECKING:
 _BLUE, _ORANGE, _GREY = "#0072B2", "#D55E00", "#8a8a8a"
 # More items than this are in the table only, and longer series are drawn as means of blocks.
 _MAX_PLOTTED, _MAX_POINTS = 24, 400
-_COLUMNS = 3
+_COLUMNS, _FEW_PERIODS = 3, 5
+_DOTS: dict[str, str | float] = {"linestyle": "", "marker": ".", "markersize": 3}
 _PAGES = jinja2.Environment(
     loader=jinja2.PackageLoader("perfenv.live", "templates"),
     autoescape=True,
@@ -36,12 +39,13 @@ def write_fit_page(fitted: "FittedShop", path: FilePath) -> None:
     table, sales = fitted.table, fitted.sales
     plotted = np.sort(np.argsort(-np.nansum(sales.units * sales.prices, axis=0))[:_MAX_PLOTTED])
     names = [sales.items[i] for i in plotted]
-    prices, price_axes = _panels(names, "price")
-    units, unit_axes = _panels(names, "units")
+    time = _time(sales.first, sales.last, len(sales.prices))
+    prices, price_axes = _panels(names, "price", time)
+    units, unit_axes = _panels(names, "units", time)
     for i, price_axis, unit_axis in zip(plotted, price_axes, unit_axes, strict=True):
-        _draw(price_axis, sales.prices[:, i], color=_BLUE, drawstyle="steps-post")
-        _draw(unit_axis, sales.units[:, i], color=_GREY, linestyle="", marker=".", markersize=3)
-        _draw(unit_axis, fitted.expected[:, i], color=_BLUE)
+        _draw(price_axis, time, sales.prices[:, i], color=_BLUE, drawstyle="steps-post")
+        _draw(unit_axis, time, sales.units[:, i], color=_GREY, **_DOTS)
+        _draw(unit_axis, time, fitted.expected[:, i], color=_BLUE)
         if np.nanmin(sales.units[:, i], initial=np.inf) > 0 and table.results.iloc[i]:
             unit_axis.set_yscale("log")
             unit_axis.yaxis.set_major_formatter("{x:,.0f}")
@@ -64,15 +68,15 @@ def write_report_page(report: "Report", path: FilePath) -> None:
     images = {}
     if len(history.prices):
         names = items[:_MAX_PLOTTED]
-        (prices, price_axes), (units, unit_axes) = _panels(names, "price"), _panels(names, "units")
+        time = _time(report.periods[0], report.periods[-1], len(history.prices))
+        prices, price_axes = _panels(names, "price", time)
+        units, unit_axes = _panels(names, "units", time)
         for i, (price_axis, unit_axis) in enumerate(zip(price_axes, unit_axes, strict=True)):
             price_axis.axhspan(shop.low[i], shop.high[i], color="#f1f1f1")
             price_axis.axhline(shop.old[i], color=_GREY, linewidth=1)
             price_axis.axhline(report.recommended[items[i]], color=_ORANGE, linestyle="--")
-            _draw(price_axis, history.prices[:, i], color=_BLUE, drawstyle="steps-post")
-            _draw(
-                unit_axis, history.units[:, i], color=_BLUE, linestyle="", marker=".", markersize=3
-            )
+            _draw(price_axis, time, history.prices[:, i], color=_BLUE, drawstyle="steps-post")
+            _draw(unit_axis, time, history.units[:, i], color=_BLUE, **_DOTS)
             unit_axis.set_ylim(bottom=0)
         images = {"prices": _png(prices), "units": _png(units)}
     page = _PAGES.get_template("report.html.jinja").render(report=report, images=images)
@@ -96,7 +100,13 @@ def _effects_figure(table: pd.DataFrame) -> Figure:
     return figure
 
 
-def _panels(names: list[str], quantity: str) -> tuple[Figure, list[Axes]]:
+def _time(first: Period, last: Period, count: int) -> pd.Index:
+    if isinstance(first, int):
+        return pd.RangeIndex(first, first + count)
+    return pd.date_range(first, last, periods=count)
+
+
+def _panels(names: list[str], quantity: str, time: pd.Index) -> tuple[Figure, list[Axes]]:
     columns = min(len(names), _COLUMNS)
     rows = math.ceil(len(names) / columns)
     figure = Figure(figsize=(10, 0.4 + 1.9 * rows), layout="constrained")
@@ -105,15 +115,21 @@ def _panels(names: list[str], quantity: str) -> tuple[Figure, list[Axes]]:
         axis.set_title(_short(name), loc="left", fontsize=10, parse_math=False)
         axis.spines[["top", "right"]].set_visible(False)
         axis.tick_params(which="both", labelsize=8)
-    figure.supxlabel("periods since the first", fontsize=9)
+        if isinstance(time, pd.DatetimeIndex):
+            axis.xaxis.set_major_locator(dates := AutoDateLocator(minticks=3, maxticks=7))
+            axis.xaxis.set_major_formatter(ConciseDateFormatter(dates, show_offset=False))
+        if len(time) < _FEW_PERIODS:  # or one date would be drawn on an axis of four years
+            margin = pd.Timedelta(days=2) if isinstance(time, pd.DatetimeIndex) else 2
+            axis.set_xlim(time[0] - margin, time[-1] + margin)
+    figure.supxlabel("period", fontsize=9)
     figure.supylabel(quantity, fontsize=9)
     return figure, axes
 
 
-def _draw(axis: Axes, series: np.ndarray, **style: str | float) -> None:
+def _draw(axis: Axes, time: pd.Index, series: np.ndarray, **style: str | float) -> None:
     block = math.ceil(len(series) / _MAX_POINTS) if len(series) > 3 * _MAX_POINTS else 1
     means = pd.Series(series).groupby(np.arange(len(series)) // block * block).mean()
-    axis.plot(means.index, means.to_numpy(), linewidth=0.9, **style)  # type: ignore[arg-type]
+    axis.plot(time[means.index], means.to_numpy(), linewidth=0.9, **style)  # type: ignore[arg-type]
 
 
 def _short(name: str) -> str:

@@ -12,6 +12,7 @@ from perfenv.core.files import FilePath
 from perfenv.core.pricing import shop as shops
 from perfenv.core.pricing.shop import Belief, Shop, nearest_allowed
 from perfenv.data.sales import plain_name
+from perfenv.live.fitted import FittedShop, file_of
 from perfenv.problems import shop_file
 
 _DEFAULTS = {
@@ -91,14 +92,17 @@ def make_plan(given: Mapping[str, Any], history: dict[str, Any] | None = None) -
     return Plan(names, shop, max_loss, rules | rest, list(history["effects"]) if history else [])
 
 
-def read_history(path: FilePath, items: list[str]) -> dict[str, Any]:
-    """What a fitted shop's file shows of these items, as the ledger stores it."""
-    fitted = shop_file.read(path)
+def read_history(source: FilePath | FittedShop, items: list[str]) -> dict[str, Any]:
+    """What a fitted shop shows of these items, as the ledger stores it."""
+    if isinstance(source, FittedShop):
+        path, fitted, rate = "the fitted shop", file_of(source), source.mixing_rate
+    else:
+        path, fitted = str(source), shop_file.read(source)
+        rate = shop_file.load_problem(source).mixing_rate
     if not fitted.effects.keys() & map(plain_name, items):
         raise ValueError(
             f"{path} has none of the plan's items: it has {', '.join(list(fitted.effects)[:20])}"
         )
-    rate = shop_file.load_problem(path).mixing_rate
     try:
         shown = {
             name: {key: real_number(key, own[key]) for key in Belief._fields[:-1]}

@@ -37,7 +37,8 @@ class Report:
     stop: Stop | None = field(repr=False)
     plan: Plan = field(repr=False)
     history: History = field(repr=False)
-    first: Period | None = field(repr=False)
+    periods: list[Period] = field(repr=False)
+    """All that have a proposal or a result, in order."""
 
     @property
     def recorded(self) -> int:
@@ -63,6 +64,8 @@ class Report:
             "better": "These prices are better than the old ones.",
             "unclear": "It is still unclear whether these prices are better than the old ones.",
         }
+        if self.verdict == "unclear" and self.recorded < (needed := _needed(self.plan.shop)):
+            verdict["unclear"] += f" A verdict needs {needed} periods, and has {self.recorded}."
         return (
             f"The recommended prices ({prices}) should change long-run profit by {self.gain:+.1%} "
             f"(95% range {self.interval[0]:+.1%} to {self.interval[1]:+.1%}), and {so_far}. "
@@ -76,7 +79,7 @@ class Report:
         write_report_page(self, path)
 
 
-def make_report(plan: Plan, history: History, stop: Stop | None, first: Period | None) -> Report:
+def make_report(plan: Plan, history: History, stop: Stop | None, periods: list[Period]) -> Report:
     shop, recorded = plan.shop, _recorded(history)
     prices, gain, better = shop.old, profit.Gain(0.0, 0.0, 0.0), False
     earned, elasticities = np.zeros(1), {}
@@ -99,7 +102,7 @@ def make_report(plan: Plan, history: History, stop: Stop | None, first: Period |
         stop,
         plan,
         history,
-        first,
+        periods,
     )
 
 
@@ -107,7 +110,13 @@ def judge(shop: Shop, history: History, draws: Draws) -> tuple[np.ndarray, profi
     """The recommended prices, their gain, and whether they are shown to be better."""
     choice = profit.choose(shop, draws)
     gain = profit.gain(shop, draws, choice)
-    return choice.recommended, gain, gain.low > 0 and _experiment_agrees(shop, history, choice)
+    if shop.belief is not None:  # a log may be biased, so the range must also hold without it
+        unprompted = dataclasses.replace(shop, belief=None)
+        draws = learn(unprompted, history, DRAWS)
+        rivals = profit.choose(unprompted, draws).rivals
+        alone = profit.gain(unprompted, draws, choice._replace(rivals=rivals))
+        gain = gain._replace(low=min(gain.low, alone.low), high=max(gain.high, alone.high))
+    return choice.recommended, gain, gain.low > 0 and _recorded(history) >= _needed(shop)
 
 
 def probable_loss(shop: Shop, history: History) -> float:
@@ -126,13 +135,6 @@ def _recorded(history: History) -> int:
     return int((~np.isnan(history.units)).any(axis=1).sum())
 
 
-def _experiment_agrees(shop: Shop, history: History, choice: profit.Choice) -> bool:
-    """A verdict needs a probe and its mirror image, and must stand without any fitted log."""
-    if _recorded(history) < 2 * shop.probe_periods:
-        return False
-    if shop.belief is None:
-        return True
-    unprompted = dataclasses.replace(shop, belief=None)
-    draws = learn(unprompted, history, DRAWS)
-    rivals = profit.choose(unprompted, draws).rivals
-    return profit.gain(unprompted, draws, choice._replace(rivals=rivals)).low > 0
+def _needed(shop: Shop) -> int:
+    """The results that a verdict waits for: those of a probe and its mirror image."""
+    return 2 * shop.probe_periods

@@ -9,6 +9,7 @@ import pandas as pd
 from perfenv.core.pricing.noise import informative
 from perfenv.data.cells import where
 from perfenv.data.periods import DAYS_A_YEAR, Period, disguised_dates, timeline
+from perfenv.data.sales import IMPLAUSIBLE
 
 # Limits on time and memory. A million rows of 500 items are five years of days.
 MAX_ITEMS, MAX_CELLS = 500, 20_000_000
@@ -50,8 +51,7 @@ def arrange(rows: pd.DataFrame, period_name: str) -> SalesLog:
     if days is None:
         named = (own for name, own in _DAYS_BY_NAME.items() if re.search(name, period_name, re.I))
         days = next(named, None)
-    if (free := (rows.price == 0) & (rows.units > 0)).any():
-        raise ValueError(f"the price is 0 at {where(free)}: leave out what was given away")
+    _require_plausible_prices(rows)
 
     def spread(values: pd.Series) -> np.ndarray:
         grid = np.full((steps[-1] + 1, len(items)), np.nan)
@@ -68,7 +68,16 @@ def arrange(rows: pd.DataFrame, period_name: str) -> SalesLog:
         notes.append(
             f"Left out {partial.sum():,} row(s) with an empty cell, the first at {where(partial)}."
         )
-    prices, units = carried(price), spread(rows.units.mask(partial))
+    # The 98th percentile keeps promotions, which can sell fifty times the usual.
+    peak = rows.units.groupby(column).transform("quantile", 0.98, interpolation="lower")
+    if (slips := rows.units > IMPLAUSIBLE * peak.clip(lower=1)).any():
+        notes.append(
+            f"Left out {slips.sum():,} row(s) with over {IMPLAUSIBLE} times the units of the "
+            f"item's best periods, as bulk orders or slips, the first at {where(slips)}."
+        )
+    if (twins := items[items.str.casefold().duplicated(keep=False)]).size:
+        notes.append(f"These differ only in letter case, and count apart: {', '.join(twins)}.")
+    prices, units = carried(price), spread(rows.units.mask(partial | slips))
     if (unpriced := np.isnan(prices[0])).any():
         raise ValueError(f"{items[unpriced.argmax()]!r} has no price on any row")
     seen = informative(units)
@@ -85,3 +94,15 @@ def arrange(rows: pd.DataFrame, period_name: str) -> SalesLog:
         [spread(rows[name]) for name in controls],
         notes,
     )
+
+
+def _require_plausible_prices(rows: pd.DataFrame) -> None:
+    if (free := (rows.price == 0) & (rows.units > 0)).any():
+        raise ValueError(f"the price is 0 at {where(free)}: leave out what was given away")
+    price = rows.price.mask(rows.price == 0)
+    usual = price.groupby(rows.item).transform("median")
+    if (odd := abs(np.log(price / usual)) > np.log(IMPLAUSIBLE)).any():
+        raise ValueError(
+            f"the price of {rows.item[odd].iloc[0]!r} is {price[odd].iloc[0]:g} at {where(odd)}, "
+            f"and usually {usual[odd].iloc[0]:g}: correct that row, or leave it out"
+        )

@@ -34,6 +34,7 @@ def read(tmp_path, content, known_items=(), **layout):
         ("1,23,456.5", 123456.5),
         ("1.234.567", 1234567),
         ("0,914", 0.914),
+        ("7,-", 7),
         ("12.5%", 0.125),
     ],
 )
@@ -58,6 +59,8 @@ def test_numbers_are_never_guessed(cells):
         "13.01.2027;007;1.510;7,25 €\n13.01.2027;NA;98;2.248,04 €\nTotal;;1.608;\n",
         CLEAN.replace("1510", '"1,510"').replace("2248.04", '"$2,248.04"'),
         CLEAN + "2027-01-13,Total,1608,2255.29\n,Grand total,1608,\n",
+        CLEAN + "2027-01-13 Total,,1608,\n,007 Total,1510,\nTotal (2 rows),,1608,\n",
+        CLEAN + "2027-01-13,Day total,1608,1127.65\n",
         CLEAN + ",,1608,\n\nExported from the till on Monday\n",
         CLEAN.replace("25\n", "25\nperiod,item,units,price\n"),
         *[
@@ -79,6 +82,32 @@ def test_an_item_may_be_called_total(tmp_path):
     assert [len(read(tmp_path, equal, known)) for known in (["a"], ["a", "Total"])] == [1, 2]
 
 
+def test_a_total_is_known_by_its_sums_whatever_its_name(tmp_path):
+    def names(last):
+        rows = (f"{k},a,{k}\n{k},b,{k * k}\n{k},{last(k)}\n" for k in range(1, 13))
+        return {row[1] for row in read(tmp_path, "period,item,units\n" + "".join(rows))}
+
+    assert names(lambda k: f"All items,{k + k * k}") == {"a", "b"}
+    assert names(lambda k: "Colgate Total,6") == {"a", "b", "Colgate Total"}  # the sum when k is 2
+
+
+def test_a_short_year_that_may_come_first_is_refused(tmp_path):
+    def log(spelling):
+        days = pd.date_range(DAY, periods=9).strftime(spelling)
+        return "period,item,units\n" + "".join(f"{day},a,5\n" for day in days)
+
+    assert read(tmp_path, log("%d/%m/%y"))[0][0] == DAY
+    with pytest.raises(ValueError, match="'27/01/13' at line 2, the year could come first"):
+        read(tmp_path, log("%y/%m/%d"))
+
+
+def test_dates_that_a_spreadsheet_half_converted_are_refused():
+    swapped = [datetime.datetime(2027, 11, 1), datetime.datetime(2027, 12, 1), "13/01/2027"]
+    log = pd.DataFrame({"period": swapped, "item": "a", "units": 5})
+    with pytest.raises(ValueError, match="swapped the day and month"):
+        read_sales(log, Layout(), optional=["price", "cost"])
+
+
 def test_names_that_look_the_same_are_the_same(tmp_path):
     text = "period,item,units\n1,Café noir,5\n2,Cafe\u0301\u00a0noir ,5\n"
     assert {row[1] for row in read(tmp_path, text)} == {"Café noir"}
@@ -93,7 +122,7 @@ def test_names_that_look_the_same_are_the_same(tmp_path):
             "'1.510' at line 2.*--decimal",
             {"decimal": ","},
         ),
-        (CLEAN.encode("utf-16"), "not UTF-8", {"encoding": "utf-16"}),
+        (CLEAN.encode("utf-16"), "not UTF-8.*--encoding", {"encoding": "utf-16"}),
         (CLEAN.replace("units", "sold"), "unknown column in units", {"units": "sold"}),
     ],
 )

@@ -5,8 +5,10 @@ import pandas as pd
 import pytest
 from helpers import ROOT
 from numpy.testing import assert_allclose
+from typer.testing import CliRunner
 
 import perfenv
+from perfenv.cli import app
 from perfenv.problems import shop_file
 
 TUNA = ROOT.parent / "shared" / "data" / "tuna.csv"
@@ -96,6 +98,34 @@ def test_prices_that_did_not_move_are_named(log, tmp_path):
     fitted.save(tmp_path / "shop.json")
     fitted.write_page(tmp_path / "shop.html")
     assert shop_file.load_problem(tmp_path / "shop.json").later[2] == 0
+
+
+def test_a_slip_of_the_finger_does_not_pass_unnamed(log):
+    slip = log.index == 500
+    with pytest.raises(ValueError, match="at row 500, and usually"):
+        perfenv.fit(log.assign(price=log.price.mask(slip, 100 * log.price)))
+    fitted = perfenv.fit(log.assign(units=log.units.mask(slip, 4000)), controls="advert")
+    assert_near_truth(fitted.effects)
+    assert "bulk orders or slips, the first at row 500" in " ".join(fitted.notes)
+    notes = perfenv.fit(log.assign(item=log.item.mask(log.index == 0, "A"))).notes
+    assert "differ only in letter case, and count apart: A, a" in " ".join(notes)
+
+
+def test_a_ledger_starts_from_the_fit_as_from_its_file(fitted, tmp_path):
+    plan = {"items": {"a": {"price": 5, "cost": 3, "low": 4, "high": 6}}}
+    fitted.save(tmp_path / "shop.json")
+    direct, filed = (
+        perfenv.Live.start(tmp_path / f"{number}.db", plan, history).plan.shop.belief
+        for number, history in enumerate([fitted, tmp_path / "shop.json"])
+    )
+    assert direct == filed
+    assert direct.long_run == pytest.approx(-3, abs=0.2)
+
+
+def test_the_command_leaves_the_name_of_the_ledgers_page_free(log, tmp_path):
+    log.to_csv(path := tmp_path / "sales.csv", index=False)
+    CliRunner().invoke(app, ["fit", str(path), "--out", str(tmp_path / "shop.json")])
+    assert {own.name for own in tmp_path.iterdir()} == {"sales.csv", "shop.json", "shop-fit.html"}
 
 
 def test_prices_that_moved_as_one_are_named(log):

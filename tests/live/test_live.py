@@ -96,8 +96,10 @@ def test_asking_or_recording_again_changes_nothing(live):
     assert live.path.read_bytes() == before
 
 
-def test_an_item_with_no_results_keeps_its_price(tmp_path):
-    live = Live.start(tmp_path / "shop.db", PLAN | {"order": []})
+@pytest.mark.parametrize("order", [[], ["small", "large"]])
+def test_an_item_with_no_results_keeps_its_price(tmp_path, order):
+    items = PLAN["items"] | {"small": PLAN["items"]["small"] | {"cost": 1.0, "high": 7.35}}
+    live = Live.start(tmp_path / "shop.db", PLAN | {"order": order, "items": items})
     live.record(0, {"small": 151}, {"small": 7.35})
     assert live.report().recommended["large"] == OLD["large"]
 
@@ -290,6 +292,20 @@ def test_a_history_guides_the_prices_but_is_no_verdict(tmp_path):
     assert live.plan.informed == ["small", "large"]
     assert live.report().elasticities["small"][1] < 0.6 * blind.report().elasticities["small"][1]
     assert live.report().verdict == "unclear"
+    assert str(live.report()).endswith("A verdict needs 14 periods, and has 1.")
+
+
+def test_a_history_does_not_narrow_the_range(tmp_path):
+    """The log says that demand is steep, and no experiment has yet borne that out."""
+    items = {name: own | {"cost": own["price"] / 5} for name, own in PLAN["items"].items()}
+    live = Live.start(tmp_path / "shop.db", PLAN | {"items": items}, history=STORED / "shop.json")
+    for day in range(14):
+        live.record(day, dict.fromkeys(OLD, 400), OLD)
+    report = live.report()
+    assert report.recommended == {"small": 5.6, "large": 6.0}
+    assert report.gain > 0.1
+    assert report.interval[0] < 0.6 / 0.8 - 1  # the gain if sales do not answer at all
+    assert report.verdict == "unclear"
 
 
 def test_stored_files_keep_opening(tmp_path):

@@ -9,6 +9,8 @@ from perfenv.core.pricing.shop import History, Shop, lagged, nearest_allowed
 
 # Prices tried for each item. In a range of ±20% they are 1% apart, which loses under 0.01%.
 _GRID = 41
+# A tie goes to the old price. This share of the gains survives being added to another item's.
+_TIE = 1e-10
 _CELLS_AT_ONCE = 100_000  # so that the arrays stay in the cache
 
 
@@ -50,7 +52,7 @@ def choose(shop: Shop, draws: Draws) -> Choice:
         spillover = draws.sway * others(draws.cross * long_run_profit(shop, draws, prices))
         spillover *= volume > 0  # an item with no sales on record keeps its price
         gains = volume[..., None] * own + spillover[..., None] * x
-        gains -= np.finfo(float).tiny * abs(x)  # a tie goes to the old price
+        gains -= _TIE * (abs(gains).max() or 1) * abs(x)
         prices = _best_on_grid(shop, grid, gains[:1])[0]
     return Choice(nearest_allowed(shop, prices), _best_on_grid(shop, grid, gains[1:]))
 

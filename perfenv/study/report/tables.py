@@ -6,6 +6,7 @@ from collections.abc import Iterable
 
 import pandas as pd
 
+from perfenv.data.output import csv
 from perfenv.study.manifest import EnvEntry
 from perfenv.study.report.digits import column, with_margin
 from perfenv.study.scores import BY_COLUMN, METRIC, SCORES
@@ -127,14 +128,3 @@ def _latex_letter(character: str) -> str:
 
 def _one_line(cell: object) -> str:
     return " ".join(str(cell).split())
-
-
-def csv(frame: pd.DataFrame) -> str:
-    """An apostrophe goes before any text that a spreadsheet would run as a formula."""
-
-    def guarded(cell: object) -> object:
-        return re.sub(r"^(\s*[=+\-@]|[\t\r])", r"'\1", cell) if isinstance(cell, str) else cell
-
-    texts = [name for name in frame if not pd.api.types.is_numeric_dtype(frame[name])]
-    safe = frame.assign(**{name: frame[name].map(guarded) for name in texts})
-    return safe.rename(columns=guarded).to_csv(index=False, lineterminator="\n")
