@@ -5,7 +5,7 @@ import io
 import math
 import textwrap
 import warnings
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import jinja2
 import numpy as np
@@ -24,8 +24,9 @@ if TYPE_CHECKING:
 _BLUE, _ORANGE, _GREY = "#0072B2", "#D55E00", "#8a8a8a"
 # More items than this are in the table only, and longer series are drawn as means of blocks.
 _MAX_PLOTTED, _MAX_POINTS = 24, 400
-_COLUMNS, _FEW_PERIODS = 3, 5
-_DOTS: dict[str, str | float] = {"linestyle": "", "marker": ".", "markersize": 3}
+_COLUMNS, _FEW_PERIODS, _MONTH = 3, 5, 31
+_WIDE_RANGE = 20  # of units, past which the axis is logarithmic
+_DOTS: dict[str, Any] = {"linestyle": "", "marker": ".", "markersize": 3}
 _PAGES = jinja2.Environment(
     loader=jinja2.PackageLoader("perfenv.live", "templates"),
     autoescape=True,
@@ -42,15 +43,16 @@ def write_fit_page(fitted: "FittedShop", path: FilePath) -> None:
     time = _time(sales.first, sales.last, len(sales.prices))
     prices, price_axes = _panels(names, "price", time)
     units, unit_axes = _panels(names, "units", time)
+    # Years of a weekly swing would fill the plot.
+    block = fitted.season if len(time) > _MAX_POINTS and fitted.season <= _MONTH else 1
     for i, price_axis, unit_axis in zip(plotted, price_axes, unit_axes, strict=True):
         _draw(price_axis, time, sales.prices[:, i], color=_BLUE, drawstyle="steps-post")
-        _draw(unit_axis, time, sales.units[:, i], color=_GREY, **_DOTS)
-        _draw(unit_axis, time, fitted.expected[:, i], color=_BLUE)
-        if np.nanmin(sales.units[:, i], initial=np.inf) > 0 and table.results.iloc[i]:
+        _draw(unit_axis, time, sales.units[:, i], block, color=_GREY, **_DOTS)
+        _draw(unit_axis, time, fitted.expected[:, i], block, color=_BLUE)
+        sold = pd.Series(sales.units[:, i])
+        if 0 < sold.min() < sold.max() / _WIDE_RANGE:
             unit_axis.set_yscale("log")
             unit_axis.yaxis.set_major_formatter("{x:,.0f}")
-            low, high = unit_axis.get_ylim()
-            unit_axis.yaxis.set_minor_formatter("{x:,.0f}" if high < 5 * low else "")
     clear = table.iloc[plotted].drop(fitted.unclear, errors="ignore")
     page = _PAGES.get_template("fit.html.jinja").render(
         fitted=fitted,
@@ -59,6 +61,7 @@ def write_fit_page(fitted: "FittedShop", path: FilePath) -> None:
         prices=_png(prices),
         units=_png(units),
         plotted=len(plotted),
+        block=block,
     )
     write_atomically(path, page)
 
@@ -117,7 +120,10 @@ def _panels(names: list[str], quantity: str, time: pd.Index) -> tuple[Figure, li
         axis.tick_params(which="both", labelsize=8)
         if isinstance(time, pd.DatetimeIndex):
             axis.xaxis.set_major_locator(dates := AutoDateLocator(minticks=3, maxticks=7))
-            axis.xaxis.set_major_formatter(ConciseDateFormatter(dates, show_offset=False))
+            axis.xaxis.set_major_formatter(
+                ConciseDateFormatter(dates, show_offset=len(time) < _MONTH)
+            )
+            axis.xaxis.get_offset_text().set_fontsize(8)
         if len(time) < _FEW_PERIODS:  # or one date would be drawn on an axis of four years
             margin = pd.Timedelta(days=2) if isinstance(time, pd.DatetimeIndex) else 2
             axis.set_xlim(time[0] - margin, time[-1] + margin)
@@ -126,10 +132,13 @@ def _panels(names: list[str], quantity: str, time: pd.Index) -> tuple[Figure, li
     return figure, axes
 
 
-def _draw(axis: Axes, time: pd.Index, series: np.ndarray, **style: str | float) -> None:
-    block = math.ceil(len(series) / _MAX_POINTS) if len(series) > 3 * _MAX_POINTS else 1
+def _draw(axis: Axes, time: pd.Index, series: np.ndarray, block: int = 1, **style: Any) -> None:
+    if len(series) > 3 * _MAX_POINTS * block:
+        block *= math.ceil(len(series) / block / _MAX_POINTS)
+    if len(series) == 1:  # a line needs two points
+        style |= _DOTS
     means = pd.Series(series).groupby(np.arange(len(series)) // block * block).mean()
-    axis.plot(time[means.index], means.to_numpy(), linewidth=0.9, **style)  # type: ignore[arg-type]
+    axis.plot(time[means.index], means.to_numpy(), linewidth=0.9, **style)
 
 
 def _short(name: str) -> str:
