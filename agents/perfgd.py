@@ -99,12 +99,10 @@ class _PerformativeDescent(LocationAgent):
     def _descend(self, jacobian: np.ndarray, samples: np.ndarray) -> None:
         theta, gradient = self._theta, self._oracle.gradient(self._theta, samples)
         moves, spans = self._differences
-        upper, lower = self._oracle.shifted_losses(theta, samples, moves @ jacobian.T).reshape(
-            2, -1
-        )
-        gradient += (upper - lower) / spans  # Jᵀ mean ∇_zℓ
+        losses, d = self._oracle.shifted_losses(theta, samples, moves.dot(jacobian.T)), len(theta)
+        gradient += (losses[:d] - losses[d:]) / spans  # Jᵀ mean ∇_zℓ
         self._state.steps += 1
-        eta = step_constant(self._settings.eta, self._state.sizes, gradient @ gradient)
+        eta = step_constant(self._settings.eta, self._state.sizes, float(gradient.dot(gradient)))
         eta /= 1 if self._settings.eta.given else self._state.steps**0.5
         self._theta = self._region.project(theta - eta * gradient)
 

@@ -14,6 +14,7 @@ from agents.core.offers import offer_of
 from agents.core.offers import start_of as start_of
 from agents.core.oracle import Oracle
 from agents.core.region import Region, SavedRegion
+from agents.core.rewards import all_finite
 from agents.core.saving import storage
 from agents.core.saving.declarations import our_attributes, record_types
 from agents.core.saving.migration import from_format_1
@@ -224,7 +225,7 @@ class Agent(storage.Stored, ABC):
         shape = rows.shape[1:] if self._sample_shape is None else self._sample_shape
         if rows.shape != (count, *shape):
             raise ValueError(f"each reward needs a sample of shape {shape}, got {rows.shape[1:]}")
-        if not np.isfinite(rows).all():
+        if not all_finite(rows):
             raise ValueError("a sample must be finite")
         self._sample_shape = shape
         return rows

@@ -101,10 +101,12 @@ class Region:
             return extent_of(self.polytope, self.start).basis
         return np.eye(self.size)[:, self.low < self.high]
 
-    def project(self, theta: np.ndarray, margin: np.ndarray | float = 0.0) -> np.ndarray:
+    def project(self, theta: np.ndarray, margin: np.ndarray | float | None = None) -> np.ndarray:
         """The nearest point, in `scales`, to θ or to each row. Only a box is shrunk by `margin`."""
         if self.constrained:
             return self.polytope.project(theta, self.scales)
+        if margin is None:
+            return np.minimum(np.maximum(theta, self.low), self.high)
         return np.minimum(np.maximum(theta, self.low + margin), self.high - margin)
 
     def fence(self, units: np.ndarray | float = 1.0) -> Fence:

@@ -1,7 +1,12 @@
-"""The check on what `tell_many` is given."""
+"""The checks on what `tell_many` is given."""
 
 import numpy as np
 from numpy.typing import ArrayLike
+
+
+def all_finite(values: np.ndarray) -> bool:
+    """On a short hold, counting takes half the time of `all`."""
+    return np.count_nonzero(np.isfinite(values)) == values.size
 
 
 def losses_of(rewards: ArrayLike, hold: int) -> np.ndarray:
@@ -14,6 +19,6 @@ def losses_of(rewards: ArrayLike, hold: int) -> np.ndarray:
             f"rewards must be a list of at most hold={hold} numbers, after which θ changes; got "
             f"shape {losses.shape}"
         )
-    if not np.isfinite(losses).all():
+    if not all_finite(losses):
         raise ValueError("rewards must be finite numbers")
     return losses

@@ -29,12 +29,7 @@ def settled_response(probes: np.ndarray, means: np.ndarray, move: np.ndarray) ->
     (rounds, d), m = probes.shape, means.shape[1]
     if d + m <= _MAX_COMPILED:
         kernel, s = _workspace(threading.get_ident(), rounds, d, m)
-        s.table[:, :d], s.table[:, d : d + m], s.table[:, d + m :] = (
-            probes[1:],
-            means[:-1],
-            means[1:],
-        )
-        s.move[:] = move
+        s.probes[:], s.means[:], s.move[:] = probes, means, move
         if kernel.call(s.address, 0.0):
             return s.fixed_point[:, m:].copy()
     fit = regression(np.hstack([probes[1:], means[:-1]]), means[1:])
@@ -47,10 +42,11 @@ def settled_response(probes: np.ndarray, means: np.ndarray, move: np.ndarray) ->
 def _workspace(thread: int, rounds: int, d: int, m: int) -> tuple[Kernel, Struct]:
     """Nothing in it lasts from one fit to the next, so a thread's agents can share it."""
     s = Struct(
-        table=np.zeros((rounds - 1, d + 2 * m)),
+        probes=np.zeros((rounds, d)),
+        means=np.zeros((rounds, m)),
+        table=np.zeros((d + 2 * m, rounds - 1)),
         move=np.zeros(d),
         centres=np.zeros(d + 2 * m),
-        row=np.zeros(d + 2 * m),
         normal=np.zeros((d + m, d + 2 * m)),
         fixed_point=np.zeros((m, m + d + 1)),
     )
@@ -58,20 +54,16 @@ def _workspace(thread: int, rounds: int, d: int, m: int) -> tuple[Kernel, Struct
 
 
 def _fit(s: Struct) -> float:
-    """Each row of the table is θ_t, f_{t−1} and f_t."""
-    table, centres, row, normal, system = s.table, s.centres, s.row, s.normal, s.fixed_point
-    rows, columns = table.shape
+    """Each column of the table is θ_t, f_{t−1} and f_t, less their means."""
+    table, centres, normal, system = s.table, s.centres, s.normal, s.fixed_point
+    columns, rows = table.shape
     d, m = len(s.move), len(system)
-    for j in range(columns):
-        centres[j] = table[:, j].sum() / rows
-    normal[:] = 0
-    for t in range(rows):
-        for j in range(columns):
-            row[j] = table[t, j] - centres[j]
-        for i in range(d + m):
-            factor = row[i]
-            for j in range(columns):
-                normal[i, j] += factor * row[j]
+    for j in range(d):
+        centres[j] = _centre(s.probes[1:, j], table[j])
+    for j in range(m):
+        centres[d + j] = _centre(s.means[:-1, j], table[d + j])
+        centres[d + m + j] = _centre(s.means[1:, j], table[d + m + j])
+    np.dot(table[: d + m], table.T, normal)
     for i in range(d + m):
         squares = normal[i, i]
         if squares <= rows * (_CONSTANT * centres[i]) ** 2:
@@ -87,9 +79,17 @@ def _fit(s: Struct) -> float:
             drift += fit[i] * s.move[i]
         for i in range(m):
             system[k, i] = (i == k) - fit[d + i]
-            drift += fit[d + i] * (table[-1, d + m + i] - table[-1, d + i])
+            drift += fit[d + i] * (s.means[-1, i] - s.means[-2, i])
         system[k, -1] = drift
     return _eliminate(system)
+
+
+@helper
+def _centre(series: np.ndarray, centred: np.ndarray) -> float:
+    mean = series.sum() / len(series)
+    for t in range(len(series)):
+        centred[t] = series[t] - mean
+    return mean
 
 
 @helper
