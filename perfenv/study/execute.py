@@ -8,6 +8,7 @@ import pickle
 import sys
 import threading
 import time
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor, CancelledError
 from typing import TYPE_CHECKING, Protocol
@@ -102,6 +103,9 @@ class Executor:
             return self._on_cluster(self._client, jobs)
         if self.workers == 1 or here:
             return ((job.key, job.perform()) for job in jobs)
+        # joblib replaces a worker that has grown by 300 MB, as importing torch does. It does so
+        # between jobs and loses nothing, but warns of a leak.
+        warnings.filterwarnings("ignore", "A worker stopped while", UserWarning, "joblib")
         with joblib.parallel_config("loky", inner_max_num_threads=1):
             parallel = joblib.Parallel(
                 self.workers,
