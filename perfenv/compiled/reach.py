@@ -4,14 +4,13 @@ Numba bakes a global's value into machine code, so that code may be used again o
 these are the same.
 """
 
-import contextlib
 import dataclasses
 import functools
 import sys
 import sysconfig
 import weakref
 from collections.abc import Hashable, Iterator
-from types import CodeType, FunctionType, ModuleType
+from types import FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -19,7 +18,7 @@ from numba.core.caching import NullCache
 from numba.core.dispatcher import Dispatcher
 
 from perfenv.compiled.cache import digest
-from perfenv.core.user_code import is_ours
+from perfenv.core.user_code import closed_over, is_ours, names_in
 
 METHODS = ("transition", "observe", "loss", "loss_gradient")
 _LIBRARY_FOLDERS = ("site-packages", "dist-packages")
@@ -128,13 +127,11 @@ class Reach:
         self.is_ours &= is_ours(function.__module__ or "")
         if (function.__module__ or "").startswith(("perfenv.compiled", "perfenv.core")):
             return
-        names = _names(function.__code__)
+        names = names_in(function.__code__)
         self.names.update(names)
         yield from (function.__defaults__, function.__kwdefaults__)
         yield from (function.__globals__[name] for name in names if name in function.__globals__)
-        for cell in function.__closure__ or ():
-            with contextlib.suppress(ValueError):  # a variable that has no value yet
-                yield cell.cell_contents
+        yield from closed_over(function)
 
 
 def _is_long_table(value: object) -> bool:
@@ -159,9 +156,3 @@ def is_library(value: object, packages: frozenset[str]) -> bool:
         return True
     installed = file.startswith(_STANDARD) or any(folder in file for folder in _LIBRARY_FOLDERS)
     return installed and package not in packages
-
-
-@functools.lru_cache(4096)
-def _names(code: CodeType) -> list[str]:
-    inner = (const for const in code.co_consts if isinstance(const, CodeType))
-    return sorted(set(code.co_names).union(*map(_names, inner)))

@@ -1,10 +1,11 @@
 """Telling the user's own code from ours and from installed libraries."""
 
+import contextlib
 import functools
 import sysconfig
 import traceback
 from pathlib import Path
-from types import ModuleType
+from types import CodeType, FunctionType, ModuleType
 
 _LIBRARY_FOLDERS = {"site-packages", "dist-packages"}
 
@@ -41,3 +42,18 @@ def _is_users(module: str, file: str | None) -> bool:
     path = Path(file)
     standard = path.is_relative_to(sysconfig.get_path("stdlib"))
     return path.suffix == ".py" and not standard and _LIBRARY_FOLDERS.isdisjoint(path.parts)
+
+
+@functools.lru_cache(4096)
+def names_in(code: CodeType) -> list[str]:
+    """The global and attribute names that `code` uses, with those of the code nested in it."""
+    inner = (const for const in code.co_consts if isinstance(const, CodeType))
+    return sorted(set(code.co_names).union(*map(names_in, inner)))
+
+
+def closed_over(function: FunctionType) -> list[object]:
+    values = []
+    for cell in function.__closure__ or ():
+        with contextlib.suppress(ValueError):  # a variable that has no value yet
+            values.append(cell.cell_contents)
+    return values

@@ -14,11 +14,11 @@ from perfenv.core.contracts import Sample
 from perfenv.core.errors import UnsuitableError
 from perfenv.core.extent import extent_of
 from perfenv.core.members import declared
-from perfenv.core.problem import Problem, polytope, start
+from perfenv.core.problem import polytope, start
 from perfenv.core.samples import Layout
-from perfenv.envs.copies import Copier, layers, seeded
+from perfenv.envs.copies import Copier, seeded
 from perfenv.envs.env import PerformativeEnv
-from perfenv.envs.stepping import hold, layout_of
+from perfenv.envs.stepping import hold, layout_of, problem_behind
 
 FORMAT = 2
 ATTRIBUTE = "perfenv_scaling"
@@ -54,7 +54,7 @@ class Scaling:
     @classmethod
     def of_actions(cls, env: gym.Env) -> Self:
         """The map of actions alone, onto the smallest box that holds all that `env` allows."""
-        space, problem = env.action_space, _problem_of(env)
+        space, problem = env.action_space, problem_behind(env)
         if not isinstance(space, gym.spaces.Box):
             raise UnsuitableError(f"a policy needs a finite Box of actions, got {space}")
         low, high, constraints = space.low, space.high, None
@@ -83,7 +83,7 @@ class Scaling:
             )
         with contextlib.closing(Copier(env)()) as twin, seeded(twin, 0):
             layout = layout_of(twin)
-            rate = declared(_problem_of(env)).mixing_rate or 0.1
+            rate = declared(problem_behind(env)).mixing_rate or 0.1
             losses, samples, lowest = _pilot(twin, plain, rate)
         # A policy must resolve the noise within a hold, yet not saturate across the box.
         noise, spread = np.std(samples, axis=1).mean(axis=0), np.std(samples, axis=(0, 1))
@@ -156,15 +156,6 @@ class Scaling:
     def _allowed(self) -> Polytope:
         assert self.constraints is not None
         return Polytope(self.low, self.high, *self.constraints)
-
-
-def _problem_of(env: gym.Env) -> Problem | None:
-    """The env's problem, unless a wrapper has changed what an action means."""
-    bare = env.unwrapped
-    rescaled = any(isinstance(layer, gym.ActionWrapper) for layer in layers(env))
-    if isinstance(bare, PerformativeEnv) and env.action_space == bare.action_space and not rescaled:
-        return bare.problem
-    return None
 
 
 def _layout_json(layout: Layout) -> dict[str, Any]:

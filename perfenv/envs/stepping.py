@@ -10,8 +10,10 @@ from numpy.typing import ArrayLike
 from perfenv.compiled.loops import HoldingLoop
 from perfenv.core.arguments import reward_number
 from perfenv.core.contracts import Sample
+from perfenv.core.problem import Problem
 from perfenv.core.samples import Layout
 from perfenv.envs.chain import Chain
+from perfenv.envs.copies import layers
 from perfenv.envs.env import PerformativeEnv
 
 # Envs whose `step` only steps their `chain`. Exactly these: a subclass may do more.
@@ -75,3 +77,12 @@ def mean_metrics(env: PerformativeEnv, theta: np.ndarray, rows: np.ndarray) -> d
         for name, value in metrics(theta, layout.sample(row)).items():
             seen.setdefault(name, []).extend([] if math.isnan(value) else [value])
     return {name: float(np.mean(values)) if values else math.nan for name, values in seen.items()}
+
+
+def problem_behind(env: gym.Env) -> Problem | None:
+    """The env's problem, unless a wrapper has changed what an action means."""
+    bare = env.unwrapped
+    rescaled = any(isinstance(layer, gym.ActionWrapper) for layer in layers(env))
+    if isinstance(bare, PerformativeEnv) and env.action_space == bare.action_space and not rescaled:
+        return bare.problem
+    return None

@@ -7,6 +7,7 @@ import pandas as pd
 
 from perfenv.core.arguments import whole_number
 from perfenv.core.files import FilePath
+from perfenv.core.pricing.shop import season_cycles
 from perfenv.data.periods import DAYS_A_YEAR, DateOrder
 from perfenv.data.sales import Layout, read_sales
 from perfenv.live.fitted import EFFECTS, HELD_OUT, FittedShop
@@ -18,7 +19,6 @@ _MAX_RIVALS = 10
 # Prices this closely correlated moved as one, and their effects cannot be told apart.
 _AS_ONE = 0.995
 _RESULTS_A_TERM, _MIN_RESULTS = 2, 20
-_MAX_HARMONICS = 3  # all that a week has
 # The old price and volume are those of this many latest results: a quarter, in weeks.
 _RECENT = 13
 # The log-likelihood falls by this much at the ends of a 95% range.
@@ -151,7 +151,7 @@ def _calendar(periods: int, season: int, days: float | None) -> np.ndarray:
     """A constant, a trend and waves. A period of unknown length may be a day or a week."""
     time = np.arange(periods)
     years = [DAYS_A_YEAR / own for own in ([days] if days else [1, 7])]
-    cycles = [season / k for k in range(1, min(season // 2, _MAX_HARMONICS) + 1)]
+    cycles = season_cycles(season)
     cycles += [year for year in years if periods > year / 2 and abs(year - season) > 1]
     angles = 2 * np.pi * time[:, None] / np.array(cycles)
     return np.column_stack([np.ones(periods), time / periods, np.sin(angles), np.cos(angles)])

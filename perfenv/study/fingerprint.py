@@ -18,7 +18,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from perfenv.core.user_code import is_ours, is_users
+from perfenv.core.user_code import closed_over, is_ours, is_users, names_in
 from perfenv.study.manifest import Json
 
 _SHORT_ARRAY = 64
@@ -118,14 +118,11 @@ def _behaviour(code: type | types.FunctionType | types.ModuleType) -> list[objec
             return [type(code), code.__bases__, _members(code)]
         patches = inspect.getmembers_static(code, _is_patch)
         return [*_library_file(code.__module__), *patches]
-    cells = []
-    for cell in code.__closure__ or ():
-        with contextlib.suppress(ValueError):  # not yet filled
-            cells.append(cell.cell_contents)
+    cells = closed_over(code)
     if not _is_users_function(code):  # though it may wrap one that is
         held = [vars(code)] if "__wrapped__" in vars(code) else cells
         return [*_library_file(code.__globals__.get("__name__", "")), *held]
-    names = sorted({name for part in _nested(code.__code__) for name in part.co_names})
+    names = names_in(code.__code__)
     used = {name: code.__globals__[name] for name in names if name in code.__globals__}
     imported = list(_users_imports(code))
     return [

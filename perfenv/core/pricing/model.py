@@ -22,7 +22,7 @@ from perfenv.core.pricing.priors import (
     price_prior,
     sway_of,
 )
-from perfenv.core.pricing.shop import History, Shop, lagged
+from perfenv.core.pricing.shop import History, Shop, lagged, season_cycles
 
 # Three years of days. Older results are forgotten, which also bounds the time of a fit.
 MEMORY = 1120
@@ -36,7 +36,6 @@ _DRIFTS = (Spread(0.002, 0.0003), Spread(0.015, 0.001), Spread(0.015, 0.008))
 # The walk is drawn with one cosine for this many periods, which is too smooth to mimic a probe.
 _PERIODS_A_COSINE, _MAX_COSINES = 45, 16
 _SMOOTH = 250  # periods: waves shorter than this are damped, since seasons change smoothly
-_MAX_HARMONICS = 3  # all that a week has
 # A rough fit to logs comes first, to measure the noise and to start the quasi-likelihood from.
 _ROUGH, _NEARLY_NOTHING = _DRIFTS[-1:], 0.2
 _OUTLIER = 4.0  # standard deviations, past which a sale is a bulk order or a typing slip
@@ -190,7 +189,7 @@ class _Regression:
 def _calendar(periods: int, season: int) -> tuple[np.ndarray, list[Spread], np.ndarray]:
     """The columns; the spreads of level, trend and season; and the weights of the drift's."""
     time = np.arange(periods)
-    cycles = [season / k for k in range(1, min(season // 2, _MAX_HARMONICS) + 1)]
+    cycles = season_cycles(season)
     if season == _DAYS_A_WEEK:
         cycles.append(_DAYS_A_YEAR)
     angles = 2 * np.pi * time[:, None] / np.array(cycles)

@@ -13,6 +13,7 @@ DEFAULT_MAX_STEP = 0.05
 DEFAULT_SEASON = 7
 # Four weeks of days: long enough for most of a slow response to show.
 DEFAULT_PROBE_PERIODS = 28
+_MAX_HARMONICS = 3  # all that a week has
 # In ticks: 7.35 / 0.01 must count as 735, on whichever side floating point leaves it.
 _ROUNDING = 1e-7
 
@@ -53,6 +54,11 @@ class History(NamedTuple):
 
     def before(self, period: int) -> "History":
         return History(self.prices[:period], self.units[:period])
+
+
+def season_cycles(season: int) -> list[float]:
+    """The lengths of the waves that make up a season."""
+    return [season / k for k in range(1, min(season // 2, _MAX_HARMONICS) + 1)]
 
 
 def lagged(x: np.ndarray, mixing_rate: float, start: np.ndarray | float = 0.0) -> np.ndarray:

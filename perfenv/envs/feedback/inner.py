@@ -17,7 +17,7 @@ from perfenv.core.problem import start
 from perfenv.envs.copies import Copier, layers
 from perfenv.envs.env import PerformativeEnv
 from perfenv.envs.feedback.policy import Flatten
-from perfenv.envs.stepping import bare_chain
+from perfenv.envs.stepping import bare_chain, problem_behind
 
 # An env that has not ended by now is taken never to, until it does.
 _PILOT_STEPS = 2000
@@ -43,8 +43,7 @@ class Inner:
                 f"a feedback policy needs a Box of floats as actions, got {space}"
             )
         ours = bare if isinstance(bare, PerformativeEnv) else None
-        rescaled = any(isinstance(layer, gym.ActionWrapper) for layer in layers(env))
-        if ours and space == ours.action_space and not rescaled:
+        if ours and problem_behind(env) is not None:
             allowed, theta0 = ours.chain.polytope, start(ours.problem)
         else:
             allowed = Polytope.of(space.low, space.high)
