@@ -7,16 +7,13 @@ import argparse
 
 import family
 import gymnasium as gym
-import joblib
 import numpy as np
-import pandas as pd
+from seeds import SEED_OPTIONS, over_seeds, shown
 
 import agents
 import perfenv
 from perfenv import problems
 from perfenv.envs.stepping import hold
-from perfenv.study.report.tables import with_margin
-from perfenv.study.statistics import interval
 
 BUILT_INS = "Quartic Pricing Regression GaussianMean Parking Credit RideShare Promotion"
 # The excess of DFO(λ) at 10^6 samples with the best constants of a grid, and our deadline for it.
@@ -26,17 +23,6 @@ TUNED_DFO = {
     "Pricing": {"forgetting": 0.5, "eta0": 0.05, "delta0": 29},
     "Regression": {"forgetting": 0.5, "eta0": 0.014, "delta0": 19},
 }
-
-
-def over_seeds(function, *arguments):
-    """One row to a figure, one column to a seed."""
-    seeds = range(1000, 1002 if options.quick else 1020)
-    jobs = (joblib.delayed(function)(seed, *arguments) for seed in seeds)
-    return pd.DataFrame(joblib.Parallel(options.jobs)(jobs)).T
-
-
-def shown(figures):
-    return [with_margin(*row) for row in interval(figures).to_numpy()]
 
 
 def one_run(seed, problem, best, samples, name="auto", settings=None):
@@ -114,12 +100,10 @@ def credit(path):
 
 if __name__ == "__main__":
     parts = {part.__name__: part for part in (paper, built_ins, further, units)}
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(description=__doc__, parents=[SEED_OPTIONS])
     parser.add_argument("parts", nargs="*", default=parts, metavar="PART", help=", ".join(parts))
     parser.add_argument("--credit-table", help="UCI's Default of Credit Card Clients, as CSV")
     parser.add_argument("--agents", default="auto,dfo,spsa,cma", help="those to compare")
-    parser.add_argument("--quick", action="store_true", help="two seeds")
-    parser.add_argument("--jobs", type=int, default=-1, help="processes; by default, one to a core")
     options = parser.parse_args()
     for name in options.parts:
         parts[name]()

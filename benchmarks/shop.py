@@ -107,8 +107,9 @@ def random_retail(seed):
 def random_cafe(seed):
     shop, known_on, world = rule_cafe(seed, 2 * YEAR, trade=cafe.random_trade(seed))
     history = known_on(2 * YEAR)
-    final = world.gain(judge(shop, history, learn(shop, history, DRAWS))[0])
-    covered = covers(shop, history, world.gain)[0]
+    prices, gain, _ = judge(shop, history, learn(shop, history, DRAWS))
+    final = world.gain(prices)
+    covered = gain.low <= final <= gain.high
     return 100 * np.array([world.gain(world.best), world.gain_so_far, final, covered])
 
 

@@ -1,5 +1,7 @@
 """Thrifty against its targets, with one set of defaults. Each figure is a mean of 20 seeds.
 
+No default was chosen on those seeds.
+
 python benchmarks/thrifty.py [PART ...] [--quick] [--jobs N]
 """
 
@@ -7,16 +9,13 @@ import argparse
 import math
 
 import gymnasium as gym
-import joblib
 import numpy as np
-import pandas as pd
 import thrifty_envs
+from seeds import SEED_OPTIONS, over_seeds, shown
 
 import agents
 import perfenv
 from perfenv.envs.stepping import hold
-from perfenv.study.report.tables import with_margin
-from perfenv.study.statistics import interval
 
 # The most that it may pay above the optimum for each sample, after 10^5 and 10^6 of them.
 TARGETS = {
@@ -31,17 +30,6 @@ TARGETS = {
 }
 BUDGETS = np.array([10**5, 10**6])
 DEMAND = np.array(perfenv.problems.Pricing().base_demand)
-
-
-def over_seeds(function, *arguments):
-    """One row to a figure, one column to a seed. No default was chosen on these seeds."""
-    seeds = range(1000, 1002 if options.quick else 1020)
-    jobs = (joblib.delayed(function)(seed, *arguments) for seed in seeds)
-    return pd.DataFrame(joblib.Parallel(options.jobs)(jobs)).T
-
-
-def shown(figures):
-    return [with_margin(*row) for row in interval(figures).to_numpy()]
 
 
 def paid(seed, name, id, best):
@@ -112,10 +100,8 @@ def changing():
 
 if __name__ == "__main__":
     parts = {part.__name__: part for part in (built_ins, plain, changing)}
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(description=__doc__, parents=[SEED_OPTIONS])
     parser.add_argument("parts", nargs="*", default=parts, metavar="PART", help=", ".join(parts))
-    parser.add_argument("--quick", action="store_true", help="two seeds")
-    parser.add_argument("--jobs", type=int, default=-1, help="processes; by default, one to a core")
     options = parser.parse_args()
     for part in options.parts:
         parts[part]()

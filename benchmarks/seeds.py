@@ -1,0 +1,27 @@
+"""Figures over seeds, for the benchmarks of agents that take --quick and --jobs."""
+
+import argparse
+
+import joblib
+import pandas as pd
+
+from perfenv.study.report.tables import with_margin
+from perfenv.study.statistics import interval
+
+SEED_OPTIONS = argparse.ArgumentParser(add_help=False)
+SEED_OPTIONS.add_argument("--quick", action="store_true", help="two seeds")
+SEED_OPTIONS.add_argument(
+    "--jobs", type=int, default=-1, help="processes; by default, one to a core"
+)
+
+
+def over_seeds(function, *arguments):
+    """One row to a figure, one column to a seed."""
+    options = SEED_OPTIONS.parse_known_args()[0]
+    seeds = range(1000, 1002 if options.quick else 1020)
+    jobs = (joblib.delayed(function)(seed, *arguments) for seed in seeds)
+    return pd.DataFrame(joblib.Parallel(options.jobs)(jobs)).T
+
+
+def shown(figures):
+    return [with_margin(*row) for row in interval(figures).to_numpy()]
