@@ -3,7 +3,7 @@ BIN := .venv/bin
 # pip speaks only if it fails.
 INSTALL = @$(BIN)/pip install $(1) > .venv/pip.log 2>&1 || { cat .venv/pip.log; exit 1; }
 
-.PHONY: demo test lint examples
+.PHONY: demo test test-slow lint examples
 
 demo: .venv/.demo
 	$(BIN)/perfenv reproduce --quick --out runs/paper-quick
@@ -11,7 +11,10 @@ demo: .venv/.demo
 	@echo "Open runs/demo/report.html"
 
 test: .venv/.dev
-	$(BIN)/pytest -n auto --dist worksteal
+	$(BIN)/pytest -n auto --dist worksteal -m "not slow"
+
+test-slow: .venv/.dev
+	$(BIN)/pytest -n auto --dist worksteal -m slow
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
