@@ -22,6 +22,7 @@ from numba.extending import (
 )
 
 from perfenv.compiled.cache import SourceCache, digest
+from perfenv.compiled.linking import optimising_once
 from perfenv.compiled.structs import DEBUGGING, Struct, StructType
 from perfenv.core.user_code import is_ours
 
@@ -136,7 +137,7 @@ def _compile(body: Any, kind: "StructType", owner: type | None) -> tuple[Any, in
     if all(is_ours(source.__module__) for source in sources):
         with contextlib.suppress(RuntimeError):  # no folder is writable: compile every time
             dispatcher._cache = SourceCache(entry, sources)
-    with _short_loops(), _interruptible():
+    with _short_loops(), optimising_once(), _interruptible():
         call = dispatcher.compile(_SIGNATURE)
     result = dispatcher.overloads[_SIGNATURE.args]
     _KEEP_ALIVE.append(dispatcher)

@@ -5,12 +5,13 @@ import os
 import pickle
 import shutil
 
+import numba
 import numpy as np
 import pytest
 from helpers import ROOT, python
 from numba.core.codegen import JITCodeLibrary
 
-from perfenv.compiled import Kernel, Struct, invoke
+from perfenv.compiled import Kernel, Struct, helper, invoke
 
 
 def test_members_are_shared_with_compiled_code():
@@ -61,7 +62,7 @@ def test_the_disk_cache_hits_and_notices_a_change_in_a_subfolder(tmp_path):
     )
     problems = tmp_path / "perfenv/problems"
     (problems / "deeper").mkdir()
-    helper = shutil.copy(problems / "common.py", problems / "deeper/common.py")
+    callee = shutil.copy(problems / "common.py", problems / "deeper/common.py")
     with (problems / "quartic.py").open("a") as file:
         file.write("from perfenv.problems.deeper.common import noise_gain\n")
     code = (
@@ -78,7 +79,7 @@ def test_the_disk_cache_hits_and_notices_a_change_in_a_subfolder(tmp_path):
     (cold, cold_misses), (warm, warm_misses) = step(), step()
     assert (warm, warm_misses) == (cold, "0")
     assert cold_misses != "0"
-    helper.write_text(helper.read_text().replace("(2 - mixing_rate)", "(9 - mixing_rate)"))
+    callee.write_text(callee.read_text().replace("(2 - mixing_rate)", "(9 - mixing_rate)"))
     assert step()[0] != cold
 
 
@@ -108,3 +109,18 @@ def test_a_ctrl_c_that_llvms_callback_drops_still_stops(monkeypatch):
     monkeypatch.setattr(JITCodeLibrary, "_finalize_specific", lambda s: callback() or original(s))
     with pytest.raises(KeyboardInterrupt):
         Kernel(lambda s: s.x, Struct(x=1.0))
+
+
+def test_callees_that_need_machine_code_or_python_get_them(capsys):
+    @numba.njit
+    def factorial(n):
+        return 1 if n < 1 else n * factorial(n - 1)
+
+    @helper
+    def loud(x):
+        print(x, np.ones(2))
+        return x
+
+    struct = Struct(x=2.0)
+    assert Kernel(lambda s: loud(s.x) * factorial(4), struct).call(struct.address, 0.0) == 48
+    assert (capsys.readouterr().out, factorial(5)) == ("2.0 [1. 1.]\n", 120)
