@@ -2,6 +2,7 @@
 
 import math
 import weakref
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import cast
@@ -11,10 +12,12 @@ import numpy as np
 
 from perfenv.compiled.loops import CompiledLearner, CompiledUpdate, HoldingLoop, LearningLoop
 from perfenv.core.arguments import reward_number, seed_number, unknown, whole_number
-from perfenv.core.contracts import HoldingLearner, Learner
+from perfenv.core.contracts import EpisodicLearner, HoldingLearner, Learner
 from perfenv.core.deployments import Deployments
+from perfenv.core.episodes import LossPaid, Objective, objective_named
 from perfenv.core.samples import Batch
 from perfenv.envs.env import PerformativeEnv
+from perfenv.envs.episodic import minding_endings
 from perfenv.envs.stepping import bare_chain
 
 ENGINES = ("auto", "step", "compiled")
@@ -30,11 +33,12 @@ class Result:
     samples: np.ndarray
     thetas: np.ndarray
     mean_loss: np.ndarray
-    """The mean loss paid since the run began."""
+    """The mean loss paid since the run began: of a step, or under "return" of an episode."""
     deployments: np.ndarray
     """How often a new model was deployed, the first included."""
     engine: str
     """"step" or "compiled"."""
+    objective: Objective = "step"
 
 
 def run(
@@ -45,6 +49,7 @@ def run(
     seed: int | None = None,
     engine: str = "auto",
     callback: Callable[[Result], object] | None = None,
+    objective: Objective | None = None,
 ) -> Result:
     """Let `agent` learn on `env` for exactly `samples` steps.
 
@@ -56,6 +61,8 @@ def run(
         engine: "step", "compiled" or "auto". They give the same numbers. "auto" compiles unless
             a wrapper or a subclass could change what a step does.
         callback: Called with the result so far at each checkpoint, ten to a decade.
+        objective: What the agent seeks: the "return" of an episode, or the reward of a "step". By
+            default, the return once an episode has terminated.
     """
     marks = checkpoints(whole_number("samples", samples))
     seed = None if seed is None else seed_number(seed)
@@ -67,17 +74,34 @@ def run(
         raise TypeError(f"agent must be an object with ask() and tell(), got {agent!r}")
     if isinstance(env.unwrapped, PerformativeEnv):
         env.unwrapped.chain.refresh()
-    driver = _choose_driver(agent, env, engine)
-    if seed is not None or not _has_reset(env):
-        env.reset(seed=seed)
-    _SEEN.add(env.unwrapped)
+    objective = objective_named(objective)
+    sought = objective or (agent.objective if isinstance(agent, EpisodicLearner) else None)
+    if sought == "return" and bare_chain(env) is not None:
+        raise ValueError('this env never ends, so it has no return: say objective="step"')
+    with minding_endings(agent, env, objective) as learner:
+        driver = _compiled_driver(agent, env, engine) or _StepDriver(agent, env, learner)
+        if seed is not None or not _has_reset(env):
+            env.reset(seed=seed)
+            learner.abandon_episode()
+        _SEEN.add(env.unwrapped)
+        return _drive(driver, learner, marks, callback)
 
+
+def _drive(
+    driver: "_Driver",
+    learner: EpisodicLearner,
+    marks: np.ndarray,
+    callback: Callable[[Result], object] | None,
+) -> Result:
     thetas = np.empty((len(marks), *np.shape(driver.recommendation())))
     mean_loss, deployments = np.empty(len(marks)), np.empty(len(marks), int)
+    objective = learner.objective
     for index, steps in enumerate(np.diff(marks, prepend=0).tolist()):
         driver.advance(steps)
+        if learner.objective != objective:  # the means so far were those of a step
+            objective, mean_loss[:index] = learner.objective, math.nan
         thetas[index] = driver.recommendation()
-        mean_loss[index] = driver.total_loss / marks[index]
+        mean_loss[index] = driver.paid.mean(objective, marks[index])
         deployments[index] = driver.deployments.count
         if callback is not None or index == len(marks) - 1:
             done = slice(index + 1)
@@ -88,6 +112,7 @@ def run(
                 mean_loss[done],
                 deployments[done],
                 driver.engine,
+                objective or "step",
             )
             if callback is not None:
                 callback(result)
@@ -101,14 +126,12 @@ def checkpoints(samples: int) -> np.ndarray:
     return np.unique(np.append(marks[marks < samples], samples))
 
 
-class _StepDriver:
-    """The loop that a user would write."""
-
-    engine = "step"
+class _Driver(ABC):
+    engine = "compiled"
 
     def __init__(self, agent: Learner, env: gym.Env) -> None:
         self.agent, self.env = agent, env
-        self.total_loss = 0.0
+        self.paid = LossPaid()
         self.deployments = Deployments()
         self._latest = np.zeros(env.action_space.shape or ())
 
@@ -118,23 +141,36 @@ class _StepDriver:
             raise TypeError(f"{type(self.agent).__name__}.theta must be a value: add @property")
         return self._latest if theta is None else theta
 
+    @abstractmethod
+    def advance(self, steps: int) -> None: ...
+
+
+class _StepDriver(_Driver):
+    """The loop that a user would write."""
+
+    engine = "step"
+
+    def __init__(self, agent: Learner, env: gym.Env, learner: EpisodicLearner) -> None:
+        super().__init__(agent, env)
+        self._learner = learner
+
     def advance(self, steps: int) -> None:
-        agent, env = self.agent, self.env
+        agent, env, paid = self._learner, self.env, self.paid
         for _ in range(steps):
             theta = agent.ask()
             sample, reward, terminated, truncated, _ = env.step(theta)
             if self.deployments.add(theta):
                 self._latest = np.array(theta)
-            self.total_loss -= (reward := reward_number(reward))
-            agent.tell(reward, sample)
+            paid.total -= (reward := reward_number(reward))
+            agent.tell(reward, sample, bool(terminated), bool(truncated))
             if terminated or truncated:
+                paid.end_episode()
                 env.reset()
 
 
-class _HoldDriver(_StepDriver):
+class _HoldDriver(_Driver):
     """Takes each of the agent's holds in compiled code."""
 
-    engine = "compiled"
     agent: HoldingLearner
     env: PerformativeEnv
 
@@ -159,13 +195,12 @@ class _HoldDriver(_StepDriver):
                 continue
             for reward, sample in zip(rewards, samples, strict=True):  # fail as the step loop does
                 agent.tell(float(reward), sample)
-        self.total_loss = self._loop.loop.total_loss
+        self.paid.total = self._loop.loop.total_loss
 
 
-class _KernelDriver(_StepDriver):
+class _KernelDriver(_Driver):
     """Takes the steps and the agent's updates in compiled code."""
 
-    engine = "compiled"
     env: PerformativeEnv
 
     def __init__(self, agent: Learner, env: PerformativeEnv, update: CompiledUpdate) -> None:
@@ -183,7 +218,7 @@ class _KernelDriver(_StepDriver):
             if failed:  # the agent raises what the step loop would have raised
                 self.agent.tell(-self._loop.loop.last_loss, chain.layout.observation(chain.sample))
         totals = self._loop.loop
-        self.total_loss, self.deployments.count = totals.total_loss, totals.deployments
+        self.paid.total, self.deployments.count = totals.total_loss, totals.deployments
 
     def _follow_a_change(self) -> None:
         """The agent's ℓ may have changed with the problem's fields."""
@@ -200,10 +235,10 @@ def _compiled_update(agent: Learner, env: PerformativeEnv) -> CompiledUpdate | N
     return cast(CompiledLearner, agent).kernels(env.action_space, chain.sample, chain.polytope)
 
 
-def _choose_driver(agent: Learner, env: gym.Env, engine: str) -> _StepDriver:
-    """The one place that asks which of the contracts an agent keeps."""
+def _compiled_driver(agent: Learner, env: gym.Env, engine: str) -> _Driver | None:
+    """The one place that asks which of the fast contracts an agent keeps."""
     if engine == "step":
-        return _StepDriver(agent, env)
+        return None
     chain = bare_chain(env)
     if chain is None:
         obstacle = "a wrapper or a subclass could change what step does"
@@ -222,7 +257,7 @@ def _choose_driver(agent: Learner, env: gym.Env, engine: str) -> _StepDriver:
             return _HoldDriver(cast(HoldingLearner, agent), bare)
     if engine == "compiled":
         raise ValueError(f"engine='compiled' is not possible: {obstacle}. Use 'auto' or 'step'.")
-    return _StepDriver(agent, env)
+    return None
 
 
 def _keeps_in_step(agent: Learner, fast: str, slow: list[str]) -> bool:

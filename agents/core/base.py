@@ -1,16 +1,21 @@
 """The contract that every agent keeps."""
 
+import copy
 import inspect
 import math
+import types
+import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, Self, cast
 
 import gymnasium as gym
 import numpy as np
 from numpy.typing import ArrayLike
 
-from agents.core.offers import offer_of
+from agents.core.endings import PASS_THE_ENDINGS, terminates
+from agents.core.offers import may_terminate, offer_of
 from agents.core.offers import start_of as start_of
 from agents.core.oracle import Oracle
 from agents.core.region import Region, SavedRegion
@@ -22,6 +27,7 @@ from agents.core.saving.state import Nothing, checked, members
 from perfenv.core.arguments import reward_number, whole_number
 from perfenv.core.constraints import Constraints
 from perfenv.core.contracts import Loss, LossGradient, Sample
+from perfenv.core.episodes import Objective, Returns, objective_named, require_restartable
 from perfenv.core.errors import DivergedError, UnsuitableError
 from perfenv.core.files import FilePath
 from perfenv.core.samples import Batch, Layout, first_part
@@ -30,6 +36,20 @@ from perfenv.core.trial import sample_layout
 # Sets an agent's stream apart from that of an env, or any of a vector env's, with the same seed.
 _STREAM = (0xA6E27, 0)
 _NEEDS_A_LOSS = ("loss", "gradient")
+_OF_THE_ENV = ("_returns", "_minds_endings", "_rate_is_the_envs", "_sample_shape", "_first_rank")
+
+
+@dataclass
+class _SavedReturns:
+    objective: str | None = None
+    loss_so_far: float = 0.0
+
+
+class _OfInit:
+    """Left alone, `inspect.signature` of a subclass may give that of `Agent.__new__`."""
+
+    def __get__(self, agent: object, cls: Any) -> inspect.Signature:
+        return inspect.signature(types.MethodType(cls.__init__, cls))
 
 
 class Agent(storage.Stored, ABC):
@@ -55,6 +75,23 @@ class Agent(storage.Stored, ABC):
     _first_rank: int | None = None
     """For samples known to be tuples or dicts, the axes of their first part."""
     _blown_up: bool
+    _returns: Returns
+    _minds_endings: bool = False
+    """Whether a `tell` that is not a termination must go through `_loss_to_learn`."""
+    _untried_env: "weakref.ref[gym.Env] | None" = None
+    """That of `for_env`, until the first `tell` shows whether the loop reports its endings."""
+    _arguments: tuple[tuple[Any, ...], dict[str, Any]] | None = None
+    """The constructor's, to start again from. A loaded agent has none."""
+    _rate_is_the_envs: bool = False
+    __signature__ = _OfInit()
+
+    def __new__(cls, *arguments: Any, **settings: Any) -> Self:
+        agent = super().__new__(cls)
+        agent._returns = Returns()
+        if arguments or settings:
+            kept = {name: _unshared(value) for name, value in settings.items()}
+            agent._arguments = tuple(map(_unshared, arguments)), kept
+        return agent
 
     def __init__(
         self,
@@ -69,14 +106,13 @@ class Agent(storage.Stored, ABC):
         self._region = Region(space, theta0, constraints)
         if self._region.constrained and not self.keeps_constraints:
             raise self._cannot_keep_constraints()
-        seed = None if seed is None else whole_number("seed", seed, 0, 1e39)
-        self._rng = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=_STREAM))
+        self._rng = _stream(None if seed is None else whole_number("seed", seed, 0, 1e39))
         self._sample_shape = None
         self._blown_up = False
         self._connect(loss, loss_gradient)
 
     @classmethod
-    def for_env(cls, env: gym.Env, **options: Any) -> Self:
+    def for_env(cls, env: gym.Env, *, objective: Objective | None = None, **options: Any) -> Self:
         """An agent for `env`, with the start, the loss and the mixing rate of its problem."""
         if not isinstance(env, gym.Env):
             raise TypeError(f"env must be one gymnasium.Env, got {env!r}")
@@ -97,6 +133,9 @@ class Agent(storage.Stored, ABC):
         agent._sample_shape = env.observation_space.shape
         if (first := first_part(env.observation_space)) is not env.observation_space:
             agent._first_rank = len(first.shape or ())
+        agent._rate_is_the_envs = bool(known.get("mixing_rate")) and "mixing_rate" not in options
+        agent._untried_env = weakref.ref(env) if may_terminate(env) else None
+        agent.objective = objective
         return agent
 
     @abstractmethod
@@ -104,8 +143,48 @@ class Agent(storage.Stored, ABC):
         """The θ to deploy: the same one until told."""
 
     @abstractmethod
-    def tell(self, reward: float, sample: Sample = None) -> None:
-        """Learn from what `env.step(self.ask())` returned."""
+    def tell(
+        self,
+        reward: float,
+        sample: Sample = None,
+        terminated: bool | None = None,
+        truncated: bool | None = None,
+    ) -> None:
+        """Learn from what `env.step(self.ask())` returned.
+
+        The last two may be left out on an env that never terminates.
+        """
+
+    @property
+    def objective(self) -> Objective | None:
+        """What it seeks: the "return" of an episode, or the reward of a "step".
+
+        Under "return" it holds each θ for whole episodes, and counts one as one sample. None is
+        "step" until an episode terminates. The agent then starts again, under "return".
+        """
+        return self._returns.objective
+
+    @objective.setter
+    def objective(self, objective: Objective | None) -> None:
+        objective = objective_named(objective)
+        if objective == "return" and not self.samples:
+            self._restart_for_returns()
+        self._returns.objective = objective
+        self._note_objective()
+
+    def abandon_episode(self) -> None:
+        """Drop the rewards of the episode under way, because the env was reset before its end."""
+        self._returns.loss_so_far = 0.0
+
+    def reseeded(self, seed: int) -> Self:
+        """A copy with another random stream. If it has learnt nothing, it is made afresh."""
+        twin = copy.deepcopy(self)
+        given = self._arguments and [*inspect.signature(type(self)).parameters, *self._arguments[1]]
+        if given and "seed" in given and not self.samples:
+            twin._construct_again(seed=seed)
+        else:
+            twin._rng.bit_generator.state = _stream(seed).bit_generator.state
+        return twin
 
     @property
     @abstractmethod
@@ -152,6 +231,52 @@ class Agent(storage.Stored, ABC):
             "that can, such as DFOPlus or AutoDFO"
         )
 
+    def _loss_to_learn(
+        self, loss: float, terminated: bool | None, truncated: bool | None
+    ) -> float | None:
+        """That of the step or of the episode. None while there is nothing to learn from."""
+        if terminated is None and (
+            self.objective == "return"
+            or (self._untried_env is not None and terminates(self._untried_env, self.ask()))
+        ):
+            raise ValueError(PASS_THE_ENDINGS)
+        if self.needs != "reward" and self.objective == "return" and not (terminated or truncated):
+            raise self.cannot_seek_returns()
+        told = self._returns.add(loss, bool(terminated), bool(truncated), self._restart_for_returns)
+        self._untried_env = None
+        self._note_objective()
+        return told
+
+    @classmethod
+    def cannot_seek_returns(cls) -> UnsuitableError:
+        return UnsuitableError(
+            f"{cls.__name__} learns from single samples, and cannot seek the return of an episode: "
+            'choose an agent that needs only rewards, or say objective="step"'
+        )
+
+    def _note_objective(self) -> None:
+        untried = self.objective is None and self._untried_env is not None
+        self._minds_endings = untried or self.objective == "return"
+
+    def _restart_for_returns(self) -> bool:
+        if not (self.samples or self._rate_is_the_envs):
+            return False
+        require_restartable(self.samples, self._arguments is not None)
+        # The env's rate is that of a step, and says nothing of one episode's effect on the next.
+        self._construct_again(**{"mixing_rate": None} if self._rate_is_the_envs else {})
+        self._rate_is_the_envs = False
+        return True
+
+    def _construct_again(self, **changes: Any) -> None:
+        assert self._arguments is not None
+        arguments, settings = self._arguments
+        call = inspect.signature(type(self)).bind(*arguments, **settings)
+        by_place = changes.keys() & call.arguments.keys() - settings.keys()
+        call.arguments.update({name: changes.pop(name) for name in by_place})
+        fresh = type(self)(*call.args, **call.kwargs | changes)
+        of_the_env = {name: vars(self)[name] for name in _OF_THE_ENV if name in vars(self)}
+        self.__dict__ = vars(fresh) | of_the_env
+
     def _progress(self) -> object:
         """The record of what a base class keeps, such as the hold under way."""
         return Nothing()
@@ -166,6 +291,7 @@ class Agent(storage.Stored, ABC):
             "sample_shape": self._sample_shape,
             "first_rank": self._first_rank,
             "blown_up": self._blown_up,
+            "returns": members(_SavedReturns, self._returns),
         }
         settings, state, progress = record_types(type(self))
         contents["settings"] = members(settings, vars(self).get("_settings"))
@@ -187,6 +313,9 @@ class Agent(storage.Stored, ABC):
         self._sample_shape = part("sample_shape", tuple[int, ...] | None)
         self._first_rank = checked(int | None, contents.get("first_rank"), lengths, "first_rank")
         self._blown_up = part("blown_up", bool)
+        returns = part("returns", _SavedReturns)
+        self._returns = Returns(objective_named(returns.objective), returns.loss_so_far)
+        self._note_objective()
         settings, state, progress = record_types(type(self))
         for name, record in (("settings", settings), ("state", state)):
             if record is not Nothing:
@@ -195,7 +324,7 @@ class Agent(storage.Stored, ABC):
         self._resume(part("progress", progress))
 
     def __getstate__(self) -> tuple[dict[str, Any]]:
-        return (dict(vars(self)),)
+        return (vars(self) | {"_untried_env": None},)
 
     def __setstate__(self, state: tuple[dict[str, Any]] | dict[str, Any]) -> None:
         if isinstance(state, tuple):
@@ -255,6 +384,14 @@ class Agent(storage.Stored, ABC):
         if self._blown_up:
             name = type(self).__name__
             raise DivergedError(f"{name} diverged after {self.samples} samples: {self._remedy}")
+
+
+def _stream(seed: int | None) -> np.random.Generator:
+    return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=_STREAM))
+
+
+def _unshared(argument: object) -> object:
+    return argument.copy() if isinstance(argument, np.ndarray | list) else argument
 
 
 def loss_of(reward: float) -> float:

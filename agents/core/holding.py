@@ -58,8 +58,19 @@ class HoldingAgent(Agent):
         self._require_sound()
         return self._region.action(self._probe)
 
-    def tell(self, reward: float, sample: Sample = None) -> None:
-        self._take([loss_of(reward)], [sample])
+    def tell(
+        self,
+        reward: float,
+        sample: Sample = None,
+        terminated: bool | None = None,
+        truncated: bool | None = None,
+    ) -> None:
+        loss = loss_of(reward)
+        if terminated or self._minds_endings:
+            if (learnt := self._loss_to_learn(loss, terminated, truncated)) is None:
+                return
+            loss = learnt
+        self._take([loss], [sample])
 
     def tell_many(self, rewards: ArrayLike, samples: Sample = None) -> None:
         """The same as one `tell` for each reward, of which there may be at most `hold`."""

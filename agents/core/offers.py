@@ -17,6 +17,7 @@ from perfenv.core.constraints import Constraints
 from perfenv.core.contracts import Loss, LossGradient
 from perfenv.core.members import declared
 from perfenv.core.problem import Problem
+from perfenv.core.user_code import is_ours
 
 _OF_THE_REWARD = (gym.RewardWrapper, gym.wrappers.NormalizeReward)
 _HARMLESS = (gym.wrappers.OrderEnforcing, gym.wrappers.PassiveEnvChecker, gym.wrappers.TimeLimit)
@@ -49,6 +50,15 @@ def offer_of(env: gym.Env, *, with_loss: bool = True) -> Offer:
     if _has_layer(env, _OF_THE_REWARD) or (loss and _wrappers_change_the_loss(env, offer)):
         loss = None
     return dataclasses.replace(offer, loss=loss, loss_gradient=gradient)
+
+
+def may_terminate(env: gym.Env) -> bool:
+    """False only for our own envs, under wrappers that cannot end an episode but by truncation."""
+    bare = env.unwrapped
+    if not is_ours(type(bare).__module__) or _has_layer(env, gym.Wrapper, but=_HARMLESS):
+        return True
+    inner = getattr(bare, "env", None)  # that of a `Feedback`
+    return inner is not None and may_terminate(inner)
 
 
 def _method(bare: Any, name: str) -> Any:

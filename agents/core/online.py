@@ -65,8 +65,19 @@ class OnlineAgent(Agent):
             self._require_sound()
         return self._region.action(self._struct.probe)
 
-    def tell(self, reward: float, sample: Sample = None) -> None:
-        state, loss = self._struct, loss_of(reward)
+    def tell(
+        self,
+        reward: float,
+        sample: Sample = None,
+        terminated: bool | None = None,
+        truncated: bool | None = None,
+    ) -> None:
+        loss = loss_of(reward)
+        if terminated or self._minds_endings:
+            if (learnt := self._loss_to_learn(loss, terminated, truncated)) is None:
+                return
+            loss = learnt
+        state = self._struct
         if self.needs != "reward" and not state.diverged:
             rows = self._checked_samples([sample], 1)
             state.answer[:] = self._oracle.answer(self.needs, state.theta, rows)

@@ -6,6 +6,8 @@ from typing import Any, Protocol, runtime_checkable
 import numpy as np
 from numpy.typing import ArrayLike
 
+from perfenv.core.episodes import Objective
+
 Sample = Any
 """Whatever an env observes."""
 Loss = Callable[[np.ndarray, Sample], float]
@@ -21,6 +23,25 @@ class Learner(Protocol):
 
     def tell(self, reward: float, sample: Sample, /) -> object:
         """Learn from what `env.step(self.ask())` returned."""
+
+
+@runtime_checkable
+class EpisodicLearner(Protocol):
+    """An agent that is told when episodes end, and adds up their returns itself."""
+
+    @property
+    def objective(self) -> Objective | None: ...
+
+    @objective.setter
+    def objective(self, objective: Objective | None) -> None: ...
+
+    def ask(self) -> ArrayLike: ...
+
+    def tell(self, reward: float, sample: Sample, terminated: bool, truncated: bool, /) -> object:
+        """Learn from the first four things that `env.step(self.ask())` returned."""
+
+    def abandon_episode(self) -> None:
+        """Drop the rewards of the episode under way, because the env was reset before its end."""
 
 
 class HoldingLearner(Learner, Protocol):

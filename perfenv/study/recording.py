@@ -83,6 +83,8 @@ class Recorder:
         self.thetas: list[np.ndarray] = []
         self.stalled = ""
         """Why the agent never left its start, if it did not."""
+        self.unscored = ""
+        """Why the last checkpoint has no risk, if it has none."""
         self.seconds = 0.0
         """Of CPU, spent on scoring."""
         self._variant, self._marks = variant, marks

@@ -13,6 +13,7 @@ from typing import Any
 import gymnasium as gym
 
 from agents.core.offers import offer_of
+from perfenv.core.episodes import Objective
 from perfenv.core.generators import global_generators
 from perfenv.core.members import Truth, declared
 from perfenv.core.problem import Problem
@@ -47,6 +48,11 @@ class EnvVariant:
     changes: Changes = None
     measuring_samples: float = math.inf
     """What may be spent on measuring `settling`."""
+    objective: Objective = "step"
+    may_end: bool = True
+    """False where "step" was chosen only because a trial saw no episode terminate."""
+    episode_steps: int = 0
+    """Under "return", how long an episode was in that trial."""
 
     @property
     def title(self) -> str:
