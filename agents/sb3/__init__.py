@@ -4,15 +4,15 @@ They expect an env in a policy's units, as `perfenv.PolicyWrapper` makes. SB3 an
 imported only when a model is built.
 """
 
-from agents.sb3.models import (
-    SEARCH_SPACE,
+from agents.sb3.families import (
     SECONDS_PER_SAMPLE,
     algorithm_class,
-    arguments,
-    build,
     family,
+    is_recurrent,
+    parameters,
 )
-from agents.sb3.training import isolated, train
+from agents.sb3.models import SEARCH_SPACE, arguments, build
+from agents.sb3.training import callback_list, isolated, train
 
 __all__ = [
     "SEARCH_SPACE",
@@ -20,7 +20,10 @@ __all__ = [
     "algorithm_class",
     "arguments",
     "build",
+    "callback_list",
     "family",
+    "is_recurrent",
     "isolated",
+    "parameters",
     "train",
 ]

@@ -1,6 +1,5 @@
 """Building models, with the settings that give them their best chance on a chain."""
 
-import inspect
 import math
 from typing import Any
 
@@ -8,28 +7,29 @@ import gymnasium as gym
 import numpy as np
 
 from agents.core.settings import lag_factor, number
+from agents.sb3 import horizons
+from agents.sb3.decisions import Decisions
+from agents.sb3.families import (
+    OFF_POLICY,
+    ON_POLICY,
+    algorithm_class,
+    family,
+    is_recurrent,
+    known_base,
+    parameters,
+)
+from perfenv.core.arguments import whole_number
 
-# On one core, for the estimate of a study's length.
-SECONDS_PER_SAMPLE = {"PPO": 6e-4, "A2C": 6e-4, "SAC": 5e-3, "TD3": 3.5e-3}
 SEARCH_SPACE = {"peak_learning_rate": (1e-4, 1e-2), "exploration": (0.02, 0.6)}
-
-
-def algorithm_class(algorithm: str | type) -> Any:
-    import stable_baselines3
-
-    return getattr(stable_baselines3, algorithm) if isinstance(algorithm, str) else algorithm
-
-
-def family(algorithm: str | type) -> str | None:
-    """Which of the four algorithms that we have settings for this is, or derives from."""
-    names = [algorithm] if isinstance(algorithm, str) else [c.__name__ for c in algorithm.__mro__]
-    return next((name for name in names if name in SECONDS_PER_SAMPLE), None)
+_COUNTS = ("n_steps", "batch_size", "n_epochs", "sub_sampling_factor", "action_repeat")
 
 
 def build(algorithm: str | type, env: gym.Env, *, seed: int, **settings: Any) -> Any:
     """A model whose first recommendation is the action 0. `settings` are those of `arguments`."""
-    cls = algorithm_class(algorithm)
-    model = cls(env=env, seed=seed, **arguments(algorithm, env, **settings))
+    given = arguments(algorithm, env, **settings)
+    repeat = given.pop("action_repeat")
+    burn_in = repeat // 2 if family(algorithm) in OFF_POLICY and settings.get("blind") else 0
+    model = algorithm_class(algorithm)(env=Decisions(env, repeat, burn_in), seed=seed, **given)
     _start_at_zero(model, family(algorithm))
     return model
 
@@ -40,67 +40,98 @@ def arguments(
     *,
     samples: int,
     mixing_rate: float | None = None,
-    peak_learning_rate: float = 1e-3,
+    blind: bool = False,
+    longest_episode: int | None = None,
+    peak_learning_rate: float | None = None,
     exploration: float = math.exp(-1.5),
     **overrides: Any,
 ) -> dict[str, Any]:
-    """What SB3's constructor gets. `overrides` go to it as they are.
+    """What SB3's constructor gets, and `action_repeat`. `overrides` replace any of them.
 
     Args:
         samples: The budget, over which the learning rate falls from its peak to 0.
+        blind: Whether `env` shows a constant.
+        longest_episode: Given where the return of an episode is sought.
         exploration: The initial standard deviation of the actions.
     """
     from stable_baselines3.common.utils import LinearSchedule
 
+    name, exploration = family(algorithm), number("exploration", exploration)
+    overrides |= {k: whole_number(k, overrides[k]) for k in _COUNTS if overrides.get(k) is not None}
+    if peak_learning_rate is None:
+        peak_learning_rate = 0.05 if name == "ARS" else 1e-3
+    task = horizons.Task(samples, 1 - lag_factor(mixing_rate), blind, longest_episode)
+    rollout = overrides.get("n_steps", 1) if name in ON_POLICY else 1
+    repeat = overrides.pop("action_repeat", None) or horizons.action_repeat(name, task, rollout)
     ours = {
-        "policy": "MlpPolicy",
+        "policy": "MlpLstmPolicy" if is_recurrent(algorithm) else "MlpPolicy",
         "device": "cpu",
-        # A horizon of ten lags. With a short one, the best policy is a different one.
-        "gamma": max(0.99, 1 - (1 - lag_factor(mixing_rate)) / 10),
         "learning_rate": LinearSchedule(number("peak_learning_rate", peak_learning_rate), 0, 1),
-    } | _settings(family(algorithm), env, samples, number("exploration", exploration))
-    accepted = inspect.signature(algorithm_class(algorithm)).parameters
-    if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in accepted.values()):
-        ours = {key: value for key, value in ours.items() if key in accepted}
+        **horizons.horizons(name, task, repeat),
+        **_settings(algorithm, env, exploration),
+    }
+    if overrides.get("use_sde"):
+        ours["sde_sample_freq"] = 4  # SB3 would draw once a rollout, which shows no gradient
+    if "replay_buffer_class" in overrides or overrides.get("optimize_memory_usage"):
+        ours.pop("n_steps", None)  # which only SB3's own n-step buffer can give
+    if name in ON_POLICY:
+        ours["normalize_advantage"] = _can_normalise(known_base(algorithm), ours | overrides)
+    accepted = parameters(algorithm)
+    ours = {key: value for key, value in ours.items() if key in accepted}
     if "policy_kwargs" in ours and "policy_kwargs" in overrides:
-        overrides["policy_kwargs"] = ours["policy_kwargs"] | overrides["policy_kwargs"]
-    return ours | overrides
+        overrides["policy_kwargs"] = ours["policy_kwargs"] | (overrides["policy_kwargs"] or {})
+    return ours | overrides | {"action_repeat": repeat}
 
 
-def _settings(name: str | None, env: gym.Env, samples: int, exploration: float) -> dict[str, Any]:
+def _settings(algorithm: str | type, env: gym.Env, exploration: float) -> dict[str, Any]:
     from stable_baselines3.common.noise import NormalActionNoise
 
-    gaussian = {"log_std_init": math.log(exploration)}
+    # CrossQ drops its own settings of Adam if it is given any.
+    fused = {} if known_base(algorithm) == "CrossQ" else {"optimizer_kwargs": {"fused": True}}
     off_policy = {
-        "batch_size": 256,
         "learning_starts": 0,  # or its first actions would be uniform over the box
-        "train_freq": 2,
         "tau": 0.05,
-        "policy_kwargs": {"net_arch": [64, 64], "optimizer_kwargs": {"fused": True}},
+        "policy_kwargs": {"net_arch": [64, 64], **fused},
     }
     zeros = np.zeros(env.action_space.shape or ())
-    match name:
-        case "PPO":
-            batch = int(np.clip(samples // 80, 16, 250))  # so that a small budget still has updates
-            return {"n_steps": 4 * batch, "batch_size": batch, "policy_kwargs": gaussian}
-        case "A2C":
-            return {
-                "n_steps": 50,
-                "gae_lambda": 0.95,
-                "normalize_advantage": True,
-                "policy_kwargs": gaussian,
-            }
+    match family(algorithm):
+        case "PPO" | "A2C":
+            memory = {"lstm_hidden_size": 64} if is_recurrent(algorithm) else {}
+            return {"policy_kwargs": {"log_std_init": math.log(exploration), **memory}}
         case "SAC":
             return off_policy | {"ent_coef": f"auto_{exploration / 10}"}
         case "TD3":
             return off_policy | {"action_noise": NormalActionNoise(zeros, zeros + exploration)}
+        case "ARS":  # linear, as published, but with a bias
+            return {"delta_std": exploration / 4, "policy_kwargs": {"net_arch": []}}
     return {}
+
+
+def _can_normalise(base: str, given: dict[str, Any]) -> bool:
+    """Whether no batch of advantages is a single one, whose standard deviation is NaN."""
+    steps = given["n_steps"]
+    batch = given.get("batch_size") or steps
+    cause = None
+    if steps == 1:
+        cause = "n_steps=1"
+    elif base == "TRPO" and steps <= given.get("sub_sampling_factor", 1):
+        cause = f"sub_sampling_factor={given['sub_sampling_factor']}"
+    elif base in ("PPO", "RecurrentPPO") and batch == 1:
+        cause = "batch_size=1"
+    elif base == "RecurrentPPO" and steps % batch == 1:  # PPO skips such a last batch itself
+        cause = f"n_steps={steps} with batch_size={batch}"
+    if cause and given.get("normalize_advantage"):
+        raise ValueError(
+            f"{cause} leaves a batch of one advantage, which cannot be normalised: change that, "
+            "or leave out normalize_advantage"
+        )
+    return cause is None
 
 
 def _start_at_zero(model: Any, name: str | None) -> None:
     import torch
 
-    if name in ("PPO", "A2C"):
+    if name in ON_POLICY:
         heads = [model.policy.action_net]
     elif name == "SAC":
         heads = [model.actor.mu]

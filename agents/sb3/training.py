@@ -7,23 +7,68 @@ from typing import Any
 
 import numpy as np
 
+from agents.sb3.decisions import BudgetSpentError, Decisions
 from perfenv.core.generators import global_generators
 
 
-def train(model: Any, samples: int, after_step: Callable[[], object]) -> None:
-    """Take exactly `samples` steps. Left alone, SB3 would round up to a whole rollout."""
+def train(
+    model: Any,
+    samples: int,
+    after_sample: Callable[[], object],
+    *,
+    callback: Any = None,
+    anneal: bool = False,
+) -> None:
+    """Give a model from `build` exactly `samples`. SB3 would round up to a whole rollout.
 
-    def go_on(*_: Any) -> bool:
-        after_step()
-        return model.num_timesteps < samples
+    Args:
+        callback: As SB3's `learn` takes it. If it stops the training, the policy is deployed as
+            it stands for the rest of the budget.
+        anneal: Make a Gaussian policy explore less and less.
+    """
+    from agents.sb3.callbacks import AnnealExploration
 
-    shortcut = numpy_forward(model.policy)
-    if shortcut is not None:
+    env: Decisions = model.env.envs[0].env  # within SB3's Monitor
+    callbacks = callback_list(callback) + callback_list(lambda *_: env.samples_left > 0)
+    if anneal and hasattr(model.policy, "log_std"):
+        callbacks.append(AnnealExploration())
+    if (shortcut := numpy_forward(model.policy)) is not None:
         model.policy.forward = shortcut
+    env.begin(samples, after_sample)
     try:
-        model.learn(samples, callback=go_on)
+        with contextlib.suppress(BudgetSpentError):
+            model.learn(math.ceil(samples / env.repeat), callback=callbacks)
+            _deploy(model)
     finally:
+        env.end()
         vars(model.policy).pop("forward", None)
+
+
+def callback_list(callback: Any) -> list[Any]:
+    """SB3's callbacks, from None, one of them, a function, or a list of those."""
+    from stable_baselines3.common.callbacks import BaseCallback, ConvertCallback
+
+    if isinstance(callback, list | tuple):
+        return [one for part in callback for one in callback_list(part)]
+    if callback is None or isinstance(callback, BaseCallback):
+        return [] if callback is None else [callback]
+    if isinstance(callback, type) or not callable(callback):
+        raise ValueError(
+            "callback must be an instance of SB3's BaseCallback, a function of (locals, globals) "
+            f"or a list of those; got {callback!r}"
+        )
+    return [ConvertCallback(callback)]
+
+
+def _deploy(model: Any) -> None:
+    """Act, and learn nothing, until the budget is spent."""
+    env = model.env
+    if not env.envs[0].env.samples_left:
+        return
+    observations, memory, starts = env.reset(), None, np.ones(1, bool)
+    while True:
+        actions, memory = model.predict(observations, memory, starts, deterministic=True)
+        observations, _, starts, _ = env.step(actions)
 
 
 def numpy_forward(policy: Any) -> Callable[[Any], tuple[Any, ...]] | None:

@@ -34,7 +34,13 @@ class SB3Spec(AgentSpec[str | type]):
             model.env.seed(seeds[0])  # the chain that every other agent starts from
             policy = Policy(model)
             first = model.policy.parameters_to_vector()
-            sb3.train(model, samples, lambda: recorder.policy_if_due(policy, meter))
+            sb3.train(
+                model,
+                samples,
+                lambda: recorder.policy_if_due(policy, meter),
+                callback=copy.deepcopy(self.settings.get("callback")),
+                anneal=policy.scaling.blind,
+            )
         if (model.policy.parameters_to_vector() == first).all():
             recorder.stalled = "the budget ended before its first update"
 
@@ -42,7 +48,7 @@ class SB3Spec(AgentSpec[str | type]):
         own = inspect.signature(sb3.algorithm_class(self.maker)).parameters
         if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in own.values()):
             theirs = [name for name in own if name not in ("env", "seed", "_init_setup_model")]
-            self._check_names([*theirs, *sb3.SEARCH_SPACE, "blind"])
+            self._check_names([*theirs, *sb3.SEARCH_SPACE, "blind", "callback", "action_repeat"])
         with variant.opened(seed=0) as env, sb3.isolated():
             try:
                 self._build(env, samples, seed=0)
@@ -50,7 +56,7 @@ class SB3Spec(AgentSpec[str | type]):
                 raise ValueError(error) from None
 
     def seconds_per_sample(self, variant: EnvVariant) -> float:
-        return sb3.SECONDS_PER_SAMPLE[sb3.family(self.maker) or "SAC"]
+        return sb3.SECONDS_PER_SAMPLE.get(sb3.family(self.maker) or "", 5e-3)
 
     def own_search_space(self) -> SearchSpace:
         return sb3.SEARCH_SPACE
@@ -63,9 +69,13 @@ class SB3Spec(AgentSpec[str | type]):
     def _options(self, env: gym.Env, samples: int) -> dict[str, Any]:
         inner = env.unwrapped
         rate = declared(inner.problem if isinstance(inner, PerformativeEnv) else None).mixing_rate
-        settings = {name: value for name, value in self.settings.items() if name != "blind"}
+        settings = {name: value for name, value in self.settings.items() if name != "callback"}
         return {"samples": samples, "mixing_rate": rate, **copy.deepcopy(settings)}
 
     def _build(self, env: gym.Env, samples: int, seed: int) -> "BaseAlgorithm":
         wrapped = PolicyWrapper(env, blind=self.settings.get("blind", False))
-        return sb3.build(self.maker, wrapped, seed=seed, **self._options(env, samples))
+        options = self._options(env, samples)
+        repeat = sb3.arguments(self.maker, wrapped, **options)["action_repeat"]
+        # No hold is cut short, and a return is cut in one decision of a thousand.
+        wrapped.episode_length *= repeat
+        return sb3.build(self.maker, wrapped, seed=seed, **options)

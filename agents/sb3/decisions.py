@@ -1,0 +1,46 @@
+"""The env as an algorithm sees it in training: one step to a decision, within an exact budget."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+
+class BudgetSpentError(Exception):
+    """Stops an algorithm that ignores its callbacks, as ARS does."""
+
+
+class Decisions(gym.Wrapper):
+    """Repeats each action `repeat` times, and pays the mean reward after the first `burn_in`."""
+
+    def __init__(self, env: gym.Env, repeat: int = 1, burn_in: int = 0) -> None:
+        super().__init__(env)
+        self.repeat, self._burn_in = repeat, burn_in
+        self.samples_left = math.inf
+        self._after_sample: Callable[[], object] | None = None
+
+    def begin(self, samples: int, after_sample: Callable[[], object]) -> None:
+        self.samples_left, self._after_sample = samples, after_sample
+
+    def end(self) -> None:
+        self.samples_left, self._after_sample = math.inf, None
+
+    def step(self, action: np.ndarray) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        if not self.samples_left:
+            raise BudgetSpentError
+        if not np.isfinite(action).all():
+            raise ArithmeticError(f"training made the policy's action {action}")
+        rewards = []
+        for _ in range(int(min(self.repeat, self.samples_left))):
+            sample, reward, terminated, truncated, info = self.env.step(action)
+            rewards.append(float(reward))
+            self.samples_left -= 1
+            if self._after_sample is not None:
+                self._after_sample()
+            if terminated or truncated:
+                break
+        # Of a hold that its episode cut short, no reward is left out.
+        paid = rewards[self._burn_in :] if len(rewards) == self.repeat else rewards
+        return sample, sum(paid) / len(paid), terminated, truncated, info
