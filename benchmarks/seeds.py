@@ -5,7 +5,7 @@ import argparse
 import joblib
 import pandas as pd
 
-from perfenv.study.report.tables import with_margin
+from perfenv.study.report.digits import with_range
 from perfenv.study.statistics import interval
 
 SEED_OPTIONS = argparse.ArgumentParser(add_help=False)
@@ -24,4 +24,4 @@ def over_seeds(function, *arguments):
 
 
 def shown(figures):
-    return [with_margin(*row) for row in interval(figures).to_numpy()]
+    return [with_range(*row) for row in interval(figures)[["median", "low", "high"]].to_numpy()]

@@ -46,13 +46,21 @@ def load(reference: str, base: Path) -> Any:
     return getattr(module, name)
 
 
+def forget() -> set[str]:
+    """Have `load` import afresh all the users' modules that it brought in. Returns their names."""
+    names = set(_LOADED)
+    while _LOADED:
+        sys.modules.pop(_LOADED.popitem()[0], None)
+    return names
+
+
 def _forget_if_edited() -> None:
     """Python would keep an edited helper. All go together, as they may hold each other's parts."""
     edited = [file for file, held in _LOADED.values() if _contents(file) != held]
     for file in edited:  # its bytecode misses an edit of the same length within a second
         Path(importlib.util.cache_from_source(str(file))).unlink(missing_ok=True)
-    while edited and _LOADED:
-        sys.modules.pop(_LOADED.popitem()[0], None)
+    if edited:
+        forget()
     importlib.invalidate_caches()
 
 

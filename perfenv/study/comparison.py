@@ -15,13 +15,15 @@ from perfenv.engine import checkpoints
 from perfenv.study.agent_specs import AgentSource
 from perfenv.study.allowance import default_budget
 from perfenv.study.execute import Executor
+from perfenv.study.file_reads import watching
 from perfenv.study.fingerprint import describe
+from perfenv.study.inputs import Inputs, reload_if_edited
 from perfenv.study.manifest import FORMAT, AgentEntry, EnvEntry, Manifest, Phase, Settings, Tuning
 from perfenv.study.plan import Plan, make_plan
-from perfenv.study.probes import UNREPEATABLE, AgentProbe
+from perfenv.study.probes import UNREPEATABLE, AgentProbe, shares_noise
 from perfenv.study.progress import announce, preparing, progress_bar
 from perfenv.study.recording import model_risk
-from perfenv.study.report import write_outputs
+from perfenv.study.report import FIXED_NAMES, outputs_of, write_outputs
 from perfenv.study.results import Study
 from perfenv.study.store import Store
 from perfenv.study.tuning import tunable, tune
@@ -107,24 +109,27 @@ def run_study(
 ) -> Study:
     with contextlib.ExitStack() as held:
         with preparing(progress):
-            plan = make_plan(settings, base)
+            plan, inputs = _plan_on_present_data(settings, base)
             variants = {variant.title: variant for variant, _ in plan.pairings}.values()
-            envs = [_describe_variant(variant, plan) for variant in variants]
+            with watching():
+                envs = [_describe_variant(variant, plan) for variant in variants]
             store = Store(tempfile.mkdtemp(prefix="perfenv-") if out is None else out)
-            executor = held.enter_context(contextlib.closing(Executor(jobs, scheduler)))
+            executor = held.enter_context(contextlib.closing(Executor(jobs, scheduler, inputs)))
+            outputs_of(store.folder).require_free(FIXED_NAMES)
             held.enter_context(store.locked())
             if not executor.workers:
                 announce("Waiting for a `dask worker` to join.", progress)
             _probe_agents(plan, executor)
         runs = [run for pairing in plan.pairings for run in plan.runs(*pairing)]
-        missing = {run.key: run for run in runs if not store.has(run.key)}
+        missing = executor.missing(runs, store)
         trials = [run for i in tunable(plan) for run in plan.runs(*plan.pairings[i], tuning=True)]
-        expected = [*missing.values(), *trials * plan.tune]
+        expected = [*missing, *trials * plan.tune]
         with progress_bar(
             expected, len(runs) - len(missing), executor.workers, progress
         ) as advance:
             tuned = tune(plan, store, lambda runs: executor.complete(runs, store, advance))
             runs = [run for pairing in plan.pairings for run in plan.runs(*pairing)]
+            outputs_of(store.folder).clear()
             store.begin(_manifest(plan, envs, tuned))
             executor.complete(runs, store, advance)
         study = Study(store.folder)
@@ -139,6 +144,18 @@ def rebuild_report(folder: Path, rank_by: str | None = None) -> Study:
         study = Study(folder, rank_by)
         write_outputs(study)
     return study
+
+
+def _plan_on_present_data(settings: Mapping[str, Any], base: Path) -> tuple[Plan, Inputs]:
+    """This process may hold, in users' modules and caches, data files that have since changed."""
+    reload_if_edited()
+    with watching():
+        plan, inputs = make_plan(settings, base), Inputs()
+        cleared = [inputs.clear_caches(*pairing) for pairing in plan.pairings]
+    if any(cleared):
+        with watching():
+            plan = make_plan(settings, base)
+    return plan, inputs
 
 
 def _probe_agents(plan: Plan, executor: Executor) -> None:
@@ -164,20 +181,24 @@ def _describe_variant(variant: EnvVariant, plan: Plan) -> EnvEntry:
         "point": describe(variant.point),
         "settings": variant.description,
         "estimated": variant.truth.risk is None,
+        "objective": variant.objective,
+        "shared_noise": shares_noise(variant),
         "references": phases[-1]["references"],
         "phases": phases,
     }
 
 
 def _describe_phase(at: int, phase: EnvVariant, seed: int, budget: int) -> Phase:
-    references, truth = {}, phase.truth
+    risks, truth = {}, phase.truth
     for name, theta in (("optimum", truth.optimum), ("stable_point", truth.stable_point)):
         if theta is not None:
-            references[name] = model_risk(phase, theta, seed, True, budget).value
+            risks[name] = model_risk(phase, theta, seed, True, budget)
+    references = {name: risk.value for name, risk in risks.items() if not math.isnan(risk.value)}
     if truth.feedback_risk is not None:
         references["feedback"] = truth.feedback_risk
     optimum = None if truth.optimum is None else truth.optimum.tolist()
-    return {"at": at, "references": references, "optimum": optimum}
+    error = risks["optimum"].error if "optimum" in references else 0.0
+    return {"at": at, "references": references, "optimum": optimum, "optimum_error": error}
 
 
 def _manifest(plan: Plan, envs: list[EnvEntry], tuned: dict[int, Tuning]) -> Manifest:

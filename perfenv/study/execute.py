@@ -9,7 +9,7 @@ import sys
 import threading
 import time
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor, CancelledError
 from typing import TYPE_CHECKING, Protocol
 
@@ -19,14 +19,14 @@ import joblib
 from perfenv.core.arguments import whole_number
 from perfenv.core.extras import require_extra
 from perfenv.core.user_code import is_users
-from perfenv.study.manifest import Json
+from perfenv.study.file_reads import CHANGING
+from perfenv.study.inputs import Digests, Inputs, Record, digests_of
 from perfenv.study.runs import Run
 from perfenv.study.store import Store
 
 if TYPE_CHECKING:
     from distributed import Client
 
-Record = dict[str, Json]
 Finished = Iterator[tuple[str, Record]]
 _RESTARTS = 3
 _SCHEDULER_SECONDS = 10
@@ -42,13 +42,34 @@ class Job(Protocol):
     def perform(self) -> Record: ...
 
 
+class _WorkerData:
+    """The files that workers have read, which they may hold in caches from study to study."""
+
+    def __init__(self) -> None:
+        self.digests: Digests = {}
+        self._edits = 0
+
+    def edits(self) -> int:
+        """A count that rises whenever one of them is found to have changed."""
+        stable = {path: own for path, own in self.digests.items() if own != CHANGING}
+        if digests_of(stable) != stable:
+            self.digests, self._edits = {}, self._edits + 1
+        return self._edits
+
+
+_WORKER_DATA = _WorkerData()
+
+
 class Executor:
     """Performs the runs that `store` lacks, and stores each as it ends. Workers need no disk."""
 
-    def __init__(self, jobs: int | None, scheduler: str | None) -> None:
+    def __init__(
+        self, jobs: int | None, scheduler: str | None, inputs: Inputs | None = None
+    ) -> None:
         self.workers = (
             joblib.cpu_count() if jobs in (None, -1) else whole_number("jobs", jobs, maximum=4096)
         )
+        self._inputs = inputs or Inputs()
         self._scheduler = scheduler
         self._client: Client | None = None
         if scheduler is not None:
@@ -75,12 +96,47 @@ class Executor:
             for run in runs:
                 _pack(run)
 
+    def missing(self, runs: list[Run], store: Store) -> list[Run]:
+        """Those still to do. A stored run whose data or libraries have changed is discarded."""
+        self._discard_outdated(runs, store)
+        return list({run.key: run for run in runs if not store.has(run.key)}.values())
+
     def complete(self, runs: list[Run], store: Store, on_finish: Callable[[Run], None]) -> None:
-        longest_first = sorted(runs, key=lambda run: -run.expected_seconds)
-        missing = {run.key: run for run in longest_first if not store.has(run.key)}
-        for key, record in self.perform(list(missing.values()), here=len(missing) < 2):
-            store.add(key, record)
-            on_finish(missing[key])
+        left = sorted(self.missing(runs, store), key=lambda run: -run.expected_seconds)
+        self._perform_and_store(left, store, on_finish)
+        # A file may be edited while the study runs, and then all must have the same contents.
+        if outdated := self._discard_outdated(runs, store, self._inputs.is_data):
+            again = {run.key: run for run in runs if run.key in outdated}
+            self._perform_and_store(list(again.values()), store, lambda run: None)
+            for paths in self._discard_outdated(runs, store, self._inputs.is_data).values():
+                raise RuntimeError(
+                    f"{paths[0]} is not as the env or agent read it, which may still hold the old "
+                    "contents. Restart Python and any Dask workers, give each the same file, and "
+                    "run the same command to go on."
+                )
+
+    def _perform_and_store(
+        self, runs: list[Run], store: Store, on_finish: Callable[[Run], None]
+    ) -> None:
+        by_key = {run.key: run for run in runs}
+        for key, record in self.perform(runs, here=len(runs) < 2):
+            inputs = self._inputs.of(by_key[key], record.pop("usage"))
+            store.add(key, record | inputs)
+            on_finish(by_key[key])
+
+    def _discard_outdated(
+        self, runs: list[Run], store: Store, counts: Callable[[str], bool] = lambda name: True
+    ) -> dict[str, list[str]]:
+        """Returns, by key, the inputs that have changed, of those that `counts` accepts."""
+        records = ((run.key, store.record(run.key)) for run in runs)
+        changed = self._inputs.changed(
+            ((key, own) for key, own in records if own), self._digests_on_cluster
+        )
+        outdated = {key: list(filter(counts, own)) for key, own in changed.items()}
+        outdated = {key: names for key, names in outdated.items() if names}
+        for key in outdated:
+            store.discard(key)
+        return outdated
 
     def perform(self, jobs: Sequence[Job], here: bool) -> Finished:
         """Each job's record, as it ends. `here` says that they are not worth starting workers."""
@@ -89,6 +145,7 @@ class Executor:
             try:
                 for key, record in self._perform(list(left.values()), here):
                     del left[key]
+                    _WORKER_DATA.digests |= record["usage"].opened
                     yield key, record
                 return
             except BrokenExecutor:  # a worker was killed: start new ones
@@ -113,9 +170,15 @@ class Executor:
                 batch_size=1,
                 initializer=_end_with_parent,
                 # joblib reuses workers, and the modules that they imported, until these differ.
-                initargs=(os.getpid(), self._code_times),
+                initargs=(os.getpid(), os.getcwd(), self._code_times, _WORKER_DATA.edits()),
             )
         return parallel(joblib.delayed(_perform_packed)(_pack(job)) for job in jobs)
+
+    def _digests_on_cluster(self, paths: list[str]) -> Iterable[Digests]:
+        if self._client is None:
+            return []
+        self._client.wait_for_workers(1)
+        return self._client.run(digests_of, paths).values()
 
     @functools.cached_property
     def _code_times(self) -> list[int]:
@@ -170,7 +233,7 @@ def _perform_packed(packed: bytes) -> tuple[str, Record]:
     return job.key, job.perform()
 
 
-def _end_with_parent(parent: int, code_times: object) -> None:
+def _end_with_parent(parent: int, *conditions: object) -> None:
     """A killed command cannot stop its workers, so each watches for that itself."""
 
     def watch() -> None:

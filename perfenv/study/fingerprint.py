@@ -22,8 +22,6 @@ from perfenv.core.user_code import closed_over, is_ours, is_users, names_in
 from perfenv.study.manifest import Json
 
 _SHORT_ARRAY = 64
-# Caches and bookkeeping, which differ between processes and change no result.
-_INCIDENTAL = {"_abc_impl", "_np_random", "_np_random_seed", "_cached_spec", "_random_state"}
 # Our code that only presents results, so that editing it repeats no run.
 _PRESENTATION = ("cli", "live", "study/report")
 
@@ -46,11 +44,18 @@ def source_digest() -> str:
 
 def describe(value: object, within: tuple[int, ...] = ()) -> Json:
     """Our code is described by its name, a library's by its file, and a user's by what it does."""
-    return _Description(within).of(value)
+    return Description(within).of(value)
 
 
-class _Description:
-    def __init__(self, within: tuple[int, ...]) -> None:
+class Description:
+    """The walk over a value and all that it reaches."""
+
+    incidental = frozenset(
+        {"_abc_impl", "_np_random", "_np_random_seed", "_cached_spec", "_random_state"}
+    )
+    """Caches and bookkeeping, which differ between processes and change no result."""
+
+    def __init__(self, within: tuple[int, ...] = ()) -> None:
         self._open = set(within)
         self._code: dict[object, str] = {}
         self._in_code = False
@@ -90,7 +95,9 @@ class _Description:
                 return sorted(map(self.of, value), key=repr)
             case dict() | types.MappingProxyType():
                 items = [
-                    (self.of(k), self.of(item)) for k, item in value.items() if k not in _INCIDENTAL
+                    (self.of(k), self.of(item))
+                    for k, item in value.items()
+                    if k not in self.incidental
                 ]
                 return items if self._in_code else {str(key): item for key, item in items}
             case Path() | bytes() | np.dtype():
@@ -119,7 +126,7 @@ def _behaviour(code: type | types.FunctionType | types.ModuleType) -> list[objec
         patches = inspect.getmembers_static(code, _is_patch)
         return [*_library_file(code.__module__), *patches]
     cells = closed_over(code)
-    if not _is_users_function(code):  # though it may wrap one that is
+    if not is_users_function(code):  # though it may wrap one that is
         held = [vars(code)] if "__wrapped__" in vars(code) else cells
         return [*_library_file(code.__globals__.get("__name__", "")), *held]
     names = names_in(code.__code__)
@@ -136,7 +143,7 @@ def _behaviour(code: type | types.FunctionType | types.ModuleType) -> list[objec
     ]
 
 
-def _is_users_function(value: object) -> bool:
+def is_users_function(value: object) -> bool:
     """By where it was written: `functools.wraps` gives a wrapper another's `__module__`."""
     if not isinstance(value, types.FunctionType):
         return False
@@ -144,7 +151,7 @@ def _is_users_function(value: object) -> bool:
 
 
 def _is_patch(member: object) -> bool:
-    return _is_users_function(member.fget if isinstance(member, property) else member)
+    return is_users_function(member.fget if isinstance(member, property) else member)
 
 
 def _members(owner: type | types.ModuleType) -> dict[str, object]:
@@ -244,7 +251,12 @@ def _parts(value: Any) -> object:
     return [type(value), *reduced[1:3], *(list(items or ()) for items in reduced[3:5])]
 
 
-def _layer(module: object) -> list[object]:
-    """A torch layer's class and settings. Acting changes its other attributes."""
-    plain = {k: v for k, v in vars(module).items() if isinstance(v, int | float | str | tuple)}
+def _layer(module: Any) -> list[object]:
+    """A torch layer's class, settings and constants. Acting changes its other attributes."""
+    kept = int | float | str | tuple | np.ndarray | sys.modules["torch"].Tensor
+    plain = {
+        name: value
+        for name, value in (vars(module) | dict(module.named_buffers(recurse=False))).items()
+        if isinstance(value, kept) and getattr(value, "grad_fn", None) is None
+    }
     return [type(module), plain | {"training": None}]

@@ -3,10 +3,11 @@
 import typing
 from typing import Any, Literal, TypedDict
 
-FORMAT = 2
+FORMAT = 3
 
 Json = Any
 Kind = Literal["model", "policy"]
+Objective = Literal["step", "return"]
 
 
 class Settings(TypedDict):
@@ -27,6 +28,8 @@ class Phase(TypedDict):
     references: dict[str, float]
     """The risks of the `optimum`, the `stable_point` and the best `feedback`, where known."""
     optimum: list[float] | None
+    optimum_error: float
+    """The standard error of the optimum's risk, where that is simulated."""
 
 
 class EnvEntry(TypedDict):
@@ -37,6 +40,10 @@ class EnvEntry(TypedDict):
     settings: Json
     estimated: bool
     """Whether risks come from simulation."""
+    objective: Objective
+    """Whether a loss is that of a step, or minus the return of an episode."""
+    shared_noise: bool
+    """Whether the env draws the same noise under every seed."""
     references: dict[str, float]
     """Those of the last phase."""
     phases: list[Phase]
@@ -91,6 +98,15 @@ def upgraded(stored: Json) -> Manifest:
             env["phases"] = [{"at": 0, "references": env["references"], "optimum": None}]
         for entry in stored["entries"]:
             entry |= {"family": entry["agent"], "point": {}}
+    if stored["format"] <= 2:
+        for env in stored["envs"]:
+            title = ", ".join(filter(None, (env["env"], env["variant"])))
+            opening = f"{title} gave the same samples under two seeds"
+            others = [text for text in stored["warnings"] if not text.startswith(opening)]
+            env |= {"objective": "step", "shared_noise": others != stored["warnings"]}
+            stored["warnings"] = others
+            for phase in env["phases"]:
+                phase["optimum_error"] = 0.0
     _require_shape(stored, Manifest)
     return stored
 

@@ -1,10 +1,12 @@
 """Short seeded replays, whose digests name stored runs.
 
-They notice what reading the code cannot, such as an edited data file, and an env that does not
-repeat under its seed.
+They notice what reading the code cannot, such as a setting in the environment's variables, and an
+env that does not repeat under its seed, or that ignores it.
 """
 
 import dataclasses
+import random
+import sys
 from collections.abc import Callable
 
 import gymnasium as gym
@@ -12,8 +14,9 @@ import numpy as np
 
 from agents.core.offers import offer_of
 from agents.core.region import Region
-from perfenv.envs.copies import seeded
+from perfenv.envs.copies import layers, seeded
 from perfenv.envs.stepping import step_through_endings
+from perfenv.study.dependencies import Dependencies
 from perfenv.study.fingerprint import describe, digest
 from perfenv.study.manifest import Json
 from perfenv.study.runs import Run
@@ -30,8 +33,7 @@ _LEAST_SAMPLES = 80
 @dataclasses.dataclass(frozen=True)
 class EnvProbe:
     digest: str
-    ignores_seed: bool
-    """Whether it seems to draw from a generator of its own, so that all seeds share its noise."""
+    ignores_seed = False  # until plan.py stops asking
 
 
 def probe_env(variant: EnvVariant) -> EnvProbe:
@@ -39,9 +41,8 @@ def probe_env(variant: EnvVariant) -> EnvProbe:
     with variant.opened(seed=0) as env:
         thetas = _thetas(env)
         first = _path(env, thetas, 0)
-        with seeded(env, 0):
-            after_reset = _path(env, thetas, 0)
-    again, other_seed = (_fresh_path(variant, thetas, seed) for seed in (0, 1))
+    with variant.opened(seed=0) as env:
+        again = _path(env, thetas, 0)
     if again != first:
         raise ValueError(
             f"{variant.title} gave two different runs under one seed, so a study of it could not "
@@ -49,10 +50,38 @@ def probe_env(variant: EnvVariant) -> EnvProbe:
             "after calling super().reset(seed=seed)."
         )
     truth, truth_again = (_truth_at(variant, thetas) for _ in range(2))
-    return EnvProbe(
-        digest([first, truth if truth == truth_again else UNREPEATABLE]),
-        ignores_seed=other_seed == first != after_reset,
-    )
+    return EnvProbe(digest([first, truth if truth == truth_again else UNREPEATABLE]))
+
+
+def shares_noise(variant: EnvVariant) -> bool:
+    """Whether the env draws from a generator that goes the same way under every seed."""
+    paths, ends = [], []
+    for seed in (0, 1):
+        with variant.opened(seed) as env:
+            thetas = _thetas(env)
+            _attempt(env.reset, seed=seed)
+            unused = _generator_states(variant, env)
+            paths.append(_steps(env, thetas))
+            ends.append(_generator_states(variant, env) - unused)
+    if ends[0] & ends[1]:
+        return True
+    if paths[0] != paths[1] or ends[0]:
+        return False
+    # A generator in native code cannot be seen, but shows if it runs on through a reset.
+    with variant.opened(seed=0) as env:
+        first = _path(env, thetas, 0)
+        with seeded(env, 0):
+            return _path(env, thetas, 0) != first
+
+
+def _generator_states(variant: EnvVariant, env: gym.Env) -> set[str]:
+    """Of the global generators, and of those that a plain env holds."""
+    held = Dependencies(*(vars(layer) for layer in layers(env) if variant.problem is None))
+    states = [random.getstate(), np.random.get_state(), *held.generators]  # noqa: NPY002
+    if torch := sys.modules.get("torch"):
+        states.append(torch.default_generator)
+        states = [own.get_state() if isinstance(own, torch.Generator) else own for own in states]
+    return {digest(describe(state)) for state in states}
 
 
 @dataclasses.dataclass
@@ -74,10 +103,10 @@ class AgentProbe:
         return self.run.title
 
     def perform(self) -> dict[str, Json]:
-        records = (self.run.perform() for _ in range(2))
+        records = [self.run.perform() for _ in range(2)]
         # An error's text can hold an address or a line number.
         first, again = (digest([r["status"], r["mean_loss"], r["thetas"]]) for r in records)
-        return {"digest": first if first == again else UNREPEATABLE}
+        return {"digest": first if first == again else UNREPEATABLE, "usage": records[0]["usage"]}
 
 
 def _thetas(env: gym.Env) -> list[np.ndarray]:
@@ -88,13 +117,12 @@ def _thetas(env: gym.Env) -> list[np.ndarray]:
     return [region.action(region.project(region.start + move)) for move in moves]
 
 
-def _fresh_path(variant: EnvVariant, thetas: list[np.ndarray], seed: int) -> str:
-    with variant.opened(seed) as env:
-        return _path(env, thetas, seed)
-
-
 def _path(env: gym.Env, thetas: list[np.ndarray], seed: int) -> str:
-    steps = [_attempt(lambda: env.reset(seed=seed)[0])]
+    return digest([_attempt(lambda: env.reset(seed=seed)[0]), _steps(env, thetas)])
+
+
+def _steps(env: gym.Env, thetas: list[np.ndarray]) -> str:
+    steps = []
     for theta in np.repeat(thetas, _STEPS_AT_EACH, axis=0):
         steps.append(_attempt(step_through_endings, env, theta.copy()))
         if isinstance(steps[-1], str):
@@ -112,10 +140,10 @@ def _truth_at(variant: EnvVariant, thetas: list[np.ndarray]) -> Json:
     return values
 
 
-def _attempt(function: Callable[..., object], *arguments: object) -> Json:
+def _attempt(function: Callable[..., object], *arguments: object, **keywords: object) -> Json:
     """What a call gives, or the name of what it raises: a failure is for the runs to report."""
     try:
         with np.errstate(all="ignore"):
-            return describe(function(*arguments))
+            return describe(function(*arguments, **keywords))
     except (Exception, SystemExit) as error:
         return type(error).__name__

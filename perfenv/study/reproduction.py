@@ -1,6 +1,5 @@
 """Figure 1 of Liu, Li and Wai (2024), and the paper's claims beside our measurements."""
 
-import math
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -9,11 +8,12 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from perfenv.core.files import write_atomically
 from perfenv.study.comparison import read_study_file, run_study
-from perfenv.study.report import drawing, tables
+from perfenv.study.report import drawing, outputs_of, tables
+from perfenv.study.report.digits import with_range
+from perfenv.study.report.page import PAPER_NAMES
 from perfenv.study.results import Study
-from perfenv.study.statistics import curve, interval
+from perfenv.study.statistics import curve, interval, is_beaten
 
 SETTINGS = Path(__file__).with_name("paper.toml")
 QUICK_SAMPLES = 10**6
@@ -21,6 +21,7 @@ PAPER_RATE = -0.312
 # An agent has converged if it is left with under this share of the stable point's excess.
 _CONVERGED_SHARE = 0.05
 _SHOULD_CONVERGE = ("DFO(0.5)", "DFO(0.25)", "2pt-II")
+_FIGURES = ["median", "low", "high", "mean"]
 
 
 class Claim(NamedTuple):
@@ -33,12 +34,13 @@ class Claim(NamedTuple):
 def reproduce(out: Path, *, quick: bool, jobs: int | None) -> tuple[Study, pd.DataFrame]:
     """Run the study, and write `figure1.png`, `.pdf`, `.csv` and `claims.md` beside its report."""
     settings = read_study_file(SETTINGS) | ({"samples": QUICK_SAMPLES} if quick else {})
+    outputs_of(out).require_free(PAPER_NAMES)
     study = run_study(settings, SETTINGS.parent, out, jobs=jobs)
     panels = _panels(study)
-    drawing.save(_figure(study, panels), out / "figure1")
-    write_atomically(out / "figure1.csv", tables.csv(panels))
     table = pd.DataFrame(claims(study)).rename(columns=str.capitalize)
-    write_atomically(out / "claims.md", tables.markdown(table))
+    texts = {"figure1.csv": tables.csv(panels), "claims.md": tables.markdown(table)}
+    files = {name: text.encode() for name, text in texts.items()}
+    outputs_of(out).write(files | drawing.files_of(_figure(study, panels), "figure1"))
     return study, table
 
 
@@ -49,50 +51,51 @@ def claims(study: Study) -> Iterator[Claim]:
     for env, rows in study.by_env():
         gap = env["references"]["stable_point"] - env["references"]["optimum"]
         for agent, own in rows.groupby("agent", sort=False):
-            excess, margin = curve(own, "excess_risk").iloc[-1]
-            expected, converged = agent in _SHOULD_CONVERGE, excess < _CONVERGED_SHARE * gap
+            excess = curve(own, "excess_risk", env).iloc[-1]
+            expected, limit = agent in _SHOULD_CONVERGE, _CONVERGED_SHARE * gap
+            below, above = excess.high < limit, excess.low >= limit
             yield Claim(
                 _short_name(env["env"]),
                 f"{agent} {'finds' if expected else 'misses'} the optimum",
-                f"excess {tables.with_margin(excess, margin)} (stable point: {gap:.3g})",
-                "holds" if converged == expected and not math.isnan(excess) else "does not hold",
+                f"excess {_shown(excess)}, mean {excess['mean']:.3g}, worst {excess.worst:.3g} "
+                f"(stable point: {gap:.3g})",
+                _verdict(below, above) if expected else _verdict(above, below),
             )
 
 
 def _rate(rows: pd.DataFrame) -> Claim:
-    """The slope over the last two decades, with a jackknife over seeds for its error."""
+    """Each seed's slope over the last two decades, on logarithmic axes."""
     late = rows[rows.samples >= rows.samples.max() / 100]
-    by_seed = late.pivot(index="samples", columns="seed", values="grad_norm_sq")
-
-    def slope(values: pd.DataFrame) -> float:
-        return np.polyfit(np.log(values.index), np.log(values.mean(axis=1)), 1)[0]
-
-    fitted, seeds = slope(by_seed), by_seed.shape[1]
-    pseudo = [seeds * fitted - (seeds - 1) * slope(by_seed.drop(columns=seed)) for seed in by_seed]
-    margin = interval(pd.DataFrame([pseudo]))["margin"].iloc[0]
-    verdict = "holds" if abs(fitted - PAPER_RATE) <= margin else "does not hold"
+    logs = np.log(late.pivot(index="samples", columns="seed", values="grad_norm_sq"))
+    slopes = np.polyfit(np.log(logs.index), logs, 1)[0]
+    slope = interval(pd.DataFrame([slopes])).iloc[0]
     paper = f"‖∇L‖² of DFO(0.5) falls as S^{PAPER_RATE}".replace("-", "−")
-    return Claim("Quartic", paper, f"exponent {tables.with_margin(fitted, margin)}", verdict)
+    holds = slope.low <= PAPER_RATE <= slope.high
+    return Claim("Quartic", paper, f"exponent {_shown(slope)}", _verdict(holds, not holds))
 
 
 def _forgetting(rows: pd.DataFrame) -> Iterator[Claim]:
     last = rows.samples.max()
-    for words, first, final, sign in (
-        ("leads early", 10, 100, -1),
-        ("is noisier late", last // 100, last, 1),
+    for words, first, final, lower, higher in (
+        ("leads early", 10, 100, "DFO(0.5)", "DFO(0.25)"),
+        ("is noisier late", last // 100, last, "DFO(0.25)", "DFO(0.5)"),
     ):
         window = rows[rows.samples.between(first, final)]
         means = window.pivot_table(index="agent", columns="seed", values="grad_norm_sq")
-        half, quarter = means.loc["DFO(0.5)"], means.loc["DFO(0.25)"]
-        difference, margin = interval(pd.DataFrame([sign * (half - quarter)])).iloc[0]
-        verdict = "holds" if difference > 0 else "does not hold"
-        if abs(difference) <= margin:
-            verdict = "within noise"
-        measured = (
-            f"mean ‖∇L‖² {half.mean():.3g} against {quarter.mean():.3g}, "
-            f"samples {first:,} to {final:,}"
-        )
-        yield Claim("Quartic", f"λ = 0.5 {words}, against 0.25", measured, verdict)
+        pair = means.loc[[lower, higher]].to_numpy()
+        exact = np.zeros_like(pair)
+        holds, fails = (any(is_beaten(pair, own, exact, exact[0])) for own in pair)
+        half, quarter = means.loc[["DFO(0.5)", "DFO(0.25)"]].median(axis=1)
+        measured = f"‖∇L‖² {half:.3g} against {quarter:.3g}, samples {first:,} to {final:,}"
+        yield Claim("Quartic", f"λ = 0.5 {words}, against 0.25", measured, _verdict(holds, fails))
+
+
+def _shown(figures: pd.Series) -> str:
+    return with_range(figures["median"], figures.low, figures.high)
+
+
+def _verdict(holds: bool, fails: bool) -> str:
+    return "holds" if holds else "does not hold" if fails else "within noise"
 
 
 def _panels(study: Study) -> pd.DataFrame:
@@ -104,11 +107,11 @@ def _panels(study: Study) -> pd.DataFrame:
         rows = rows.assign(value=value.get(quantity, rows.risk))
         for agent, own in rows.groupby("agent", sort=False):
             parts.append(
-                curve(own, "value")
+                curve(own, "value", env)
                 .reset_index()
                 .assign(env=env["env"], agent=agent, quantity=quantity)
             )
-    return pd.concat(parts)[["env", "agent", "quantity", "samples", "mean", "margin"]]
+    return pd.concat(parts)[["env", "agent", "quantity", "samples", *_FIGURES]]
 
 
 def _figure(study: Study, panels: pd.DataFrame) -> Figure:
@@ -118,9 +121,7 @@ def _figure(study: Study, panels: pd.DataFrame) -> Figure:
         panel = panels[(panels.env == env["env"]) & (panels.samples >= 10)]
         for agent, own in panel.groupby("agent", sort=False):
             figures = own.set_index("samples")
-            legend[agent] = drawing.draw_curve(
-                axes, figures, styles[agent], positive=axes is all_axes[0]
-            )
+            legend[agent] = drawing.draw_curve(axes, figures, styles[agent])
         drawing.label_axes(axes, "samples", panel.quantity.iloc[0], panel.samples)
         axes.set_title(_short_name(env["env"]), fontsize=10)
 
@@ -130,14 +131,14 @@ def _figure(study: Study, panels: pd.DataFrame) -> Figure:
     drawing.draw_references(pricing, {name: -prices[name] for name in points})
     legend |= drawing.draw_references(regression, {name: fits[name] for name in points})
     ends = np.array([1e3, study.manifest["settings"]["samples"]])
-    lowest = panels[panels.env == panels.env.iloc[0]]["mean"].min()
+    lowest = panels[panels.env == panels.env.iloc[0]]["median"].min()
     guide = 0.5 * lowest * (ends / ends[1]) ** PAPER_RATE
     (legend["slope −0.312"],) = quartic.plot(ends, guide, "k:", linewidth=0.9)
     quartic.set(yscale="log", ylim=(lowest / 4, 2e4))
     pricing.set_ylim(-150, 80)
     regression.set_ylim(55, 160)
     seeds = study.manifest["settings"]["seeds"]
-    drawing.finish(figure, f"Means of {seeds} seeds, with 95% intervals", legend)
+    drawing.finish(figure, f"Medians of {seeds} seeds, with 95% ranges", legend)
     return figure
 
 

@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -15,7 +16,8 @@ from perfenv.study.store import Store
 
 AGENT = ["env", "variant", "agent"]
 RUN = [*AGENT, "seed"]
-_OF_A_RANKING = ("rank", "behind", "scoring", "runs", "failed", "infinite")
+_OF_A_RANKING = ("rank", "behind", "beaten", "scoring", "runs", "failed", "unscored", "infinite")
+_FIGURE_SUFFIX = re.compile("_(low|high|mean|worst|margin)$")
 _FIRST_COLUMNS = [*AGENT, "kind", "seed", "samples"]
 
 
@@ -45,8 +47,13 @@ class Study:
 
     @property
     def ranking(self) -> pd.DataFrame:
-        """The final results, with one row for each agent on each env, best first."""
-        tables = [ranking(rows, self.rank_by) for _, rows in self.by_env()]
+        """The final results, with one row for each agent on each env, best first.
+
+        A score such as `risk` is the median over seeds. Its 95% range is from `risk_low` to
+        `risk_high`, and `risk_margin` is the wider side of that. `risk_mean` is the mean over
+        seeds, and `risk_worst` the highest.
+        """
+        tables = [ranking(rows, self.rank_by, env) for env, rows in self.by_env()]
         table = pd.concat(tables, ignore_index=True)
         return table.join(self._swept, on=AGENT)
 
@@ -87,6 +94,16 @@ class Study:
     def stalls(self) -> pd.DataFrame:
         """One row for each run whose agent never left its start, with the `reason`."""
         rows = [(*run, record["stalled"]) for run, record in self._runs() if record.get("stalled")]
+        return pd.DataFrame(rows, columns=[*RUN, "reason"])
+
+    @property
+    def unscored(self) -> pd.DataFrame:
+        """One row for each finished run whose final risk was withheld, with the `reason`."""
+        rows = [
+            (*run, record["unscored"])
+            for run, record in self._runs()
+            if record["status"] == "ok" and record.get("unscored")
+        ]
         return pd.DataFrame(rows, columns=[*RUN, "reason"])
 
     @property
@@ -138,8 +155,10 @@ class Study:
         columns: dict[str, list[Json]] = {}
         for prefix, points in (("field_", fields), ("setting_", [e["point"] for e in entries])):
             for name in dict.fromkeys(name for point in points for name in point):
-                clashes = name.removesuffix("_margin") in {*taken, *columns} or name.startswith(
-                    METRIC
+                clashes = (
+                    name in {*taken, *columns}
+                    or _FIGURE_SUFFIX.sub("", name) in taken
+                    or name.startswith(METRIC)
                 )
                 values = [point.get(name) for point in points]
                 columns[prefix * clashes + name] = [

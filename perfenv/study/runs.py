@@ -14,8 +14,10 @@ from threadpoolctl import ThreadpoolController
 from perfenv.core.user_code import users_line
 from perfenv.engine import checkpoints
 from perfenv.study.agent_specs import AgentSpec
+from perfenv.study.file_reads import watching
 from perfenv.study.fingerprint import digest, source_digest
 from perfenv.study.former_names import accepts_former_names
+from perfenv.study.inputs import Usage
 from perfenv.study.manifest import Json
 from perfenv.study.recording import Recorder
 from perfenv.study.variants import EnvVariant
@@ -65,7 +67,10 @@ class Run:
         return self.samples * self.agent.seconds_per_sample(self.variant) + scoring + 0.01
 
     def perform(self) -> dict[str, Json]:
-        """The record of the run. An agent's failure is part of it; the machine's is raised."""
+        """The record of the run. An agent's failure is part of it; the machine's is raised.
+
+        Its `usage` is not stored, but gives the list of its inputs.
+        """
         if self.version != VERSION:
             raise RuntimeError(f"this worker has perfenv {VERSION}: install {self.version} on it")
         if self.source != SOURCE:
@@ -79,7 +84,7 @@ class Run:
         marks = checkpoints(self.samples).tolist()
         recorder = Recorder(self.variant, marks, scoring_seed, self.tuning, self.score_samples)
         status, cause, retry = "ok", "", False
-        with _ONE_AT_A_TIME, _thread_pools().limit(limits=1):
+        with _ONE_AT_A_TIME, _thread_pools().limit(limits=1), watching() as watch:
             started = time.process_time()
             try:
                 with contextlib.closing(recorder), self.variant.opened(global_seed) as env:
@@ -96,6 +101,8 @@ class Run:
             "error": cause,
             "retry": retry,
             "stalled": recorder.stalled,
+            "unscored": recorder.unscored,
+            "usage": Usage.of(watch),
             "seconds": seconds,
             "theta": thetas[-1] if thetas else None,
             "thetas": thetas,

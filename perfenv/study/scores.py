@@ -58,16 +58,36 @@ def _excess_risk(rows: pd.DataFrame, env: EnvEntry) -> pd.Series:
 
 
 def _regret(rows: pd.DataFrame, env: EnvEntry) -> pd.Series:
-    starts = np.array([phase["at"] for phase in env["phases"]])
+    if env["objective"] == "return":  # the loss paid is then that of an episode, not of a sample
+        return rows.mean_loss * math.nan
     best = [phase["references"].get("optimum", math.nan) for phase in env["phases"]]
-    spent = np.clip(rows.samples.to_numpy()[:, None] - starts, 0, np.diff(starts, append=np.inf))
-    return rows.samples * rows.mean_loss - np.where(spent > 0, spent * best, 0).sum(axis=1)
+    return rows.samples * rows.mean_loss - _total(env, best, rows.samples.to_numpy())
 
 
 def reference_at(env: EnvEntry, name: str, samples: np.ndarray) -> np.ndarray:
     """A reference risk under the fields that were in force for each of these samples."""
-    levels = np.array([phase["references"].get(name, math.nan) for phase in env["phases"]])
-    return levels[np.searchsorted([phase["at"] for phase in env["phases"]], samples) - 1]
+    levels = [phase["references"].get(name, math.nan) for phase in env["phases"]]
+    return _in_force(env, levels, samples)
+
+
+def optimum_error(env: EnvEntry, column: str, samples: np.ndarray) -> np.ndarray:
+    """The standard error that a score takes from the optimum's risk. Every seed shares it."""
+    errors = [phase["optimum_error"] for phase in env["phases"]]
+    if column == "regret":
+        return _total(env, errors, samples)
+    return _in_force(env, errors, samples) * (column == "excess_risk")
+
+
+def _in_force(env: EnvEntry, by_phase: list[float], samples: np.ndarray) -> np.ndarray:
+    starts = [phase["at"] for phase in env["phases"]]
+    return np.array(by_phase)[np.searchsorted(starts, samples) - 1]
+
+
+def _total(env: EnvEntry, by_phase: list[float], samples: np.ndarray) -> np.ndarray:
+    """The sum, over so many samples, of the value in force for each."""
+    starts = np.array([phase["at"] for phase in env["phases"]])
+    spent = np.clip(samples[:, None] - starts, 0, np.diff(starts, append=np.inf))
+    return np.where(spent > 0, spent * by_phase, 0).sum(axis=1)
 
 
 SCORES = (

@@ -19,14 +19,7 @@ from perfenv.study.manifest import FORMAT, Json, Manifest, upgraded
 _CURVES = ("risk", "risk_se", "grad_norm_sq", "mean_loss", "deployments")
 _FIELDS: dict[int, tuple[str, ...]] = {1: ("status", "error", "theta", *_CURVES)}
 _FIELDS[2] = (*_FIELDS[1], "thetas", "metrics", "stalled", "seconds")
-_DRAWN = (
-    "results.csv",
-    "thetas.csv",
-    "report.html",
-    "figures/[0-9]*-*.p[nd][gf]",
-    "tables/[0-9]*-*.md",
-    "tables/[0-9]*-*.tex",
-)
+_FIELDS[3] = (*_FIELDS[2], "unscored", "files", "folder", "libraries")
 
 
 class Store:
@@ -37,14 +30,15 @@ class Store:
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
         """Take the folder for this command. The system frees it however the command ends."""
+        lock_file = self.folder / ".lock"  # locking empties it
         if self._manifest.exists():
             self.manifest()
-        elif self.folder.is_file() or self._drawn():
+        elif self.folder.is_file() or (lock_file.exists() and lock_file.stat().st_size):
             raise ValueError(
                 f"{self.folder} holds files that are not a study's: choose another out"
             )
         (self.folder / "runs").mkdir(parents=True, exist_ok=True)
-        lock = FileLock(self.folder / ".lock", timeout=0)
+        lock = FileLock(lock_file, timeout=0)
         try:
             lock.acquire()
         except Timeout:
@@ -75,9 +69,7 @@ class Store:
         )
 
     def begin(self, manifest: Manifest) -> None:
-        """Make this the folder's study, and remove what was drawn from an earlier one."""
-        for path in self._drawn():
-            path.unlink()
+        """Make this the folder's study."""
         write_atomically(self._manifest, json.dumps(manifest, indent=1))
 
     def read(self, key: str) -> dict[str, Json]:
@@ -105,8 +97,8 @@ class Store:
     def add(self, key: str, record: dict[str, Json]) -> None:
         write_atomically(self._path(key), json.dumps({"format": FORMAT, **record}))
 
-    def _drawn(self) -> list[Path]:
-        return [path for pattern in _DRAWN for path in self.folder.glob(pattern)]
+    def discard(self, key: str) -> None:
+        self._path(key).unlink(missing_ok=True)
 
     def _path(self, key: str) -> Path:
         return self.folder / "runs" / f"{key}.json"

@@ -22,8 +22,10 @@ def tunable(plan: Plan) -> list[int]:
 def tune(plan: Plan, store: Store, complete: Callable[[list[Run]], None]) -> dict[int, Tuning]:
     """Replace each agent in `plan` by its best trial, and return what that found and cost.
 
-    The first trial is the defaults. The sampler is seeded and every trial is stored, so an
-    interrupted search replays to the same place.
+    A trial's score is its mean over seeds, since a median of so few would hide a setting that often
+    ends in disaster. One with a run that failed or has no score is the worst. The first trial is
+    the defaults. The sampler is seeded and every trial is stored, so an interrupted search replays
+    to the same place.
     """
     searches = {index: _Search(plan.pairings[index][1], plan) for index in tunable(plan)}
     column = str(ranking_score(plan.rank_by).ranks_like)
@@ -36,7 +38,8 @@ def tune(plan: Plan, store: Store, complete: Callable[[list[Run]], None]) -> dic
         for index, runs in trials.items():
             records = [store.read(run.key) for run in runs]
             finals = [r[column][-1] if r["status"] == "ok" else math.inf for r in records]
-            searches[index].score(float(np.mean(finals)))
+            mean = float(np.mean(finals))
+            searches[index].score(math.inf if math.isnan(mean) else mean)
     cost = plan.tune * plan.tune_seeds * plan.samples
     for index, search in searches.items():
         plan.pairings[index] = plan.pairings[index][0], search.agent_with(search.best)

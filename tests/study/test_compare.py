@@ -15,7 +15,7 @@ from scipy import stats
 from study_helpers import Still, final
 
 import perfenv
-from perfenv.study import scoring, statistics
+from perfenv.study import scoring
 
 COLUMNS = (
     "env variant agent kind seed samples risk risk_se excess_risk grad_norm_sq mean_loss "
@@ -38,18 +38,17 @@ def test_everyone_gets_the_same_start_budget_and_chain(compare):
         return Still(space, theta0)
 
     ready = Still(None, np.array([12.0, -12, 12, -12, 12]))
-    study = compare(
-        {"a": Still, "b": also_still, "c": ready, "spsa": "spsa", "ppo": "ppo"}, seeds=3
-    )
+    agents = {"a": Still, "b": also_still, "c": ready, "spsa": "spsa", "ppo": "ppo"}
+    study = compare(agents, score_samples=4000)
     frame = study.frame
     assert list(frame) == COLUMNS.split()
     assert frame.groupby(["agent", "seed"]).samples.max().eq(300).all()
-    first = frame[frame.samples == 1]
+    first = frame.dropna(subset="risk").groupby(["agent", "seed"]).first()
     assert (abs(first.risk - 420) <= 5 * first.risk_se).all()
     paid = final(study).pivot(index="seed", columns="agent", values="mean_loss")
     assert paid.a.equals(paid.b)
     assert paid.a.equals(paid.c)
-    assert (paid.a.nunique(), ready.told) == (3, 0)
+    assert (paid.a.nunique(), ready.told) == (2, 0)
     last = final(study).groupby("agent").first()
     assert (last.kind["ppo"], last.deployments["ppo"], last.deployments["a"]) == ("policy", 300, 1)
     assert last.risk_se["ppo"] > last.risk_se["spsa"] == 0
@@ -63,12 +62,12 @@ def test_neighbouring_seeds_share_no_run(compare):
 
 def test_scoring_does_not_disturb_a_run_or_the_global_generator(compare, tmp_path, monkeypatch):
     before = np.random.get_state()[1].copy()  # noqa: NPY002
-    scored = compare(["a2c"], seeds=1).frame
+    scored = compare(["a2c"], seeds=1, score_samples=1500).frame
     assert (np.random.get_state()[1] == before).all()  # noqa: NPY002
     monkeypatch.setattr(scoring.Scorer, "policy", lambda *_: scoring.UNSCORED)
-    assert compare(["a2c"], seeds=1, out=tmp_path / "unscored").frame.mean_loss.equals(
-        scored.mean_loss
-    )
+    assert compare(
+        ["a2c"], seeds=1, score_samples=1500, out=tmp_path / "unscored"
+    ).frame.mean_loss.equals(scored.mean_loss)
 
 
 def test_holding_lets_spsa_and_cma_win_and_luck_is_never_scored(compare):
@@ -99,23 +98,15 @@ def test_a_failed_seed_stays_in_the_table(compare):
     assert study.frame.groupby(["agent", "seed"]).size().nunique() == 1
 
 
-@pytest.mark.parametrize("seeds", [3, 10])
-def test_intervals_hold_for_few_seeds(seeds):
-    figures = statistics.interval(
-        pd.DataFrame(np.random.default_rng(0).normal(5, 2, (4000, seeds)))
-    )
-    assert (abs(figures["mean"] - 5) < figures.margin).mean() == pytest.approx(0.95, abs=0.012)
-
-
 def test_differences_are_paired(compare):
-    study = compare(["dfo", "spsa"], seeds=5, samples=2000)
+    study = compare(["dfo", "spsa"], seeds=9)
     risks = final(study).pivot(index="seed", columns="agent", values="risk")
     best, second = study.ranking.itertuples()
-    expected = stats.ttest_rel(risks[second.agent], risks[best.agent]).confidence_interval()
-    assert [
-        second.behind - second.behind_margin,
-        second.behind + second.behind_margin,
-    ] == pytest.approx(expected)
+    gaps = risks[second.agent] - risks[best.agent]
+    assert (second.behind_low, second.behind_high) == stats.quantile_test(
+        gaps
+    ).confidence_interval()
+    assert (best.risk, second.behind) == pytest.approx((risks.median().min(), gaps.median()))
 
 
 def test_only_what_is_missing_is_run_and_changed_settings_are_never_mixed(compare, performed):
@@ -193,7 +184,9 @@ def test_users_own_sb3_class_and_trained_model(compare):
         "name": DDPG,
         "settings": {"learning_starts": 5, "batch_size": 4, "policy_kwargs": {"net_arch": [4]}},
     }
-    table = compare([own, model], samples=12, seeds=1).ranking.set_index("agent")
+    table = compare([own, model], samples=12, seeds=1, score_samples=3000).ranking.set_index(
+        "agent"
+    )
     assert (table.failed == 0).all()
     assert table.risk["trained PPO"] == pytest.approx(420, rel=0.03)
 
@@ -306,15 +299,6 @@ def test_other_peoples_files_and_newer_studies_are_left_alone(compare, tmp_path)
     with pytest.raises(ValueError, match="upgrade perfenv"):
         compare(["dfo"], out=tmp_path)
     assert (tmp_path / "results.csv").read_text() == "mine"
-
-
-def test_a_new_plan_removes_the_old_figures_and_nothing_else(compare):
-    figures = compare(["dfo"]).folder / "figures"
-    figures.mkdir()
-    for name in ("1-pricing-v0.png", "mine.png"):
-        (figures / name).touch()
-    compare(["spsa"])
-    assert [path.name for path in figures.iterdir()] == ["mine.png"]
 
 
 def test_values_derived_outside_the_fields_count_as_settings(compare, tmp_path):

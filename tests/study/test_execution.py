@@ -5,16 +5,19 @@ import signal
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import pytest
-from distributed import LocalCluster
-from helpers import python
+import study_helpers
+from distributed import Client, LocalCluster
+from study_helpers import Level, Still, final
 
 from perfenv.study import execute
 from perfenv.study.execute import Executor
 from perfenv.study.plan import make_plan
 from perfenv.study.store import Store
 
+compare = study_helpers.compare
 SOURCE = '''
 import os, time
 from dataclasses import dataclass
@@ -22,6 +25,7 @@ import agents, perfenv
 
 @dataclass(frozen=True)
 class Mine(perfenv.problems.Quartic):
+    compiled = False  # which every process would otherwise have to do
     noise_std: float = 2.0
 
 class Marked(agents.SPSA):
@@ -49,33 +53,59 @@ def folder(tmp_path_factory):
     return folder
 
 
-def command(out, *options, agents="dfo,mine:Marked", seeds="4"):
-    study = f"compare mine.py:Mine --agents {agents} --samples 300 --seeds {seeds}"
-    return ["-m", "perfenv", *study.split(), "--out", str(out), *options]
-
-
-def results(folder, out, *options, **settings):
-    finished = python(*command(out, *options, **settings), cwd=folder)
-    assert finished.returncode == 0, finished.stderr
-    return (out / "results.csv").read_text()
-
-
-def test_one_job_two_jobs_and_a_cluster_agree(folder, tmp_path):
-    study = {"agents": "dfo,mine:Marked,ppo", "seeds": "2"}
-    alone = results(folder, tmp_path / "one", "--jobs", "1", **study)
-    assert alone.count(",ok,") == alone.count("\n") - 1
-    assert results(folder, tmp_path / "two", "--jobs", "2", **study) == alone
-    # Its workers start outside `folder`, so they cannot import mine.py.
+@pytest.fixture(scope="module")
+def cluster():
+    """Its workers cannot import mine.py."""
     with LocalCluster(
         n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address="127.0.0.1:0"
     ) as cluster:
-        assert (
-            results(folder, tmp_path / "dask", "--scheduler", cluster.scheduler_address, **study)
-            == alone
-        )
+        yield cluster.scheduler_address
 
 
-def test_killing_a_worker_or_the_command_loses_nothing(folder, tmp_path):
+@pytest.fixture
+def results(compare, folder, monkeypatch):
+    monkeypatch.chdir(folder)
+    return lambda out, agents=("dfo", "mine:Marked"), **options: (
+        compare(list(agents), "mine.py:Mine", out=out, **{"seeds": 4} | options).frame
+    )
+
+
+@pytest.mark.parametrize(
+    "agents", [["dfo", "mine:Marked"], pytest.param(["ppo"], marks=pytest.mark.slow)]
+)
+def test_one_job_two_jobs_and_a_cluster_agree(results, cluster, tmp_path, agents):
+    study = {"agents": agents, "seeds": 2, "score_samples": 3000}
+    alone = results(tmp_path / "one", **study)
+    assert (alone.status == "ok").all()
+    assert results(tmp_path / "two", jobs=2, **study).equals(alone)
+    assert results(tmp_path / "dask", scheduler=cluster, **study).equals(alone)
+
+
+def test_a_file_that_only_a_cluster_reads_is_noticed(compare, cluster, tmp_path):
+    class Reading(Level):
+        steps = 0
+
+        def loss(self, action):
+            self.steps += 1
+            return 300 * float(Path(os.environ["DATA"]).read_text()) if self.steps == 300 else 0.0
+
+    def stored():
+        return {path: path.stat().st_mtime_ns for path in tmp_path.glob("study/runs/*")}
+
+    def paid():
+        study = compare([Still], Reading, scheduler=cluster, score_samples=600)
+        return list(final(study).mean_loss)
+
+    with Client(cluster, set_as_default=False) as client:
+        client.run(lambda path=str(tmp_path / "level"): os.environ.update(DATA=path))
+    (tmp_path / "level").write_text("1")
+    first = paid(), stored()
+    assert first == ([1, 1], stored()) == (paid(), stored())
+    (tmp_path / "level").write_text("2")
+    assert paid() == [2, 2]
+
+
+def test_killing_a_worker_or_the_command_loses_nothing(results, folder, tmp_path):
     out, gate = tmp_path / "study", tmp_path / "gate"
     gate.mkdir()
     for ticket in ("first", "second"):
@@ -91,15 +121,15 @@ def test_killing_a_worker_or_the_command_loses_nothing(folder, tmp_path):
             time.sleep(0.1)
         raise TimeoutError
 
-    arguments = [sys.executable, *command(out, "--jobs", "2")]
+    study = "compare mine.py:Mine --agents dfo,mine:Marked --samples 300 --seeds 4 --jobs 2"
+    arguments = [sys.executable, "-m", "perfenv", *study.split(), "--out", str(out)]
     with subprocess.Popen(
         arguments, cwd=folder, env=environment, stderr=subprocess.DEVNULL
     ) as process:
         try:
             os.kill(int(victim := waiting_worker()), signal.SIGKILL)
-            second = python(*command(out), cwd=folder)
-            assert second.returncode == 2
-            assert "another command is using" in second.stderr
+            with pytest.raises(ValueError, match="another command is using"):
+                results(out)
             gate.with_suffix(".pid").unlink()
             waiting_worker(other_than=victim)
             assert process.poll() is None
@@ -107,9 +137,7 @@ def test_killing_a_worker_or_the_command_loses_nothing(folder, tmp_path):
             process.kill()
     stored = {path: path.stat().st_mtime_ns for path in (out / "runs").glob("*.json")}
     assert 2 <= len(stored) < 8
-    assert results(folder, out, "--jobs", "1") == results(
-        folder, tmp_path / "uninterrupted", "--jobs", "1"
-    )
+    assert results(out).equals(results(tmp_path / "uninterrupted"))
     assert all(path.stat().st_mtime_ns == written for path, written in stored.items())
 
 

@@ -1,3 +1,4 @@
+import math
 import re
 import shutil
 
@@ -7,7 +8,7 @@ from matplotlib.figure import Figure
 from typer.testing import CliRunner
 
 from perfenv.cli import app
-from perfenv.study import reproduction
+from perfenv.study import comparison, reproduction
 from perfenv.study.report import digits, drawing, plots, tables
 from perfenv.study.results import Study
 
@@ -44,7 +45,7 @@ def study(tmp_path_factory):
     ).output
     assert LABEL in printed
     assert "Expect about" in printed
-    assert "± gives a 95% interval" in printed
+    assert "with no range: that takes 5 seeds" in printed
     return Study(folder / "out")
 
 
@@ -93,20 +94,34 @@ def test_sweeps_get_columns_and_tables(study):
     assert set(frame.batch[frame.agent == "spsa batch=50"]) == {50}
     table = (study.folder / "tables/1-sweep-pricing-v0-mixing-rate.md").read_text("utf-8")
     header, _, *lines = (line.strip("| ").split(" | ") for line in table.splitlines())
-    assert header == ["Agent", r"mixing\_rate=0.1", r"mixing\_rate=1.0"]
+    assert header == ["Agent", "Over seeds", r"mixing\_rate=0.1", r"mixing\_rate=1.0"]
     own = frame[(frame.agent == "spsa batch=5") & (frame.samples == 1000)]
-    cells = next(line[1:] for line in lines if line[0] == "spsa batch=5")
-    means = [float(cell.split()[0]) for cell in cells]
-    assert means == pytest.approx(
-        list(own.groupby("mixing_rate").excess_risk.mean()), rel=0.01, abs=0.005
-    )
+    first = next(index for index, line in enumerate(lines) if line[0] == "spsa batch=5")
+    for line, figure in zip(lines[first:], ("median", "mean", "max"), strict=False):
+        expected = own.groupby("mixing_rate").excess_risk.agg(figure)
+        assert list(map(float, line[-2:])) == pytest.approx(list(expected), rel=0.001)
+
+
+def test_a_narrow_terminal_keeps_the_ranked_figures_on_one_line(study, monkeypatch):
+    monkeypatch.setattr("sys.stdout.isatty", lambda: True)
+    monkeypatch.setenv("COLUMNS", "90")
+    head, _, *lines = str(study).split("\n\n")[1].splitlines()
+    assert re.split("  +", head)[:6] == [
+        "Rank",
+        "Agent",
+        "Excess",
+        "Mean",
+        "Worst seed",
+        "Behind the best",
+    ]
+    assert (len(lines), len(head) <= 90) == (3, True)
 
 
 def test_latex_uses_booktabs(study):
     rules = re.findall(
         r"\\(\w*rule|hline)", min(study.folder.glob("tables/*.tex")).read_text("utf-8")
     )
-    assert "Agent & Excess & Behind the best & Regret &" in min(
+    assert "Agent & Excess & Mean & Worst seed & Behind the best & Regret &" in min(
         study.folder.glob("tables/*.tex")
     ).read_text("utf-8")
     assert rules == ["toprule", "midrule", "bottomrule"]
@@ -123,7 +138,7 @@ def test_the_best_policy_is_marked_only_beside_a_policy(study):
         assert below_optimum < 0.15 or kind == "policy"
     assert (figure.get_suptitle(), right.get_ylabel()) == ("", "regret")
     assert right.lines[0].get_ydata()[-1] == pytest.approx(
-        rows[(rows.agent == LABEL) & (rows.samples == 1000)].regret.mean()
+        rows[(rows.agent == LABEL) & (rows.samples == 1000)].regret.median()
     )
 
 
@@ -141,7 +156,15 @@ def test_ticks_of_a_sweep_leave_each_other_room():
     assert [label.get_text() for label in axes.get_xticklabels()] == ["0.01", "0.1", "0.95"]
 
 
-def test_report_rebuilds_everything(study, tmp_path):
+def test_report_rebuilds_everything(study, tmp_path, monkeypatch):
+    def files_of(figure, stem, draw=drawing.files_of):
+        """One figure shows that drawing repeats, and the rest are taken as they were."""
+        if stem.endswith("0-1"):
+            return draw(figure, stem)
+        return {stem + end: (study.folder / (stem + end)).read_bytes() for end in (".png", ".pdf")}
+
+    assert list(study.folder.glob("figures/*0-1.png"))
+    monkeypatch.setattr(drawing, "files_of", files_of)
     copy = shutil.copytree(
         study.folder, tmp_path / "copy", ignore=shutil.ignore_patterns("figures", "tables", "re*")
     )
@@ -171,13 +194,43 @@ def test_figures_have_the_digits_their_margins_earn(mean, margin, text):
     assert tables.with_margin(mean, margin) == text
 
 
+@pytest.mark.parametrize(
+    ("figures", "text"),
+    [
+        ((0.1623, 0.0521, 104.3), "0.16 [0.052, 104]"),
+        ((-62.342, -62.451, 41.5), "−62.34 [−62.45, 42]"),
+        ((2.1e-7, 1.5e-8, 0.0031), "2.1e-07 [1.5e-08, 0.0031]"),
+        ((1195741, 1100000, 1300123), "1,196,000 [1,100,000, 1,300,000]"),
+        ((1.5, 0, math.inf), "1.5 [0, ∞]"),
+        ((math.inf, 2.04, math.inf), "∞ [2.0, ∞]"),
+        ((4.0441, 4.0441, 4.0441), "4.044"),
+        ((4.0441, math.nan, math.nan), "4.044"),
+    ],
+)
+def test_each_end_of_a_range_has_the_digits_that_it_earns(figures, text):
+    assert digits.with_range(*figures) == text
+
+
 def test_figures_that_differ_look_different():
-    assert digits.column([1e9, 1e9 + 1], [0, 0]) == ["1000000000", "1000000001"]
-    assert digits.column([1.00001, 1.00002, 2 / 3], [0] * 3) == ["1.00001", "1.00002", "0.666667"]
+    assert digits.plain([1e9, 1e9 + 1]) == ["1,000,000,000", "1,000,000,001"]
+    assert digits.column(*[[1.00001, 1.00002, 2 / 3]] * 3) == ["1.00001", "1.00002", "0.666667"]
+
+
+def test_a_band_with_no_upper_end_reaches_the_top_and_keeps_the_scale():
+    axes = Figure().subplots()
+    figures = pd.DataFrame({"median": 2.0, "low": 1.0, "high": [3, 3, math.inf, math.inf]})
+    drawing.draw_curve(axes, figures, {"color": "k"})
+    bottom, top = axes.get_ylim()
+    assert (bottom, top) == pytest.approx((1, 3), abs=0.2)
+    paths = [path for band in axes.collections for path in band.get_paths()]
+    assert [any(path.contains_point((x, top)) for path in paths) for x in (0.5, 2.5)] == [0, 1]
 
 
 def test_reproduce_reports_claims_that_fail_too(tmp_path, monkeypatch):
+    settings = reproduction.read_study_file(reproduction.SETTINGS) | {"seeds": 5}
+    monkeypatch.setattr(reproduction, "read_study_file", lambda path: settings)
     monkeypatch.setattr(reproduction, "QUICK_SAMPLES", 300)
+    monkeypatch.setattr(comparison, "write_outputs", lambda study: None)
     perfenv_command("reproduce", "--quick", "--out", tmp_path, "--jobs", 1)
     claims = (tmp_path / "claims.md").read_text(encoding="utf-8")
     assert re.search(r"Pricing \| DFO\(0.5\) finds the optimum .* does not hold", claims)

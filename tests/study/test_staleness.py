@@ -45,6 +45,7 @@ EDITS = {
     "beside a lock": "import threading\nclass C: pass\nc = C()\nc.level = @\n"
     "c.__class__.__reduce_ex__ = None\ndef used(): return c",
     "network": "import torch\nclass N(torch.nn.Module):\n def forward(self): return @\nused = N()",
+    "tensor of a layer": "import torch\nused = torch.nn.ReLU()\nused.scale = torch.tensor(@)",
 }
 
 
@@ -111,7 +112,7 @@ def test_a_patched_built_in_is_run_again(compare, monkeypatch):
 
 def test_editing_our_source_changes_every_key_unless_it_only_presents(tmp_path):
     for package in ("perfenv", "agents"):
-        shutil.copytree(ROOT / package, tmp_path / package, ignore=lambda *_: ["__pycache__"])
+        shutil.copytree(ROOT / package, tmp_path / package, ignore=shutil.ignore_patterns("*.nb?"))
     code = (
         "from perfenv.study import fingerprint, runs\n"
         "for file in ('perfenv/study/report/plots.py', 'agents/core/region.py'):\n"

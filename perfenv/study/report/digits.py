@@ -4,16 +4,16 @@ import math
 import re
 from collections.abc import Iterable
 
+from perfenv.study.statistics import ROUNDING
+
 _DIGITS, _MOST_DIGITS = 4, 13
-# A margin below this share of its mean is only rounding.
-_ROUNDING = 1e-13
 
 
 def with_margin(mean: float, margin: float, digits: int = _DIGITS) -> str:
     """The mean to as many places as two digits of its margin have, or else to `digits`."""
     if math.isnan(mean):
         return "-"
-    if not _ROUNDING * abs(mean) < margin < math.inf:
+    if not ROUNDING * abs(mean) < margin < math.inf:
         text = f"{mean + 0:.{digits}g}".replace("inf", "∞")
     else:
         places = 1 - math.floor(math.log10(margin))
@@ -24,6 +24,35 @@ def with_margin(mean: float, margin: float, digits: int = _DIGITS) -> str:
             text = f"{round(mean, places) + 0:,.0f} ± {round(margin, places):,.0f}"
         else:
             text = f"{mean:.{max(places, 0)}f} ± {margin:.{max(places, 0)}f}"
+    return re.sub("^-", "−", text)
+
+
+def with_range(median: float, low: float, high: float, digits: int = _DIGITS) -> str:
+    """As "0.16 [0.052, 104]". Where there is no range, or it has no width, the median alone."""
+    if not _has_width(low, high):
+        return with_margin(median, 0, digits)
+    below, above = median - low, high - median
+    nearest = min((gap for gap in (below, above) if gap > ROUNDING * abs(median)), default=math.inf)
+    return f"{_number(median, nearest)} [{_number(low, below)}, {_number(high, above)}]"
+
+
+def _has_width(low: float, high: float) -> bool:
+    return high - low > ROUNDING * min(abs(low), abs(high))
+
+
+def _number(value: float, gap: float) -> str:
+    """To two digits of `gap`, or of the value itself if that is smaller."""
+    if not (value and math.isfinite(value)):
+        return with_margin(value, 0)
+    size = math.floor(math.log10(abs(value)))
+    resolved = ROUNDING * abs(value) < gap < abs(value)
+    places = 1 - (math.floor(math.log10(gap)) if resolved else size)
+    if size < -4 or (size >= 9 and places < -3):
+        text = f"{value:.{size + places}e}"
+    elif size >= 4 and places < 0:
+        text = f"{round(value, places):,.0f}"
+    else:
+        text = f"{value:.{max(places, 0)}f}"
     return re.sub("^-", "−", text)
 
 
@@ -41,9 +70,16 @@ def digits_to_tell_apart(values: Iterable[float], least: int = _DIGITS) -> int:
     return max(needed, whole) if whole <= _MOST_DIGITS else needed
 
 
-def column(means: Iterable[float], margins: Iterable[float]) -> list[str]:
-    """`with_margin` for figures that stand together, so that those which differ look different."""
-    pairs = list(zip(means, margins, strict=True))
-    exact = [mean for mean, margin in pairs if not margin > _ROUNDING * abs(mean)]
-    digits = digits_to_tell_apart(exact)
-    return [with_margin(mean, margin, digits) for mean, margin in pairs]
+def column(medians: Iterable[float], lows: Iterable[float], highs: Iterable[float]) -> list[str]:
+    """`with_range` for figures that stand together, so that those which differ look different."""
+    rows = list(zip(medians, lows, highs, strict=True))
+    digits = digits_to_tell_apart(median for median, *ends in rows if not _has_width(*ends))
+    return [with_range(*row, digits) for row in rows]
+
+
+def plain(values: Iterable[float]) -> list[str]:
+    """Figures with no range that stand together."""
+    values = list(values)
+    digits = digits_to_tell_apart(values)
+    texts = (with_margin(value, 0, digits) for value in values)
+    return [re.sub(r"(?<![.\d])\d{5,}", lambda whole: f"{int(whole[0]):,}", text) for text in texts]

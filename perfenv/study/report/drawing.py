@@ -1,10 +1,10 @@
 """What all figures share: each agent's look, curves, axes, the legend and saving."""
 
+import io
 import math
 import textwrap
 from collections.abc import Iterable
-from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 import pandas as pd
@@ -13,8 +13,6 @@ from matplotlib.axes import Axes
 from matplotlib.collections import PathCollection
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-
-from perfenv.core.files import replacing
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart, and four more from Paul Tol's.
 _COLOURS = "#0072B2 #D55E00 #009E73 #CC79A7 #E69F00 #56B4E9 #332288 #882255 #999933 #555555".split()  # noqa: SIM905
@@ -48,20 +46,32 @@ def agent_styles(frame: pd.DataFrame) -> Styles:
     }
 
 
-def draw_curve(axes: Axes, figures: pd.DataFrame, style: Style, positive: bool) -> Line2D:
-    """A mean and its band. If it must be `positive`, the band's foot is on a log scale."""
-    figures = figures[figures["mean"].notna()]
-    mean, margin = figures["mean"].where(np.isfinite(figures["mean"])), figures["margin"]
-    lower = mean * np.exp(-margin / mean.where(mean > 0)) if positive else mean - margin
-    axes.fill_between(
-        figures.index, lower, mean + margin, color=style["color"], alpha=0.13, linewidth=0
-    )
-    if len(infinite := figures.index[mean.isna()]):
+def draw_curve(axes: Axes, figures: pd.DataFrame, style: Style) -> Line2D:
+    """A median and its band."""
+    figures = figures[figures["median"].notna()]
+    median = figures["median"].where(np.isfinite(figures["median"]))
+    shade = {"color": style["color"], "alpha": 0.13, "linewidth": 0}
+    axes.fill_between(figures.index, figures.low, figures.high, **shade)
+    if (unbounded := np.isinf(figures.high) & np.isfinite(figures.low)).any():
+        _fill_to_the_top(axes, figures, unbounded, shade)
+    if len(infinite := figures.index[median.isna()]):
         top = {"transform": axes.get_xaxis_transform(), "clip_on": False, "color": style["color"]}
         row = sum(isinstance(drawn, PathCollection) for drawn in axes.collections)
         heights = np.full(len(infinite), 1 + 0.03 * row)
         axes.scatter(infinite, heights, s=40, marker=r"$\infty$", lw=0.2, **top)
-    return axes.plot(figures.index, mean, **{"markevery": slice(None, None, -5), **style})[0]
+    return axes.plot(figures.index, median, **{"markevery": slice(None, None, -5), **style})[0]
+
+
+def _fill_to_the_top(axes: Axes, figures: pd.DataFrame, unbounded: pd.Series, shade: Style) -> None:
+    """The parts of a band that have no upper end, which must not stretch the axis."""
+    limits = axes.dataLim.frozen()
+    ends = np.abs(figures[["low", "high"]].to_numpy())
+    beyond = 1e6 * (ends[np.isfinite(ends)].max() or 1.0)
+    beside = unbounded.rolling(3, center=True, min_periods=1).max() > 0
+    high = figures.high.mask(unbounded, beyond)
+    axes.fill_between(figures.index, figures.low, high, where=beside, **shade)
+    axes.dataLim = limits
+    axes.update_datalim(list(figures.low[unbounded].items()))
 
 
 def draw_references(axes: Axes, levels: dict[str, float]) -> Legend:
@@ -112,12 +122,13 @@ def tick_at(axes: Axes, positions: Iterable[float]) -> None:
     axes.margins(x=0.04)
 
 
-def fit_excess_scale(axes: Axes, means: list[pd.Series], levels: list[float]) -> None:
+def fit_excess_scale(axes: Axes, curves: list[pd.DataFrame], levels: list[float]) -> None:
     """Logarithmic, and on both sides of 0 only where something beats the best fixed θ."""
-    means = [mean[np.isfinite(mean)] for mean in means]
-    values = np.concatenate([*means, levels, [0]])
+    medians = [own["median"][np.isfinite(own["median"])] for own in curves]
+    highs = [own.high[np.isfinite(own.high)] for own in curves]
+    values = np.concatenate([*medians, *highs, levels, [0]])
     top = abs(values).max() or 1.0
-    lows = [abs(mean[mean != 0]).quantile(0.05) for mean in means if mean.any()]
+    lows = [abs(own[own != 0]).quantile(0.05) for own in medians if own.any()]
     linear = 10.0 ** math.floor(math.log10(max(min([top, *lows]), top * 1e-6)))
     if values.min() < 0:  # a brief dip below 0 must not take half the axis
         linear = max(linear, 10.0 ** (math.floor(math.log10(-values.min())) - 1))
@@ -155,11 +166,16 @@ def finish(figure: Figure, heading: str, legend: Legend) -> None:
         text.set_parse_math(False)
 
 
-def save(figure: Figure, stem: Path) -> None:
+def save(figure: Figure, png: BinaryIO, pdf: BinaryIO) -> None:
     """Write a PNG and a PDF, the latter with fonts that publishers accept."""
     with rc_context({"pdf.fonttype": 42}):
-        with replacing(f"{stem}.png") as file:
-            figure.savefig(file, format="png", dpi=200)
+        figure.savefig(png, format="png", dpi=200)
         figure.set_layout_engine("none")  # laid out once is enough
-        with replacing(f"{stem}.pdf") as file:
-            figure.savefig(file, format="pdf", metadata={"CreationDate": None})
+        figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
+
+
+def files_of(figure: Figure, stem: str) -> dict[str, bytes]:
+    """The PNG and the PDF, by name."""
+    png, pdf = io.BytesIO(), io.BytesIO()
+    save(figure, png, pdf)
+    return {f"{stem}.png": png.getvalue(), f"{stem}.pdf": pdf.getvalue()}

@@ -6,72 +6,126 @@ from collections.abc import Iterable, Iterator
 import pandas as pd
 
 from perfenv.study.manifest import EnvEntry
-from perfenv.study.report.digits import with_margin
+from perfenv.study.report.digits import plain, with_range
 from perfenv.study.results import AGENT, Study
 from perfenv.study.scores import BY_COLUMN
-from perfenv.study.statistics import ranked_column, ranking
+from perfenv.study.statistics import FEWEST_SEEDS, level, ranked_column, ranking
 
 _MOST_NAMES = 4
 
 
 def verdict(env: EnvEntry, rows: pd.DataFrame, rank_by: str) -> str:
-    """One sentence: who won, by how much, and whether the seeds can tell."""
-    table, score = ranking(rows, rank_by), ranked_column(rows, rank_by)
+    """One sentence: who leads, by how much, and whether that makes it the winner."""
+    table, score = ranking(rows, rank_by, env), ranked_column(rows, rank_by)
     ranked = table[table["rank"].notna()]
-    place, name = f"On {_place(env['env'], env['variant'])}", BY_COLUMN[score].noun
+    place = f"On {_place(env['env'], env['variant'])}"
+    name = BY_COLUMN[score].noun + " (minus an episode's return)" * (env["objective"] == "return")
+    complete = "has a score for" if table.unscored.any() else "finished"
     if ranked.empty:
-        return f"{place}, no agent finished all its runs, so none wins."
+        return f"{place}, no agent {complete} all its runs, so there is no winner."
     best, rest = ranked.iloc[0], ranked.iloc[1:]
     if math.isinf(best[score]):
-        return f"{place}, every agent's {name} is infinite, so none wins."
+        return f"{place}, every agent's {name} is infinite, so there is no winner."
     if rest.empty:
-        only = "agent" if len(table) == 1 else "agent that finished all its runs"
-        figure = with_margin(best[score], best[f"{score}_margin"])
+        only = "agent" if len(table) == 1 else f"agent that {complete} all its runs"
+        figure = _figure(best, score)
         return f"{place}, {best.agent} is the only {only}, and its {name} is {figure}."
     second = rest.iloc[0]
     if second["rank"] == 1:
         return f"{place}, {_listed(ranked.agent[ranked['rank'] == 1])} tie for the lowest {name}."
     if math.isinf(second.behind):
-        return f"{place}, {best.agent} wins, as no other agent's {name} is finite on every seed."
-    lead = with_margin(second.behind, second.behind_margin)
-    by = f"with its {name} {lead} below that of {second.agent}"
-    if best.runs == 1:
-        return f"{place}, {best.agent} leads, {by}, but one seed cannot tell whether that is luck."
-    close = rest.agent[rest.behind <= rest.behind_margin]
-    if len(close):
-        doubt = f"{best.runs} seeds cannot tell it from {_listed(close)}"
+        by = f"as the {name} of {second.agent} is infinite"
+    elif second.behind > 0:
+        by = f"with its {name} {_figure(second, 'behind')} below that of {second.agent}"
+    else:  # a median of differences is not a difference of medians
+        by = f"with its {name} at {_figure(best, score)}"
+    if doubt := _why_no_winner(env, rows, table, score):
         return f"{place}, {best.agent} leads, {by}, but {doubt}."
     return f"{place}, {best.agent} wins, {by}, and {best.runs} seeds tell it from all the others."
+
+
+def _why_no_winner(env: EnvEntry, rows: pd.DataFrame, table: pd.DataFrame, score: str) -> str:
+    best, rivals = table.iloc[0], table.iloc[1:]
+    if len(unscored := rivals.agent[rivals.unscored > 0]):
+        return f"there is no score for {_listed(unscored)}"
+    if (rows.status == "missing").any():
+        return "the study is not finished"
+    if env["shared_noise"]:
+        return "all seeds share one noise, so they cannot tell whether that is luck"
+    if len(steadier := rivals[rivals[f"{score}_mean"] < best[f"{score}_mean"]]):
+        rival = steadier.loc[steadier[f"{score}_mean"].idxmin()]
+        own, other, worst = plain(
+            [best[f"{score}_mean"], rival[f"{score}_mean"], best[f"{score}_worst"]]
+        )
+        return (
+            f"only in the median: its worst seed ends at {worst}, and its mean is {own} against "
+            f"{other} for {rival.agent}"
+        )
+    close = rivals[~rivals.beaten]
+    if BY_COLUMN[score].ranks_like == "risk":
+        errors = (
+            close.scoring_margin.fillna(0) ** 2 + table.scoring_margin.fillna(0)[0] ** 2
+        ) ** 0.5
+        if len(blurred := close[(errors > 0) & (close.behind <= errors)]):
+            return (
+                f"the scoring error (± {errors[blurred.index[0]]:.2g}) exceeds its lead over "
+                f"{_listed(blurred.agent)}. Raise --score-samples to narrow it"
+            )
+    if best.runs < FEWEST_SEEDS:
+        seeds = "one seed" if best.runs == 1 else f"{best.runs} seeds"
+        return f"{seeds} cannot tell whether that is luck: it takes {FEWEST_SEEDS}"
+    return f"{best.runs} seeds cannot tell it from {_listed(close.agent)}" if len(close) else ""
+
+
+def _figure(row: pd.Series, score: str) -> str:
+    return with_range(row[score], row[f"{score}_low"], row[f"{score}_high"])
+
+
+def key_to_figures(seeds: int) -> str:
+    """What the figures of a study with so many seeds are."""
+    if seeds >= FEWEST_SEEDS:
+        return (
+            f"Figures are medians over {seeds} seeds, and brackets give a {level(seeds):.0%} "
+            "range for the median. Lower is better."
+        )
+    figures = "from one seed" if seeds == 1 else f"medians over {seeds} seeds"
+    return (
+        f"Figures are {figures}, with no range: that takes {FEWEST_SEEDS} seeds. Lower is better."
+    )
 
 
 def cautions(study: Study) -> Iterator[str]:
     """What a reader must know before trusting the tables."""
     seeds = study.manifest["settings"]["seeds"]
     yield from study.manifest["warnings"]
-    stalls = study.stalls
-    stalls["reason"] = stalls.groupby(AGENT).reason.transform("first")
-    for (agent, reason), runs in stalls.groupby(["agent", "reason"], sort=False):
-        places = dict.fromkeys(map(_place, runs.env, runs.variant))
-        yield (
-            f"{agent} on {_listed(places)} never left its start in {len(runs)} of "
-            f"{seeds * len(places)} runs: {str(reason).rstrip('.')}."
-        )
+    for what, listed in (("never left its start", study.stalls), ("has no score", study.unscored)):
+        listed["reason"] = listed.groupby(AGENT).reason.transform("first")
+        for (agent, reason), runs in listed.groupby(["agent", "reason"], sort=False):
+            places = dict.fromkeys(map(_place, runs.env, runs.variant))
+            yield (
+                f"{agent} on {_listed(places)} {what} in {len(runs)} of "
+                f"{seeds * len(places)} runs: {str(reason).rstrip('.')}."
+            )
     for entry, rows in study.by_env():
-        place, table = _place(entry["env"], entry["variant"]), ranking(rows, study.rank_by)
+        place, table = _place(entry["env"], entry["variant"]), ranking(rows, study.rank_by, entry)
+        if entry["shared_noise"]:
+            yield (
+                f"{place} draws from a generator that its seed does not set, so all seeds share "
+                "its noise, and there are no ranges and no winner. Draw from `self.np_random`, "
+                "after calling super().reset(seed=seed)."
+            )
         for row in table[table.infinite > 0].itertuples():
             yield (
                 f"{row.agent} on {place} ends at an infinite risk in {row.infinite} of {seeds} "
                 "runs: there the loss grows without end."
             )
-        if ranked_column(rows, study.rank_by) != study.rank_by and table["rank"].notna().any():
-            yield f"{place} has no known optimum, so its agents are ranked by the loss paid."
-        if entry["estimated"] and study.rank_by == "risk" and len(table) > 1:
-            error = math.hypot(*table.scoring_margin[:2].fillna(0))
-            if error > table.behind.iloc[1] > 0:
-                yield (
-                    f"On {place} the best two agents' scoring errors (± {error:.2g} together) "
-                    "exceed the gap between them. Raise --score-samples to narrow them."
-                )
+        ranked = ranked_column(rows, study.rank_by)
+        if ranked != study.rank_by and table["rank"].notna().any():
+            used = str(BY_COLUMN[ranked].heading).lower()
+            yield f"{place} has no known optimum, so its agents are ranked by the {used}."
+        if ranked == "mean_loss" and table.unscored.any():
+            unscored = _listed(table.agent[table.unscored > 0])
+            yield f"On {place}, {unscored} finished no episode in some runs, so has no loss paid."
 
 
 def _place(env: str, variant: str) -> str:

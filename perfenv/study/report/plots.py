@@ -32,31 +32,31 @@ MOST_PANELS = 24
 _WIDTH = 7.5
 # More changes than this are a drift, and a line at each would hide the curves.
 _MOST_MARKED_CHANGES = 10
+_ABOVE_OPTIMUM = ("excess_risk", "regret")
 
 
 def learning_figure(env: EnvEntry, rows: pd.DataFrame, styles: Styles) -> Figure:
     """The risk of each recommendation, beside the regret or else the loss paid on the way."""
     figure, (left, right) = _panels(2, height=2.9)
     rows, known = _without_first_samples(rows), "optimum" in env["references"]
-    estimated = "estimated " * env["estimated"]
+    estimated, unit = "estimated " * env["estimated"], " (−return)" * (env["objective"] == "return")
+    cost = ("regret", "regret") if rows.regret.notna().any() else ("mean_loss", "mean loss paid")
     legend: Legend = {}
     for axes, column, label in (
         (left, "excess_risk" if known else "risk", estimated + "excess " * known + "risk"),
-        (right, "regret", "regret") if known else (right, "mean_loss", "mean loss paid"),
+        (right, *cost),
     ):
-        means = []
+        curves = []
         for agent, own in rows.groupby("agent", sort=False):
-            figures = curve(own, column)
-            exact = (column == "excess_risk" and not own.risk_se.any()) or column == "regret"
-            line = draw_curve(axes, figures, styles[agent], exact and (own[column].min() >= 0))
+            curves.append(curve(own, column, env))
+            line = draw_curve(axes, curves[-1], styles[agent])
             failed = own.seed[own.status != "ok"].nunique()
             legend[agent + (f" ({failed} failed)" if failed else "")] = line
-            means.append(figures["mean"])
         levels = _reference_levels(env, rows) if axes is left else {}
         legend |= _draw_phases(axes, env, rows, levels)
-        label_axes(axes, "samples", label, rows.samples)
-        if known:
-            fit_excess_scale(axes, means, [level for own in levels.values() for level in own])
+        label_axes(axes, "samples", label + unit, rows.samples)
+        if column in _ABOVE_OPTIMUM:
+            fit_excess_scale(axes, curves, [level for own in levels.values() for level in own])
     finish(figure, "", legend)
     return figure
 
@@ -69,7 +69,7 @@ def theta_figure(env: EnvEntry, recommendations: pd.DataFrame, styles: Styles) -
     optima = [phase["optimum"] for phase in env["phases"]]
     legend: Legend = {}
     for index, (axes, name) in enumerate(zip(panels, names, strict=False)):
-        legend |= _draw_agents(axes, rows, name, styles)
+        legend |= _draw_agents(axes, env, rows, name, styles)
         levels = [optimum[index] if optimum else math.nan for optimum in optima]
         legend |= _draw_phases(axes, env, rows, {"optimum": levels} if any(optima) else {})
         label_axes(axes, "samples", f"θ[{index}]" if len(names) > 1 else "θ", rows.samples)
@@ -83,31 +83,30 @@ def metric_figure(env: EnvEntry, rows: pd.DataFrame, styles: Styles) -> Figure:
     figure, panels = _panels(min(len(names), MOST_PANELS))
     legend: Legend = {}
     for axes, name in zip(panels, names, strict=False):
-        legend |= _draw_agents(axes, rows, name, styles) | _draw_phases(axes, env, rows, {})
+        legend |= _draw_agents(axes, env, rows, name, styles) | _draw_phases(axes, env, rows, {})
         label_axes(axes, "samples", name.removeprefix(METRIC), rows.samples)
     finish(figure, "", legend)
     return figure
 
 
-def sweep_figure(points: Sweep | list[tuple[EnvEntry, pd.DataFrame]], styles: Styles) -> Figure:
+def sweep_figure(sweep: Sweep, styles: Styles) -> Figure:
     """The final score against the number that was swept."""
-    sweep = points if isinstance(points, Sweep) else Sweep.of_fields(points, "risk")
     table = sweep.table.assign(x=sweep.positions).set_index("x").sort_index(kind="stable")
-    table = table.rename(columns={sweep.score: "mean", f"{sweep.score}_margin": "margin"})
+    ends = {f"{sweep.score}_{end}": end for end in ("low", "high")}
+    table = table[["agent", sweep.score, *ends]].rename(columns={sweep.score: "median", **ends})
     if not set(table.agent) <= set(styles):  # each line is a family of agents
         styles = agent_styles(sweep.table)
     figure, (axes,) = _panels(1, height=3.1)
-    above_optimum, legend = sweep.score in ("excess_risk", "regret"), {}
+    legend = {}
     for agent in (agent for agent in styles if agent in set(table.agent)):
         own = table[table.agent == agent]
-        exact = above_optimum and own.scoring_margin.isna().all() and not (own["mean"] < 0).any()
-        legend[agent] = draw_curve(axes, own, styles[agent] | {"markevery": 1}, positive=exact)
+        legend[agent] = draw_curve(axes, own, styles[agent] | {"markevery": 1})
     first, *paired = sweep.names
     label = f"{first}, with {', '.join(paired)}" if paired else first
     label_axes(axes, label, sweep.caption, table.index)
     tick_at(axes, table.index)
-    if above_optimum:
-        fit_excess_scale(axes, [table["mean"]], [0])
+    if sweep.score in _ABOVE_OPTIMUM:
+        fit_excess_scale(axes, [table], [0])
         legend |= draw_references(axes, {"optimum": 0} if sweep.score == "excess_risk" else {})
     finish(figure, "", legend)
     return figure
@@ -126,9 +125,11 @@ def _without_first_samples(rows: pd.DataFrame) -> pd.DataFrame:
     return rows[rows.samples >= min(100, rows.samples.max() / 100)]
 
 
-def _draw_agents(axes: Axes, rows: pd.DataFrame, column: str, styles: Styles) -> Legend:
+def _draw_agents(
+    axes: Axes, env: EnvEntry, rows: pd.DataFrame, column: str, styles: Styles
+) -> Legend:
     return {
-        agent: draw_curve(axes, curve(own, column), styles[agent], positive=False)
+        agent: draw_curve(axes, curve(own, column, env), styles[agent])
         for agent, own in rows.groupby("agent", sort=False)
     }
 

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from perfenv.study.manifest import EnvEntry, Json
-from perfenv.study.report.tables import figures
+from perfenv.study.manifest import EnvEntry, Json, Objective
+from perfenv.study.report.tables import figures, stacked
 from perfenv.study.results import Study
 from perfenv.study.scores import BY_COLUMN
 from perfenv.study.statistics import ranked_column, ranking
@@ -19,14 +19,15 @@ from perfenv.study.variants import title
 class Sweep:
     heading: str
     score: str
+    objective: Objective
     table: pd.DataFrame
     """Rows of rankings. `agent` names a line, and `point` holds the values swept along it."""
 
     @classmethod
     def of_fields(cls, variants: list[tuple[EnvEntry, pd.DataFrame]], rank_by: str) -> "Sweep":
-        tables = [_with_points(ranking(rows, rank_by), env["point"]) for env, rows in variants]
-        score = _score([rows for _, rows in variants], rank_by)
-        return cls(variants[0][0]["env"], score, pd.concat(tables, ignore_index=True))
+        tables = [_with_points(ranking(rows, rank_by, env), env["point"]) for env, rows in variants]
+        score, first = _score([rows for _, rows in variants], rank_by), variants[0][0]
+        return cls(first["env"], score, first["objective"], pd.concat(tables, ignore_index=True))
 
     @property
     def names(self) -> list[str]:
@@ -34,7 +35,7 @@ class Sweep:
 
     @property
     def caption(self) -> str:
-        return f"final {BY_COLUMN[self.score].noun}"
+        return f"final {BY_COLUMN[self.score].noun}" + " (−return)" * (self.objective == "return")
 
     @property
     def positions(self) -> list[float] | None:
@@ -45,15 +46,20 @@ class Sweep:
         return values if len(set(values)) == len(set(map(str, self.table.point))) else None
 
     def cells(self) -> pd.DataFrame:
-        """A row for each agent, and a column for each point."""
+        """Each agent's median, mean and worst seed, with a column for each point."""
+        parts = ["median", "mean", "worst"] if self.table.runs.max() > 1 else ["median"]
+        return stacked({part: self._block(part) for part in parts})
+
+    def _block(self, part: str) -> pd.DataFrame:
         table = self.table.assign(
-            cell=figures(self.table, self.score),
+            cell=figures(self.table, self.score, part),
             point=[", ".join(f"{k}={v}" for k, v in point.items()) for point in self.table.point],
         )
-        table.loc[table.failed > 0, "cell"] = table.failed.astype(str) + " failed"
+        for fault in ("unscored", "failed") if part == "median" else ():
+            table.loc[table[fault] > 0, "cell"] = table[fault].astype(str) + f" {fault}"
         cells = table.pivot(index="agent", columns="point", values="cell")
         cells = cells.loc[table.agent.unique(), table.point.unique()].fillna("-")
-        return cells.rename_axis(index="Agent", columns=None).reset_index()
+        return cells.rename_axis(columns=None)
 
 
 def sweeps_of(study: Study) -> Iterator[Sweep]:
@@ -64,14 +70,15 @@ def sweeps_of(study: Study) -> Iterator[Sweep]:
         if len(variants := list(group)) > 1:
             yield Sweep.of_fields(variants, study.rank_by)
     for env, rows in by_env:
-        place, table = (env["env"], env["variant"]), ranking(rows, study.rank_by).set_index("agent")
+        place = env["env"], env["variant"]
         entries = [e for e in study.manifest["entries"] if (e["env"], e["variant"]) == place]
         for names in dict.fromkeys(tuple(entry["point"]) for entry in entries if entry["point"]):
             own = [entry for entry in entries if tuple(entry["point"]) == names]
+            table = ranking(rows, study.rank_by, env).set_index("agent")
             lines = table.loc[[entry["agent"] for entry in own]].reset_index()
             lines = lines.assign(agent=[e["family"] for e in own], point=[e["point"] for e in own])
             if len(own) > 1:
-                yield Sweep(title(*place), _score([rows], study.rank_by), lines)
+                yield Sweep(title(*place), _score([rows], study.rank_by), env["objective"], lines)
 
 
 def _with_points(table: pd.DataFrame, point: dict[str, Json]) -> pd.DataFrame:

@@ -1,5 +1,6 @@
 """Tables for people: as cells of text, and as Markdown, LaTeX and CSV. Labels stay text."""
 
+import itertools
 import re
 import unicodedata
 from collections.abc import Iterable
@@ -8,7 +9,7 @@ import pandas as pd
 
 from perfenv.data.output import csv
 from perfenv.study.manifest import EnvEntry
-from perfenv.study.report.digits import column, with_margin
+from perfenv.study.report.digits import column, plain, with_margin
 from perfenv.study.scores import BY_COLUMN, METRIC, SCORES
 from perfenv.study.statistics import metric_columns, ranked_column, ranking
 
@@ -29,49 +30,96 @@ _LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
 }
 # The Greek capitals that LaTeX names. The others are written as the Latin letters they look like.
 _CAPITALS = dict(zip("ΑΒΕΖΗΙΚΜΝΟΡΤΧο", "ABEZHIKMNOPTXo", strict=True))
-TEXT_COLUMNS = ("Agent", "Env", "Kind", "Problem", "Paper", "Measured", "Verdict")
+_FIGURES = re.compile(r"[−\d.e+\- ±\[\],∞]+")
+TEXT_COLUMNS = ("Agent", "Env", "Kind", "Over seeds", "Problem", "Paper", "Measured", "Verdict")
 
 
 def ranking_cells(env: EnvEntry, rows: pd.DataFrame, rank_by: str = "risk") -> pd.DataFrame:
     """The ranked table of one env, as text. Columns that would say nothing are left out."""
-    table, ranked = ranking(rows, rank_by), ranked_column(rows, rank_by)
+    table, ranked = ranking(rows, rank_by, env), ranked_column(rows, rank_by)
     cells = {"Rank": list(map(_whole, table["rank"])), "Agent": list(table.agent)}
     if (table.kind != "model").any():
         cells["Kind"] = list(table.kind)
     shown = [s for s in SCORES if s.heading and (s.measure or rows[s.column].notna().any())]
+    # Of a measured score and one that is derived from it, the latter gets the range.
+    leading = {_family(score.column): score for score in shown}
     for score in sorted(shown, key=lambda score: score.is_count):
-        heading = f"{score.heading}{' (estimated)' * (score.column == 'risk' and env['estimated'])}"
-        counts = map(_whole, table[score.column])
-        cells[heading] = list(counts) if score.is_count else figures(table, score.column)
-        if score is [own for own in shown if _family(own.column) == _family(ranked)][-1]:
+        name, title = score.column, heading(env, score.column)
+        if score.is_count:
+            cells[title] = list(map(_whole, table[name]))
+        else:
+            cells[title] = figures(table, name) if score in leading.values() else plain(table[name])
+        if score is leading[_family(ranked)]:
+            if table.runs.max() > 1:
+                cells["Mean"] = plain(table[f"{name}_mean"])
+                cells["Worst seed"] = plain(table[f"{name}_worst"])
             cells["Behind the best"] = _behind(table)
-    if env["estimated"] and table.scoring_margin.notna().any():
+    if table.scoring_margin.notna().any():
         cells["Scoring error"] = ["-" if pd.isna(m) else f"± {m:.2g}" for m in table.scoring_margin]
-    if table.failed.any():
-        cells["Failed"] = [f"{bad} of {n}" for bad, n in zip(table.failed, table.runs, strict=True)]
+    for title, counts in (("Failed", table.failed), ("Unscored", table.unscored)):
+        if counts.any():
+            cells[title] = [f"{bad} of {n}" for bad, n in zip(counts, table.runs, strict=True)]
     return pd.DataFrame(cells)
 
 
-def metric_cells(rows: pd.DataFrame, rank_by: str = "risk") -> pd.DataFrame | None:
+def metric_cells(env: EnvEntry, rows: pd.DataFrame, rank_by: str = "risk") -> pd.DataFrame | None:
     """Each agent's final metrics beside its risk, if the env has any."""
     if not (names := metric_columns(rows)):
         return None
-    table = ranking(rows, rank_by)
-    columns = [list(table.agent), *(figures(table, name) for name in ["risk", *names])]
-    headings = ["Agent", "Risk", *(name.removeprefix(METRIC) for name in names)]
-    return pd.DataFrame(zip(*columns, strict=True), columns=headings)
+    table = ranking(rows, rank_by, env)
+    parts = ["median", "mean"] if table.runs.max() > 1 else ["median"]
+    headings = [heading(env, "risk"), *(name.removeprefix(METRIC) for name in names)]
+    blocks = {}
+    for part in parts:
+        columns = [figures(table, name, part) for name in ["risk", *names]]
+        blocks[part] = pd.DataFrame(zip(*columns, strict=True), table.agent, headings)
+    return stacked(blocks)
 
 
-def without_repeats(cells: pd.DataFrame) -> pd.DataFrame:
-    """To fit a page: a measured score gives way to one that is derived from it."""
+def stacked(blocks: dict[str, pd.DataFrame]) -> pd.DataFrame:
+    """Tables with a row for each agent, as one with a line under each agent for each table."""
+    first, *others = blocks
+    if not others:
+        return blocks[first].rename_axis("Agent").reset_index(allow_duplicates=True)
+    lines = [
+        [agent if part == first else "", part, *block.loc[agent]]
+        for agent in blocks[first].index
+        for part, block in blocks.items()
+    ]
+    return pd.DataFrame(lines, columns=["Agent", "Over seeds", *blocks[first].columns])
+
+
+def heading(env: EnvEntry, name: str) -> str:
+    """A score's title, with its unit where that is not the exact loss of a step."""
+    notes = ["−return"] * (env["objective"] == "return" and name in ("risk", "mean_loss"))
+    notes += ["estimated"] * (env["estimated"] and name == "risk")
+    return f"{BY_COLUMN[name].heading}" + (f" ({', '.join(notes)})" if notes else "")
+
+
+def to_fit(cells: pd.DataFrame) -> pd.DataFrame:
+    """A ranked table for a narrow page.
+
+    A measured score gives way to one derived from it, and only the ranked score keeps its range.
+    """
+    if "Rank" not in cells:
+        return cells
     derived = {score.ranks_like for score in SCORES if score.derive and score.heading in cells}
-    repeats = {str(score.heading) for score in SCORES if score.column in derived}
-    return cells.drop(columns=list(repeats), errors="ignore") if "Rank" in cells else cells
+    repeats = tuple(str(score.heading) for score in SCORES if score.column in derived)
+    cells = cells[[name for name in cells if not name.startswith(repeats)]]
+    headings = tuple(score.heading for score in SCORES if score.heading)
+    unranked = [
+        name
+        for name, following in itertools.pairwise(cells)
+        if name.startswith(headings) and following not in ("Mean", "Behind the best")
+    ]
+    return cells.assign(**{name: cells[name].str.partition(" [")[0] for name in unranked})
 
 
-def figures(table: pd.DataFrame, name: str) -> list[str]:
-    """One score of a ranking, as text."""
-    return column(table[name], table[f"{name}_margin"])
+def figures(table: pd.DataFrame, name: str, part: str = "median") -> list[str]:
+    """One score of a ranking, as text: its median and range, or its "mean" or "worst"."""
+    if part != "median":
+        return plain(table[f"{name}_{part}"])
+    return column(table[name], table[f"{name}_low"], table[f"{name}_high"])
 
 
 def _family(name: str) -> str:
@@ -90,8 +138,7 @@ def _whole(value: float) -> str:
 
 def markdown(cells: pd.DataFrame) -> str:
     def line(row: Iterable[object]) -> str:
-        texts = (re.sub(r"([\\`*_\[\]<>|&$~])", r"\\\1", _one_line(cell)) for cell in row)
-        return f"| {' | '.join(texts)} |\n"
+        return f"| {' | '.join(map(_markdown_cell, row))} |\n"
 
     rule = "".join("|---" if name in TEXT_COLUMNS else "|--:" for name in cells) + "|\n"
     return line(cells.columns) + rule + "".join(map(line, cells.to_numpy()))
@@ -111,9 +158,15 @@ def latex(cells: pd.DataFrame) -> str:
     )
 
 
+def _markdown_cell(cell: object) -> str:
+    text = _one_line(cell)
+    return text if _FIGURES.fullmatch(text) else re.sub(r"([\\`*_\[\]<>|&$~])", r"\\\1", text)
+
+
 def _latex_cell(cell: object) -> str:
     text = "".join(map(_latex_letter, _one_line(cell)))
-    if re.fullmatch(r"[−\d.e+\- ±]+", str(cell)):
+    if _FIGURES.fullmatch(str(cell)):
+        text = text.replace(" {[}", " [")
         text = re.sub(r"e\+?(-?)0*(\d+)", r"$\\times10^{\1\2}$", text)
     return "--" if text == "-" else text
 

@@ -11,8 +11,8 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from perfenv.study.report.findings import cautions, verdict
-from perfenv.study.report.tables import TEXT_COLUMNS, metric_cells, ranking_cells
+from perfenv.study.report.findings import cautions, key_to_figures, verdict
+from perfenv.study.report.tables import TEXT_COLUMNS, metric_cells, ranking_cells, to_fit
 from perfenv.study.results import AGENT, Study
 from perfenv.study.variants import title
 
@@ -31,11 +31,9 @@ def summary(study: Study) -> str:
             verdict(env, rows, study.rank_by),
             _table(ranking_cells(env, rows, study.rank_by)),
         ]
-        if (metrics := metric_cells(rows, study.rank_by)) is not None:
+        if (metrics := metric_cells(env, rows, study.rank_by)) is not None:
             parts.append(_table(metrics))
-    notes = list(cautions(study))
-    if any("±" in part for part in parts):
-        notes.insert(0, "± gives a 95% interval for the mean over seeds. Lower is better.")
+    notes = [key_to_figures(study.manifest["settings"]["seeds"]), *cautions(study)]
     for row in study.failures.drop_duplicates(AGENT).itertuples():
         notes.append(f"{row.agent} on {title(row.env, row.variant)}, seed {row.seed}: {row.error}")
     tunings = [entry["tuning"] for entry in study.manifest["entries"]]
@@ -45,6 +43,21 @@ def summary(study: Study) -> str:
 
 
 def _table(cells: pd.DataFrame) -> str:
+    width = shutil.get_terminal_size().columns if sys.stdout.isatty() else _UNLIMITED
+    narrow = to_fit(cells)
+    for shown in (cells, narrow, narrow.drop(columns=_costs(narrow))):
+        if max(map(len, _laid_out(shown, _UNLIMITED).splitlines())) <= width:
+            break
+    return _laid_out(shown, width)
+
+
+def _costs(cells: pd.DataFrame) -> list[str]:
+    """The columns that a narrow terminal leaves to the report."""
+    after = cells.loc[:, "Behind the best":] if "Behind the best" in cells else ()
+    return [name for name in after if name.startswith(("Loss paid", "Regret", "Deployments"))]
+
+
+def _laid_out(cells: pd.DataFrame, width: int) -> str:
     table = Table(box=_RULE_UNDER_HEAD, pad_edge=False, show_edge=False)
     for name in cells.columns:
         side = "left" if name in TEXT_COLUMNS else "right"
@@ -52,7 +65,6 @@ def _table(cells: pd.DataFrame) -> str:
     rows: Iterable[Iterable[object]] = cells.to_numpy()
     for row in rows:
         table.add_row(*map(_text, row))
-    width = shutil.get_terminal_size().columns if sys.stdout.isatty() else _UNLIMITED
     written = io.StringIO()
     Console(file=written, width=width, color_system=None, force_jupyter=False).print(table)
     return "\n".join(line.rstrip() for line in written.getvalue().splitlines())

@@ -1,0 +1,168 @@
+"""The data files and libraries that a run depends on, and whether they have changed since.
+
+A run's key cannot hold them, since only the run shows what it reads. So its record lists them.
+"""
+
+import contextlib
+import functools
+import importlib.metadata
+import os
+import sys
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, NamedTuple
+
+from perfenv.envs import loading
+from perfenv.envs.copies import layers
+from perfenv.study.dependencies import Dependencies
+from perfenv.study.file_reads import ABSENT, CHANGING, READS, Read, Watch, file_digest
+from perfenv.study.manifest import Json
+
+if TYPE_CHECKING:
+    from perfenv.study.agent_specs import AgentSpec
+    from perfenv.study.runs import Run
+    from perfenv.study.variants import EnvVariant
+
+Record = dict[str, Json]
+Digests = dict[str, str]
+
+
+class Usage(NamedTuple):
+    """What a run's process used, as a worker reports it."""
+
+    opened: Digests
+    written: set[str]
+    earlier: dict[str, Read]
+    modules: set[str]
+
+    @classmethod
+    def of(cls, watch: Watch) -> "Usage":
+        earlier = {path: read for path, read in READS.items() if path not in watch.opened}
+        modules = {name for name in list(sys.modules) if "." not in name}
+        return cls(watch.opened, watch.written, earlier, modules)
+
+
+class Inputs:
+    """Those of one study's runs."""
+
+    def __init__(self) -> None:
+        self._found: dict[tuple[str, str | None], tuple[Dependencies, Digests]] = {}
+        self._read: set[str] = set()
+        self._written: set[str] = set()
+
+    def clear_caches(self, variant: "EnvVariant", agent: "AgentSpec") -> bool:
+        """A cache may hold a file that has since changed. Returns whether any held anything."""
+        caches = [cache for own, _ in self._of(variant, agent) for cache in own.caches]
+        filled = [cache for cache in caches if cache.cache_info().currsize]
+        for cache in filled:
+            cache.cache_clear()
+        return bool(filled)
+
+    def of(self, run: "Run", usage: Usage) -> Record:
+        """The part of a run's record that lists its inputs."""
+        parts = self._of(run.variant, run.agent)
+        readers = {reader for own, _ in parts for reader in own.readers}
+        _drop_replaced(usage.opened)
+        shared = READS | usage.earlier  # what this process read may have travelled with the run
+        read = {path: own.digest for path, own in shared.items() if own.readers & readers}
+        read |= usage.opened
+        self._read |= set(read)
+        self._written |= usage.written | {path for path in read if read[path] == CHANGING}
+        named = {path: digest for _, own in parts for path, digest in own.items()}
+        return {
+            "files": {path: named[path] for path in named if path not in self._written} | read,
+            "folder": os.getcwd(),
+            "libraries": _libraries(usage.modules),
+        }
+
+    def changed(
+        self,
+        stored: Iterable[tuple[str, Record]],
+        elsewhere: Callable[[list[str]], Iterable[Digests]],
+    ) -> dict[str, list[str]]:
+        """For each record that is out of date, the inputs that differ from those that it had.
+
+        `elsewhere` gives the digests of files on each machine of a cluster.
+        """
+        records = {key: (own["files"], own["folder"], own["libraries"]) for key, own in stored}
+        places = {(path, folder) for files, folder, _ in records.values() for path in files}
+        paths = sorted({own for place in places for own in _whereabouts(*place)})
+        machines = [digests_of(paths), *elsewhere(paths)] if paths else []
+        now = {
+            place: {own[path] for own in machines for path in _whereabouts(*place)} - {ABSENT}
+            for place in places
+        }
+        changed = {}
+        for key, (files, folder, libraries) in records.items():
+            changed[key] = [
+                *(path for path in files if now[path, folder] != {files[path]} - {ABSENT}),
+                *(name for name, was in libraries.items() if _version(name) not in (was, None)),
+            ]
+        return {key: names for key, names in changed.items() if names}
+
+    def is_data(self, path: str) -> bool:
+        """Whether runs read it and none writes it, so that all must see the same contents."""
+        is_written = path.removesuffix("-wal") in self._written or path in self._written
+        return path in self._read and not is_written and not os.path.isdir(path)
+
+    def _of(self, variant: "EnvVariant", agent: "AgentSpec") -> list[tuple[Dependencies, Digests]]:
+        env_key, agent_key = (variant.title, None), (variant.title, agent.label)
+        if env_key not in self._found:
+            with variant.opened(seed=0) as env:
+                classes = [type(layer) for layer in layers(env)]
+            self._found[env_key] = _with_named_files(Dependencies(variant.make, classes))
+        if agent_key not in self._found:
+            self._found[agent_key] = _with_named_files(Dependencies(agent.maker, agent.settings))
+        return [self._found[env_key], self._found[agent_key]]
+
+
+def digests_of(paths: Iterable[str]) -> Digests:
+    return {path: file_digest(path) for path in paths}
+
+
+def reload_if_edited() -> None:
+    """Have users' files imported afresh if data that they may hold has changed."""
+    edited = {path: read for path, read in READS.items() if file_digest(path) != read.digest}
+    forgotten = loading.forget() if edited else ()
+    for path, read in edited.items():
+        is_reloaded = all(reader.rpartition(":")[0] in forgotten for reader in read.readers)
+        if is_reloaded or not os.path.exists(path):
+            del READS[path]
+
+
+def _drop_replaced(opened: Digests) -> None:
+    """Code that opens files again is taken to keep nothing of those that have since changed."""
+    readers = {reader for path in opened if path in READS for reader in READS[path].readers}
+    for path, read in list(READS.items()):
+        if path in opened:
+            is_replaced = opened[path] != read.digest
+        else:
+            is_replaced = read.readers <= readers and file_digest(path) != read.digest
+        if is_replaced:
+            del READS[path]
+
+
+def _with_named_files(found: Dependencies) -> tuple[Dependencies, Digests]:
+    return found, digests_of(found.named_files())
+
+
+def _whereabouts(path: str, folder: str) -> set[str]:
+    """A file that was read from `folder`, and its copy if the project has been moved or copied."""
+    with contextlib.suppress(ValueError):  # on another drive
+        return {path, os.path.abspath(os.path.relpath(path, folder))}
+    return {path}
+
+
+def _libraries(modules: set[str]) -> dict[str, str | None]:
+    names = {name for module in modules for name in _distributions().get(module, ())}
+    return {name: _version(name) for name in sorted(filter(None, names))}
+
+
+_distributions = functools.cache(importlib.metadata.packages_distributions)
+
+
+@functools.cache
+def _version(distribution: str) -> str | None:
+    try:
+        return importlib.metadata.version(distribution)
+    except importlib.metadata.PackageNotFoundError:
+        return None

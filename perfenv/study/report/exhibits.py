@@ -1,0 +1,67 @@
+"""Which figures and tables a study has, and the names of their files."""
+
+import dataclasses
+import functools
+import re
+from collections.abc import Callable
+
+import pandas as pd
+from matplotlib.figure import Figure
+
+from perfenv.study.manifest import EnvEntry
+from perfenv.study.report import plots, tables
+from perfenv.study.report.drawing import Styles
+from perfenv.study.report.sweeps import Sweep
+from perfenv.study.variants import title
+
+
+@dataclasses.dataclass
+class Exhibit:
+    """A figure, a table or both."""
+
+    stem: str
+    caption: str
+    draw: Callable[[Styles], Figure] | None
+    cells: pd.DataFrame | None = None
+
+    def names(self, stem: str) -> list[str]:
+        """Those of its files, if they are called `stem`."""
+        figures = [f"figures/{stem}.png", f"figures/{stem}.pdf"] * (self.draw is not None)
+        return figures + [f"tables/{stem}.md", f"tables/{stem}.tex"] * (self.cells is not None)
+
+
+def env_exhibits(
+    number: int, env: EnvEntry, rows: pd.DataFrame, recommendations: pd.DataFrame, rank_by: str
+) -> list[Exhibit]:
+    stem = _file_stem(number, title(env["env"], env["variant"]))
+    cost = "regret" if rows.regret.notna().any() else "mean loss paid"
+    exhibits = [
+        Exhibit(
+            stem,
+            f"The risk of each recommendation, and the {cost} on the way to it.",
+            functools.partial(plots.learning_figure, env, rows),
+            tables.ranking_cells(env, rows, rank_by),
+        )
+    ]
+    if (cells := tables.metric_cells(env, rows, rank_by)) is not None:
+        caption = "The long-run mean of each metric under each recommendation."
+        draw = functools.partial(plots.metric_figure, env, rows)
+        exhibits.append(Exhibit(f"{stem}_metrics", caption, draw, cells))
+    if recommendations.samples.nunique() > 1:
+        size = recommendations.filter(like="theta_").notna().any().sum()
+        part = f"The first {plots.MOST_PANELS} coordinates of the" * int(size > plots.MOST_PANELS)
+        caption = f"{part or 'The'} recommended θ, whose numbers are in thetas.csv."
+        draw = functools.partial(plots.theta_figure, env, recommendations)
+        exhibits.append(Exhibit(f"{stem}_theta", caption, draw))
+    return exhibits
+
+
+def sweep_exhibit(number: int, sweep: Sweep) -> Exhibit:
+    stem = _file_stem(number, f"sweep {sweep.heading} {' '.join(sweep.names)}")
+    draw = None if sweep.positions is None else functools.partial(plots.sweep_figure, sweep)
+    return Exhibit(stem, f"The {sweep.caption}.", draw, sweep.cells())
+
+
+def _file_stem(number: int, heading: str) -> str:
+    words = re.findall("[a-z0-9]+", heading.lower().replace("perfenv/", ""))
+    return f"{number}-{'-'.join(words) or 'env'}"[:80]
