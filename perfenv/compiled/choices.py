@@ -5,10 +5,9 @@ from typing import Any
 import numpy as np
 from numba.core import types
 from numba.extending import overload, overload_method
-from numba.np.random import random_methods
 
-from perfenv.compiled.distributions import uniform, up_to
-from perfenv.compiled.generators import GeneratorType, numbas
+from perfenv.compiled.distributions import binomial, uniform, up_to
+from perfenv.compiled.generators import NUMPYS, GeneratorType, bitgen, numbas
 from perfenv.compiled.kernels import INLINED, function_from, helper, is_left_out
 
 # How far from 1 NumPy lets probabilities sum, for `choice` and for `multinomial`.
@@ -16,6 +15,7 @@ _CHOICE_ROUNDING, _MULTINOMIAL_ROUNDING = float(np.sqrt(np.finfo(float).eps)), 1
 _FLOAT32_ROUNDING = float(np.sqrt(np.finfo(np.float32).eps))
 # NumPy changes its method of drawing without replacement at these sizes, and for small alphas.
 _LARGE_POOL, _LARGE_SHARE, _SMALL_ALPHA = 10_000, 50, 0.1
+_beta, _gamma, _interval = NUMPYS["beta"], NUMPYS["standard_gamma"], NUMPYS["interval"]
 
 
 def _method(name: str) -> Any:
@@ -36,16 +36,17 @@ def _(values):
 @_method("choice")
 def _choice(rng, a, size=None, replace=True, p=None):
     counted = isinstance(a, types.Integer)
-    lines = [f"count = {'a' if counted else 'len(a)'}", "_require_a_pool(count)"]
+    lines = [f"count = {'a' if counted else 'len(a)'}"]
     if is_left_out(p):
         one, distinct = "up_to(rng, count - 1)", "_distinct(rng, count, out)"
     else:
         lines += ["shares = _array(p)", "total = _checked_total(shares, count)"]
         one, distinct = "_weighted(rng, shares, total)", "_distinct_weighted(rng, shares, out)"
     if is_left_out(size):
-        lines += [f"chosen = {one}"]
+        lines += ["_require_a_pool(count)", f"chosen = {one}"]
     else:
         lines += ["chosen = np.empty(size, np.int64)", "out = chosen.reshape(chosen.size)"]
+        lines += ["if len(out): _require_a_pool(count)"]
         lines += ["if replace:", f" for i in range(len(out)): out[i] = {one}"]
         lines += [] if is_left_out(replace) else [f"else: {distinct}"]
     lines += [f"return {'chosen' if counted else '_array(a)[chosen]'}"]
@@ -95,11 +96,15 @@ def _distinct(rng: Any, count: int, out: np.ndarray) -> None:
         for i in range(size):
             out[i] = pool[count - size + i]
         return
-    taken = np.zeros(count, np.bool_)
+    is_sparse = count > size**2  # so searching those drawn is quicker than marking the pool
+    taken = np.zeros(0 if is_sparse else count, np.bool_)
     for i, last in enumerate(range(count - size, count)):
         drawn = up_to(rng, last)
-        out[i] = last if taken[drawn] else drawn
-        taken[out[i]] = True
+        if is_sparse:
+            out[i] = last if drawn in out[:i] else drawn
+        else:
+            out[i] = last if taken[drawn] else drawn
+            taken[out[i]] = True
     _shuffle_tail(rng, out, 1)
 
 
@@ -151,7 +156,7 @@ def _share_out(rng: Any, n: int, p: np.ndarray) -> np.ndarray:
         raise ValueError("rng.multinomial needs n >= 0, and some probabilities")
     counts, rest = np.zeros(len(p), np.int64), 1.0
     for i in range(len(p) - 1):
-        counts[i] = numbas(rng).binomial(n, p[i] / rest)
+        counts[i] = binomial(rng, n, p[i] / rest)
         n, rest = n - counts[i], rest - p[i]
         if n <= 0:
             return counts
@@ -176,15 +181,15 @@ def _dirichlet(rng, alpha, size=None):
 
 @helper
 def _shares(rng: Any, alpha: np.ndarray) -> np.ndarray:
-    shares, largest, total = np.zeros(len(alpha)), 0.0, 0.0
+    shares, all_small, all_zero, total = np.zeros(len(alpha)), True, True, 0.0
     for i in range(len(alpha)):
-        if not alpha[i] >= 0:
+        if alpha[i] < 0:
             raise ValueError("rng.dirichlet needs alpha >= 0")
-        largest = max(largest, alpha[i])
-    if largest < _SMALL_ALPHA:  # gamma draws could all be 0, so break a stick instead
-        return _stick_breaking(rng, alpha, shares) if largest else shares
+        all_small, all_zero = all_small and alpha[i] < _SMALL_ALPHA, all_zero and alpha[i] == 0
+    if all_small:  # gamma draws could all be 0, so break a stick instead
+        return shares if all_zero else _stick_breaking(rng, alpha, shares)
     for i in range(len(alpha)):
-        shares[i] = numbas(rng).standard_gamma(float(alpha[i]))
+        shares[i] = _gamma(bitgen(rng), alpha[i])
         total += shares[i]
     for i in range(len(alpha)):
         shares[i] *= 1 / total
@@ -197,7 +202,7 @@ def _stick_breaking(rng: Any, alpha: np.ndarray, shares: np.ndarray) -> np.ndarr
     for i in range(len(alpha) - 1, -1, -1):
         later[i] = later[i + 1] + alpha[i]
     for i in range(len(alpha) - 1):
-        piece = numbas(rng).beta(float(alpha[i]), later[i + 1])
+        piece = _beta(bitgen(rng), alpha[i], later[i + 1])
         shares[i], rest = rest * piece, rest * (1 - piece)
         if later[i + 1] == 0:
             break
@@ -250,6 +255,6 @@ def _shuffle(rng, x, axis=0):
 @helper
 def _shuffled(rng: Any, items: np.ndarray) -> np.ndarray:
     for i in range(len(items) - 1, 0, -1):
-        j = np.int64(random_methods.random_interval(numbas(rng).bit_generator, i))
+        j = _interval(bitgen(rng), i)
         items[i], items[j] = items[j], items[i]
     return items

@@ -1,59 +1,75 @@
 """The distributions of a compiled generator, with NumPy's checks and its broadcasting.
 
-Numba's own methods take only numbers and check none, so a bad rate draws 0 or never returns.
+Numba's own methods take only numbers, check none, and give other values at extreme parameters.
 """
 
+import math
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from numba.core import types
 from numba.extending import overload, overload_method
-from numba.np.random import _constants, distributions, generator_core, random_methods
+from numba.np.random import _constants
 
-from perfenv.compiled.generators import GeneratorType, advance, is_inline, numbas, peek, with_sign
+from perfenv.compiled.generators import (
+    NUMPYS,
+    GeneratorType,
+    advance,
+    binomial_cache,
+    bitgen,
+    is_inline,
+    peek,
+    with_sign,
+)
 from perfenv.compiled.kernels import INLINED, function_from, helper, is_left_out
 
 _WIDTHS, _LIMITS = _constants.wi_double, _constants.ki_double.astype(np.int64)
-_MAX_POISSON = 9.2e18
+_MAX_POISSON = 2**63 - 10 * 2**31.5
+_uniform, _normal = NUMPYS["standard_uniform"], NUMPYS["standard_normal"]
+_binomial, _bounded = NUMPYS["binomial"], NUMPYS["bounded"]
 
-# Each with its parameters, what they must satisfy, and any faster way to one draw.
+# Each with its parameters, when NumPy refuses them, and any other way to one draw than its own.
+# NaN passes some of its tests, and -0.0 counts as negative.
 _DISTRIBUTIONS = {
-    "beta": ("a b", "a > 0 and b > 0"),
-    "binomial": ("n p", "n >= 0 and 0 <= p <= 1", "numbas(rng).binomial(int(n), p)"),
-    "chisquare": ("df", "df > 0"),
-    "exponential": ("scale=1.0", "not scale < 0"),
-    "f": ("dfnum dfden", "dfnum > 0 and dfden > 0"),
-    "gamma": ("shape scale=1.0", "shape >= 0 and not scale < 0"),
-    "geometric": ("p", "0 < p <= 1"),
-    "gumbel": ("loc=0.0 scale=1.0", "not scale < 0", "loc - scale * _log_exponential(rng)"),
-    "laplace": ("loc=0.0 scale=1.0", "not scale < 0"),
-    "logistic": ("loc=0.0 scale=1.0", "not scale < 0"),
-    "lognormal": ("mean=0.0 sigma=1.0", "not sigma < 0", "np.exp(mean + sigma * normal(rng))"),
-    "logseries": ("p", "0 <= p < 1"),
-    "negative_binomial": ("n p", "n > 0 and 0 < p <= 1"),
-    "noncentral_chisquare": ("df nonc", "df > 0 and nonc >= 0"),
-    "noncentral_f": ("dfnum dfden nonc", "dfnum > 0 and dfden > 0 and nonc >= 0"),
-    "normal": ("loc=0.0 scale=1.0", "not scale < 0", "loc + scale * normal(rng)"),
-    "pareto": ("a", "a > 0"),
-    "poisson": ("lam=1.0", f"0 <= lam <= {_MAX_POISSON}"),
-    "power": ("a", "a > 0"),
-    "random": ("", "True", "uniform(rng)"),
-    "rayleigh": ("scale=1.0", "not scale < 0"),
-    "standard_cauchy": ("", "True"),
-    "standard_exponential": ("", "True"),
-    "standard_gamma": ("shape", "shape >= 0"),
-    "standard_normal": ("", "True", "normal(rng)"),
-    "standard_t": ("df", "df > 0"),
-    "triangular": ("left mode right", "left <= mode <= right and left < right"),
+    "beta": ("a b", "a <= 0 or b <= 0"),
+    "binomial": ("n p", "n < 0 or not 0 <= p <= 1", "binomial(rng, int(n), p)"),
+    "chisquare": ("df", "df <= 0"),
+    "exponential": ("scale=1.0", "negative(scale)"),
+    "f": ("dfnum dfden", "dfnum <= 0 or dfden <= 0"),
+    "gamma": ("shape scale=1.0", "negative(shape) or negative(scale)"),
+    "geometric": ("p", "not 0 < p <= 1"),
+    "gumbel": ("loc=0.0 scale=1.0", "negative(scale)"),
+    "laplace": ("loc=0.0 scale=1.0", "negative(scale)"),
+    "logistic": ("loc=0.0 scale=1.0", "negative(scale)"),
+    "lognormal": ("mean=0.0 sigma=1.0", "negative(sigma)", "np.exp(mean + sigma * normal(rng))"),
+    "logseries": ("p", "not 0 <= p < 1"),
+    "negative_binomial": (
+        "n p",
+        f"not (n > 0 and 0 < p <= 1) or (1 - p) / p * (n + 10 * n**0.5) > {_MAX_POISSON}",
+    ),
+    "noncentral_chisquare": ("df nonc", "df <= 0 or negative(nonc)"),
+    "noncentral_f": ("dfnum dfden nonc", "dfnum <= 0 or dfden <= 0 or negative(nonc)"),
+    "normal": ("loc=0.0 scale=1.0", "negative(scale)", "loc + scale * normal(rng)"),
+    "pareto": ("a", "a <= 0"),
+    "poisson": ("lam=1.0", f"not 0 <= lam <= {_MAX_POISSON}"),
+    "power": ("a", "a <= 0"),
+    "random": ("", "", "uniform(rng)"),
+    "rayleigh": ("scale=1.0", "negative(scale)"),
+    "standard_cauchy": ("", ""),
+    "standard_exponential": ("", ""),
+    "standard_gamma": ("shape", "negative(shape)"),
+    "standard_normal": ("", "", "normal(rng)"),
+    "standard_t": ("df", "df <= 0"),
+    "triangular": ("left mode right", "left > mode or mode > right or left == right"),
     "uniform": (
         "low=0.0 high=1.0",
-        "0 <= high - low < np.inf",
+        "negative(high - low) or not high - low < np.inf",
         "low + (high - low) * uniform(rng)",
     ),
-    "wald": ("mean scale", "mean > 0 and scale > 0"),
-    "weibull": ("a", "a >= 0"),
-    "zipf": ("a", "a > 1"),
+    "wald": ("mean scale", "mean <= 0 or scale <= 0"),
+    "weibull": ("a", "negative(a)"),
+    "zipf": ("a", "not a > 1"),
 }
 _WHOLE = ("binomial", "geometric", "logseries", "negative_binomial", "poisson", "zipf")
 _TAKE_A_DTYPE = ("random", "standard_exponential", "standard_gamma", "standard_normal")
@@ -62,7 +78,7 @@ _TAKE_A_DTYPE = ("random", "standard_exponential", "standard_gamma", "standard_n
 @helper
 def uniform(rng: Any) -> float:
     if not is_inline(rng):
-        return generator_core.next_double(numbas(rng).bit_generator)
+        return _uniform(bitgen(rng))
     bits = peek(rng)
     advance(rng)
     return np.int64(bits >> np.uint64(11)) * 2.0**-53
@@ -70,35 +86,30 @@ def uniform(rng: Any) -> float:
 
 @helper
 def normal(rng: Any) -> float:
-    """The ziggurat's first try, which nearly always succeeds. If not, Numba's draws it again."""
+    """The ziggurat's first try, which nearly always succeeds. If not, NumPy draws it again."""
     if is_inline(rng):
         bits = np.int64(peek(rng))
         layer, size = np.uint8(bits), (bits >> 9) & (2**52 - 1)
         if size < _LIMITS[layer]:
             advance(rng)
             return with_sign(size * _WIDTHS[layer], bits >> 8)
-    return distributions.random_standard_normal(numbas(rng).bit_generator)
+    return _normal(bitgen(rng))
 
 
 @helper
-def _log_exponential(rng: Any) -> float:
-    draw = 0.0
-    while draw == 0:
-        draw = uniform(rng)
-    return np.log(-np.log(1 - draw))
+def negative(x: float) -> bool:
+    return x <= 0 and math.copysign(1.0, x) < 0
+
+
+@helper
+def binomial(rng: Any, n: int, p: float) -> int:
+    return _binomial(bitgen(rng), p, n, binomial_cache(rng))
 
 
 @helper
 def up_to(rng: Any, most: int) -> Any:
-    """A whole number from 0 to `most`."""
-    bits = numbas(rng).bit_generator
-    if most == 0:
-        return 0
-    if most < 2**32 - 1:
-        return np.int64(random_methods.buffered_bounded_lemire_uint32(bits, most))
-    if most == 2**32 - 1:
-        return np.int64(generator_core.next_uint32(bits))
-    return np.int64(random_methods.bounded_lemire_uint64(bits, np.uint64(most)))
+    """A whole number from 0 to `most`, which is taken to have no sign."""
+    return _bounded(bitgen(rng), 0, most, 0, 0)
 
 
 def is_many(argument: Any) -> bool:
@@ -124,10 +135,10 @@ def _spread_vector(values, shape):
 
 def _source(name: str, names: list[str], signature: str, types_given: dict[str, Any]) -> str:
     """The method for arguments of these types."""
-    _, condition, *faster = _DISTRIBUTIONS[name]
+    _, refused, *own = _DISTRIBUTIONS[name]
     call = f"numbas(rng).{name}({', '.join(names)}"
-    check = f"if not ({condition}): raise ValueError('rng.{name} needs {condition}')"
-    draw = faster[0] if faster else f"{call})"
+    check = f"if {refused}: raise ValueError('rng.{name} was given {refused}')" if refused else ""
+    draw = own[0] if own else f"numpys(bitgen(rng), {', '.join(names)})"
     many, size = [n for n in names if is_many(types_given[n])], types_given["size"]
     if extras := [n for n in ("dtype", "method") if not is_left_out(types_given.get(n))]:
         call += f"{', ' * bool(names)}size=size, {', '.join(f'{n}={n}' for n in extras)})"
@@ -160,7 +171,8 @@ def _add_method(name: str) -> None:
     signature = ", ".join(["rng", *parameters, "size=None", *extras])
 
     def choose(types_given: dict[str, Any]) -> Callable[..., Any]:
-        return function_from(_source(name, names, signature, types_given), globals())
+        source = _source(name, names, signature, types_given)
+        return function_from(source, globals() | {"numpys": NUMPYS.get(name)})
 
     # Numba matches a call against the signature of this function, so it must be the method's own.
     typer = function_from(f"def {name}({signature}): return choose(locals())", {"choose": choose})
@@ -190,7 +202,7 @@ def _integers(rng, low, high=None, size=None, dtype=None, endpoint=False):
 
 @helper
 def _between(rng: Any, low: int, high: int, endpoint: bool) -> int:
-    most = int(high) - int(low) - (0 if endpoint else 1)
-    if most < 0:
+    highest = int(high) - (0 if endpoint else 1)
+    if highest < int(low):
         raise ValueError("rng.integers needs low < high")
-    return int(low) + up_to(rng, most)
+    return int(low) + up_to(rng, highest - int(low))

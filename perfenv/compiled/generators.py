@@ -1,15 +1,17 @@
 """A NumPy generator in compiled code. It draws what NumPy would, and leaves the same state.
 
 The commonest draws step PCG64 (O'Neill 2014) inline, which is three times as fast as NumPy's call
-through a pointer. `distributions.py` gives this type its methods.
+through a pointer. The rest call NumPy's own C functions (numpy/random/distributions.h).
+`distributions.py` gives this type its methods.
 """
 
 import ctypes
 import functools
+import inspect
 from typing import Any
 
 import numpy as np
-from llvmlite import ir
+from llvmlite import binding, ir
 from numba.core import cgutils, types
 from numba.extending import intrinsic, lower_cast, models, register_model
 
@@ -17,7 +19,9 @@ WORD = ir.IntType(64)
 _WIDE = ir.IntType(128)
 _PCG64_MULTIPLIER = 0x2360ED051FC65DA44385DF649FCCF645
 _INTERFACE = ("state", "next_uint64", "next_uint32", "next_double")
-GENERATOR_WORDS = len(_INTERFACE) + 1
+_PCG64, _BITGEN, _BINOMIAL = range(len(_INTERFACE), len(_INTERFACE) + 3)
+_BINOMIAL_WORDS = 32  # NumPy's `binomial_t` has 17
+GENERATOR_WORDS = _BINOMIAL + _BINOMIAL_WORDS
 _NUMBAS = types.NumPyRandomGeneratorType("NumPyRandomGeneratorType")
 
 
@@ -40,13 +44,42 @@ class _Model(models.PrimitiveModel):
 
 
 def words_of(rng: np.random.Generator) -> tuple[int, ...]:
-    """NumPy's C interface, then the address of a PCG64's own state, or 0 for any other."""
+    """NumPy's C interface; the address of a PCG64's state, or else 0; that of its `bitgen_t`."""
     interface = rng.bit_generator.ctypes
     words = [
         ctypes.cast(getattr(interface, name), ctypes.c_void_p).value or 0 for name in _INTERFACE
     ]
     inline = type(rng.bit_generator) is np.random.PCG64 and _is_laid_out_as_expected()
-    return *words, _pcg_address(rng.bit_generator) if inline else 0
+    return *words, _pcg_address(rng.bit_generator) if inline else 0, interface.bit_generator.value
+
+
+def _numpys(name: str, result: Any, *parameters: Any) -> Any:
+    """NumPy's `random_<name>`, whose first argument is `bitgen(rng)`."""
+    # By a name and not an address, so that machine code on disk serves another process.
+    symbol, function = f"perfenv_random_{name}", _LIBRARY[f"random_{name}"]
+    binding.add_symbol(symbol, ctypes.cast(function, ctypes.c_void_p).value)
+    return types.ExternalFunction(symbol, result(types.intp, *parameters))
+
+
+_LIBRARY = ctypes.CDLL(inspect.getfile(np.random._generator))
+# By the number of their parameters, which are all real.
+_REAL = (
+    "standard_cauchy standard_exponential standard_normal standard_uniform",
+    "chisquare exponential pareto power rayleigh standard_gamma standard_t weibull",
+    "beta f gamma gumbel laplace logistic noncentral_chisquare wald",
+    "noncentral_f triangular",
+)
+_WHOLE = ("", "geometric logseries poisson zipf", "negative_binomial")
+NUMPYS = {
+    name: _numpys(name, result, *[types.float64] * count)
+    for result, groups in ((types.float64, _REAL), (types.int64, _WHOLE))
+    for count, names in enumerate(groups)
+    for name in names.split()
+} | {
+    "binomial": _numpys("binomial", types.int64, types.float64, types.int64, types.intp),
+    "bounded": _numpys("bounded_uint64", *[types.int64] * 5),
+    "interval": _numpys("interval", types.int64, types.int64),
+}
 
 
 def _pcg_address(bits: np.random.BitGenerator) -> int:
@@ -88,15 +121,26 @@ def numbas(typing: Any, rng: Any) -> Any:
 
 
 @intrinsic
+def bitgen(typing: Any, rng: Any) -> Any:
+    return types.intp(rng), lambda c, builder, _, given: fixed_word(builder, given[0], _BITGEN)
+
+
+@intrinsic
+def binomial_cache(typing: Any, rng: Any) -> Any:
+    """Where NumPy's binomial may keep what it has worked out for its last parameters."""
+    return types.intp(rng), lambda c, builder, _, given: builder.add(given[0], WORD(8 * _BINOMIAL))
+
+
+@intrinsic
 def is_inline(typing: Any, rng: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, given: Any) -> Any:
-        return builder.icmp_unsigned("!=", fixed_word(builder, given[0], len(_INTERFACE)), WORD(0))
+        return builder.icmp_unsigned("!=", fixed_word(builder, given[0], _PCG64), WORD(0))
 
     return types.boolean(rng), emit
 
 
 def _next_state(builder: Any, address: Any) -> tuple[Any, Any]:
-    place = builder.inttoptr(fixed_word(builder, address, len(_INTERFACE)), _WIDE.as_pointer())
+    place = builder.inttoptr(fixed_word(builder, address, _PCG64), _WIDE.as_pointer())
     state, increment = (builder.load(builder.gep(place, [WORD(i)]), align=8) for i in (0, 1))
     return place, builder.add(builder.mul(state, _WIDE(_PCG64_MULTIPLIER)), increment)
 

@@ -1,6 +1,7 @@
 """A compiled generator against NumPy's, draw for draw."""
 
 import functools
+import itertools
 
 import numpy as np
 import pytest
@@ -9,57 +10,71 @@ from numpy.testing import assert_allclose
 from perfenv.compiled import Kernel, Struct, helper
 from perfenv.compiled.kernels import function_from
 
-# Each gives a number or an array. `v` is (0.2, 0.3, 0.5), and `x` a number.
-DRAWS = [
-    "standard_normal()", "standard_normal(3)", "random()", "random((2, 2))", "normal(v, x)",
-    "normal(size=2)", "uniform(-x, v)", "lognormal(0.1, x)", "exponential(x)", "gumbel(1, x)",
-    "poisson(40 * v)", "binomial(200, v)", "binomial(9, x / 4)", "gamma(x, 2.0)", "beta(x, 0.4)",
-    "negative_binomial(3, 0.4)", "geometric(0.1)", "standard_t(4)", "laplace()", "logistic()",
-    "integers(7)", "integers(-3, 3, 2)", "integers(2**40)", "integers(1, 6, endpoint=True)",
-    "choice(5)", "choice(3, p=v)", "choice(v, 4, p=v)", "choice(9, 4, replace=False)",
-    "choice(3, 2, replace=False, p=v)", "choice(12000, 300, replace=False)[:2]",
-    "multinomial(50, v)", "multinomial(5, v, 2)", "dirichlet(5 * v)", "dirichlet(v / 10)",
-    "permutation(6)", "permutation(v)", "multivariate_normal(v, np.diag(v) + 0.1)",
+EXTREMES = [-1.0, -0.0, 0.0, 1e-300, 1e-20, 1e-3, 0.4, 1.0, 1.5, 40.0, 1e8, 1e17, np.inf, np.nan]
+# For a count, and for `zipf`, on which NumPy too can hang.
+ORDINARY = [-1.0, 0.0, 1e-3, 0.4, 1.0, 1.5, 40.0, 1e8]
+OF_NUMBERS = [
+    "beta(a, b)", "binomial(int(min(1e17, a)), b)", "chisquare(a)", "exponential(a)", "f(a, b)",
+    "gamma(a, b)", "geometric(a)", "gumbel(a, b)", "laplace(a, b)", "logistic(a, b)",
+    "lognormal(a, b)", "logseries(a)", "negative_binomial(a, b)", "noncentral_chisquare(a, b)",
+    "noncentral_f(a, 2.0, b)", "normal(a, b)", "pareto(a)", "poisson(a)", "power(a)", "random()",
+    "rayleigh(a)", "standard_cauchy()", "standard_exponential()", "standard_gamma(a)",
+    "standard_normal()", "standard_t(a)", "triangular(0.0, a, b)", "uniform(a, b)", "wald(a, b)",
+    "weibull(a)", "zipf(a)", "integers(-int(min(1e17, b)) * 90, int(min(1e17, a)) * 90)",
 ]  # fmt: skip
-REFUSED = [
-    "poisson(-x)", "poisson(v - x)", "poisson(x * np.nan)", "gamma(x * np.nan)", "normal(0, -x)",
-    "binomial(3, x)", "exponential(-x)", "beta(0, x)", "integers(0)", "choice(3, p=v * x)",
-    "choice(2, p=v)", "multinomial(3, v + 0.4)", "dirichlet(-v)", "choice(2, 3, replace=False)",
+# `v` is (0.2, 0.3, 0.5), and `w` is (a, b, b). Adding 0 clears the -0.0 that hangs NumPy's own.
+OF_ARRAYS = [
+    "random((2, 2))", "normal(v, a)", "poisson(w)", "integers(1, 6, 2, endpoint=True)",
+    "choice(3, p=v * a)", "choice(v, 4, p=v)", "choice(int(a), int(min(9, b)), replace=False)",
+    "choice(12000, 300, replace=False)", "choice(3, 2, replace=False, p=w / w.sum())",
+    "multinomial(int(a), v * b)", "dirichlet(w + 0)", "dirichlet(w / 20 + 0)",
+    "permutation(v)", "multivariate_normal(v, np.diag(v) + 0.1)",
 ]  # fmt: skip
 
 
-def struct_with(rng):
-    return Struct(rng=rng, v=np.array([0.2, 0.3, 0.5]), x=1.5, out=np.zeros(len(DRAWS)))
+@helper
+def weigh(values):
+    total = float(values.size)
+    for i, value in enumerate(values.flat):
+        total += (i + 1.0) * value
+    return total
 
 
 @functools.cache
-def body():
-    lines = ["def body(s, which):", "rng, v, x = s.rng, s.v, s.x"]
-    lines += [f"if which == {i}: rng.{draw}" for i, draw in enumerate(REFUSED)]
-    lines += [f"s.out[{i}] = weigh(rng.{draw})" for i, draw in enumerate(DRAWS)]
-
-    def weigh(values):
-        total = 0.0
-        for i, value in enumerate(np.asarray(values).flat):
-            total += (i + 1) * value
-        return total
-
-    names = {"np": np, "weigh": helper(weigh), "__name__": __name__}
+def body_of(*draws):
+    lines = ["def body(s, which):", "rng, a, b, v, w = s.rng, s.w[0], s.w[1], s.v, s.w"]
+    for i, draw in enumerate(draws):
+        is_array = draw in OF_ARRAYS and draw != "choice(3, p=v * a)"
+        lines += [f"if which == {i}: return {'weigh' if is_array else 'float'}(rng.{draw})"]
+    names = {"np": np, "weigh": weigh, "__name__": __name__}
     return function_from("\n ".join([*lines, "return 0.0"]), names)
 
 
+def outcome(function, *arguments):
+    try:
+        with np.errstate(all="ignore"):
+            return [function(*arguments) for _ in range(4)]
+    except (ValueError, OverflowError):
+        return None
+
+
 @pytest.mark.parametrize("bits", [np.random.PCG64, np.random.Philox])
-def test_the_draws_are_numpys_and_bad_arguments_are_refused(bits):
-    compiled, plain = (struct_with(np.random.Generator(bits(1))) for _ in range(2))
-    call = Kernel(body(), compiled).call
-    for _ in range(300):
-        call(compiled.address, -1)
-        body()(plain, -1)
-        assert_allclose(compiled.out, plain.out, rtol=1e-9)
-    assert compiled.rng.random() == plain.rng.random()
-    for which, draw in enumerate(REFUSED):
-        with pytest.raises(ValueError, match=f"rng.{draw.partition('(')[0]} "):
-            call(compiled.address, which)
-        if not draw.startswith("gamma"):  # NumPy gives NaN there, and Numba never returns
-            with pytest.raises(ValueError):  # noqa: PT011
-                body()(plain, which)
+@pytest.mark.parametrize("draw", OF_NUMBERS + OF_ARRAYS)
+def test_the_draws_the_stream_and_the_refusals_are_numpys(draw, bits):
+    draws = OF_NUMBERS if draw in OF_NUMBERS else OF_ARRAYS
+    body, which = body_of(*draws), draws.index(draw)
+    compiled, plain = (
+        Struct(rng=np.random.Generator(bits(1)), v=np.array([0.2, 0.3, 0.5]), w=np.zeros(3))
+        for _ in range(2)
+    )
+    call = Kernel(body, compiled).call
+    values = ORDINARY if "int(a" in draw or draw.startswith("zipf") else EXTREMES
+    for a, b in itertools.product(values, repeat=2):
+        compiled.w[:] = plain.w[:] = a, b, b
+        expected, got = outcome(body, plain, which), outcome(call, compiled.address, which)
+        assert (got is None) == (expected is None), (a, b)
+        if expected is None:
+            compiled.rng.bit_generator.state = plain.rng.bit_generator.state
+        else:
+            assert_allclose(got, expected, rtol=1e-12, err_msg=str((a, b)))
+            assert compiled.rng.random() == plain.rng.random(), (a, b)
