@@ -198,6 +198,24 @@ def first_drafts():
         print(f"{pair[1].__name__}: {drafted:.0f} ns, against {packed:.0f} ns packed by hand")
 
 
+def comparison():
+    """All that starts a run, with the comparison with Python, as a share of 10^6 samples."""
+    for cls in (Subscriptions, Drafted, DraftedArrays, Idle):
+        env = perfenv.PerformativeEnv(cls())
+
+        def starts(count, env=env):
+            for _ in range(count):
+                env.chain.refresh()
+                env.reset(seed=0)
+
+        def run(samples, env=env):
+            perfenv.run(DFOLambda.for_env(env, seed=0), env, samples, seed=0, engine="compiled")
+
+        cost = nanoseconds({"start": (starts, 100), "run": (run, 10**6)})
+        share = cost["start"] / (10**6 * cost["run"] - cost["start"])
+        print(f"{cls.__name__}: starting takes {cost['start'] / 1e6:.2f} ms, and adds {share:.1%}")
+
+
 def big_tables():
     rng, jobs = np.random.default_rng(0), {}
     with tempfile.TemporaryDirectory() as folder:
@@ -220,5 +238,5 @@ def big_tables():
 
 
 if __name__ == "__main__":
-    for part in (built_ins, subscriptions, first_drafts, big_tables):
+    for part in (built_ins, subscriptions, first_drafts, comparison, big_tables):
         part()

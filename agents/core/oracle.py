@@ -8,6 +8,7 @@ import numpy as np
 
 from agents.core.region import Region
 from perfenv.compiled import Kernel, Struct, helper
+from perfenv.compiled.agreement import may_compile
 from perfenv.compiled.methods import Methods, made_by
 from perfenv.compiled.steps import on_rows
 from perfenv.compiled.structs import DEBUGGING
@@ -49,6 +50,7 @@ class Oracle:
         self._region, self._loss, self._gradient = region, loss, loss_gradient
         self._bound: dict[Hashable, tuple[Kernel | None, Body, Struct]] = {}
         self._bound_to: object = None
+        self._revision = Methods.revision
         self.layout: Layout | None = None
 
     @property
@@ -88,6 +90,8 @@ class Oracle:
     ) -> np.ndarray:
         if isinstance(self._loss or self._gradient, InForce) and self.problem is not self._bound_to:
             self._bound, self._bound_to = {}, self.problem
+        if self._revision != Methods.revision:  # a global or a field may have changed
+            self._bound, self._revision = {}, Methods.revision
         size = len(theta if shifts is None else shifts)
         key = what, samples.dtype, samples.shape[1:], size
         if key not in self._bound:
@@ -144,6 +148,8 @@ class Oracle:
         if not (own and problem.compiled) or DEBUGGING:
             struct = question(Struct())
             return Kernel(plain, struct) if own and problem.compiled else None, plain, struct
+        if not may_compile(problem, name):
+            return None, plain, question(Struct())
         in_python(Struct(), theta, samples[0])  # our own check no indices, so let Python see these
         methods = Methods(problem)
         method, fields = on_rows(methods, name, layout, len(theta))

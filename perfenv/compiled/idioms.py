@@ -88,14 +88,19 @@ def absolute(x):
 
 @_compiled_only
 def clip(a, a_min, a_max):
-    """Numba's takes no number."""
-    if isinstance(a, types.Array):
-        return lambda a, a_min, a_max: np.clip(a, a_min, a_max)
+    """Numba's takes no number, and rounds to whole numbers if `a` holds them."""
     if is_left_out(a_min):
         return lambda a, a_min, a_max: np.minimum(a, a_max)
     if is_left_out(a_max):
         return lambda a, a_min, a_max: np.maximum(a, a_min)
     return lambda a, a_min, a_max: np.minimum(np.maximum(a, a_min), a_max)
+
+
+@overload(float, jit_options=INLINED)
+def _float(x):
+    """Numba's takes neither True nor False."""
+    if isinstance(x, types.Boolean):
+        return lambda x: 1.0 if x else 0.0
 
 
 @_compiled_only

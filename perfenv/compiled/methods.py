@@ -4,10 +4,10 @@ import contextlib
 import dataclasses
 import functools
 import re
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from pathlib import Path
 from types import FunctionType
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from numba.core.dispatcher import Dispatcher
@@ -35,13 +35,28 @@ _REMEDIES = {
 
 
 class Methods:
-    """The compiled form of a problem, for as long as `key` is that of its `Reach`."""
+    """The compiled form of a problem, with its code, globals and fields as they are now."""
 
-    def __init__(self, problem: object, reach: Reach | None = None) -> None:
-        self.reach = reach or Reach(problem)
+    revision: ClassVar[int] = 0
+    """Goes up when a chain takes up a user's problem afresh. Any older `Methods` may be stale."""
+
+    def __init__(self, problem: object) -> None:
+        self.reach = Reach(problem)
+        self.reach.check_users_jitted_helpers()
         self.cls: type = type(problem)
-        self.fields = _fields_of(problem, self.reach.names)
-        self.translator = _translator(self.reach.key, self.reach.packages)
+        is_compiled = getattr(problem, "compiled", False)
+        self.may_go_stale = not self.reach.is_ours and (
+            is_compiled or self.reach.has_jitted_helpers
+        )
+        self.fields = _NO_FIELDS
+        if is_compiled:
+            # A field that no method names must not cost a compilation when its type changes.
+            unnamed = None if "getattr" in self.reach.names else ()
+            self.fields = _fields_of(problem, self.reach.names, unnamed)
+            self.translator = _translator(self.reach.key, self.reach.packages)
+
+    def matches(self, other: "Methods") -> bool:
+        return self.reach.key == other.reach.key and self.fields.matches(other.fields)
 
     def __getitem__(self, name: str) -> Callable[..., Any]:
         return self.translator.translated(getattr(self.cls, name))
@@ -100,6 +115,7 @@ class _Uncached:
 
 
 _BROKEN: set[Hashable] = set()
+_NO_FIELDS = Struct()
 
 
 @functools.cache
@@ -122,14 +138,18 @@ def fields_of(problem: object) -> Struct:
     return Methods(problem).fields
 
 
-def _fields_of(holder: Any, names: set[str]) -> Struct:
-    """Its fields, and any other attribute or property among `names`. It is frozen, so they keep."""
+def _fields_of(holder: Any, names: set[str], fields: Iterable[str] | None = None) -> Struct:
+    """Its `fields` (by default all), and any other attribute or property among `names`."""
     if isinstance(holder, dict):
         values = {key: value for key, value in holder.items() if isinstance(key, str)}
         names = names | set(values)
     else:
-        fields = getattr(holder, "_fields", None) or [f.name for f in dataclasses.fields(holder)]
-        wanted = [*fields, *sorted(names.intersection(dir(holder)))]
+        if fields is None:
+            fields = getattr(holder, "_fields", None) or [
+                f.name for f in dataclasses.fields(holder)
+            ]
+        spaces = [getattr(holder, "__dict__", {}), *map(vars, type(holder).__mro__)]
+        wanted = [*fields, *sorted(set().union(*(space.keys() & names for space in spaces)))]
         values = {name: getattr(holder, name, None) for name in wanted}
     members: dict[str, object] = {}
     constants: dict[str, object] = {}

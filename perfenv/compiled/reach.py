@@ -5,11 +5,12 @@ these are the same.
 """
 
 import dataclasses
+import enum
 import functools
 import sys
 import sysconfig
 import weakref
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Mapping
 from types import FunctionType, ModuleType
 from typing import Any
 
@@ -23,6 +24,7 @@ from perfenv.core.user_code import closed_over, is_ours, names_in
 METHODS = ("transition", "observe", "loss", "loss_gradient")
 _LIBRARY_FOLDERS = ("site-packages", "dist-packages")
 _LONG = 100
+_PLAIN = (int, float, complex, str, bytes, range, slice, np.generic)
 _STANDARD = sysconfig.get_path("stdlib")
 _CHECKED: weakref.WeakKeyDictionary[Dispatcher, Hashable] = weakref.WeakKeyDictionary()
 
@@ -33,27 +35,34 @@ class Reach:
     Attributes:
         names: Every global and attribute name in that code.
         is_ours: Whether none of it is a user's.
+        tables: The arrays and long lists among its constants.
     """
 
     def __init__(self, problem: object, methods: tuple[str, ...] = METHODS) -> None:
         self.names, self.is_ours = set(methods), True
         self.packages = frozenset(cls.__module__.partition(".")[0] for cls in type(problem).__mro__)
         self._found: list[Hashable] = []
-        self._tables: list[object] = []
-        self._seen: dict[int, object] = {}
-        self._unread: list[tuple[object, set[str]]] = []
+        self.tables: list[object] = []
+        self._seen: dict[int, tuple[int, object]] = {}
+        self._holders: set[int] = set()
+        self._unread: list[tuple[Mapping[str, object], set[str]]] = []
         self._jitted: list[Dispatcher] = []
         self._add_holder(problem)
         # An attribute is read once some function names it, and may lead to more functions.
-        while news := [(h, done, n) for h, done in self._unread for n in sorted(self.names - done)]:
-            for holder, done, name in news:
+        while news := [
+            (space, done, name)
+            for space, done in self._unread
+            for name in sorted((space.keys() & self.names) - done)
+        ]:
+            for space, done, name in news:
                 done.add(name)
-                self._add_attribute(holder, name)
+                self._found.append(name)
+                self._add(space[name])
 
     @functools.cached_property
     def key(self) -> tuple[Hashable, ...]:
         """Equal to another's only if the same machine code would do for both."""
-        tables = (np.asarray(table) for table in self._tables)
+        tables = (np.asarray(table) for table in self.tables)
         return *self._found, *(f"{t.dtype}{t.shape}{digest(t.tobytes())}" for t in tables)
 
     @property
@@ -74,35 +83,44 @@ class Reach:
                 helper.recompile()
 
     def _add_holder(self, holder: object) -> None:
-        """The problem, or a dataclass among its fields. Its numbers are not baked in."""
-        for cls in type(holder).__mro__[:-1]:
-            self._add(cls)
-        for value in getattr(holder, "__dict__", {}).values():
-            if dataclasses.is_dataclass(value) and not isinstance(value, type):
-                self._add_holder(value)
-            elif isinstance(value, FunctionType | Dispatcher):
+        """The problem, or a record among its fields. Its numbers are not baked in."""
+        if id(holder) in self._holders:
+            return
+        self._holders.add(id(holder))
+        if isinstance(holder, dict):
+            values = list(holder.values())
+        else:
+            for cls in type(holder).__mro__[:-1]:
+                self._add(cls)
+            values = list(holder) if isinstance(holder, tuple) else _attributes(holder)
+        for value in values:
+            if isinstance(value, FunctionType | Dispatcher):
                 self._add(value)
-
-    def _add_attribute(self, holder: object, name: str) -> None:
-        if name in vars(holder):
-            self._found.append(name)
-            self._add(vars(holder)[name])
+            elif not isinstance(value, type) and (
+                isinstance(value, dict)
+                or dataclasses.is_dataclass(value)
+                or (isinstance(value, tuple) and hasattr(value, "_fields"))
+            ):
+                self._add_holder(value)
 
     def _add(self, value: Any) -> None:
-        if value is None or isinstance(value, int | float | str | np.generic):
+        if value is None or isinstance(value, _PLAIN):
             self._found.append(repr(value))
-        elif id(value) not in self._seen:
-            self._seen[id(value)] = value
+        elif id(value) in self._seen:
+            self._found.append(self._seen[id(value)][0])
+        else:
+            self._seen[id(value)] = len(self._seen), value
             for inner in self._parts(value):
                 self._add(inner)
 
     def _parts(self, value: Any) -> Iterator[object]:
         if isinstance(value, np.ndarray) or _is_long_table(value):
-            self._tables.append(value)  # read only if the key is asked for, as it may be large
+            self._found.append("a table")
+            self.tables.append(value)  # read only if the key is asked for, as it may be large
         elif isinstance(value, tuple | list):
-            yield from (len(value), *value)
+            yield from (type(value), len(value), *value)
         elif isinstance(value, dict):
-            yield from value.items()
+            yield from (len(value), *value, *value.values())
         elif isinstance(value, staticmethod | classmethod | property):
             yield value.fget if isinstance(value, property) else value.__func__
         elif isinstance(value, Dispatcher):
@@ -111,8 +129,12 @@ class Reach:
             yield value.py_func
         elif isinstance(value, FunctionType):
             yield from self._function(value)
-        elif hasattr(value, "__dict__") and not is_library(value, self.packages):
-            self._unread.append((value, set()))
+        elif not hasattr(value, "__dict__") or is_library(value, self.packages):
+            self._found.append(_Identity(value))
+        else:
+            self._unread.append((vars(value), set()))
+            if isinstance(value, enum.Enum):
+                yield value.name
             if isinstance(value, type):
                 self._found.append(value)
                 self.is_ours &= is_ours(value.__module__)
@@ -121,9 +143,10 @@ class Reach:
                 yield type(value)
 
     def _function(self, function: FunctionType) -> Iterator[object]:
-        self._found.append(function.__code__)
         if is_library(function, self.packages):
+            self._found.append(_Identity(function))
             return
+        self._found.append(function.__code__)
         self.is_ours &= is_ours(function.__module__ or "")
         if (function.__module__ or "").startswith(("perfenv.compiled", "perfenv.core")):
             return
@@ -132,6 +155,25 @@ class Reach:
         yield from (function.__defaults__, function.__kwdefaults__)
         yield from (function.__globals__[name] for name in names if name in function.__globals__)
         yield from closed_over(function)
+
+
+class _Identity:
+    """Equal to another only if both hold the very same object, whatever its own `==` does."""
+
+    def __init__(self, value: object) -> None:
+        self._value = value
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Identity) and other._value is self._value
+
+    def __hash__(self) -> int:
+        return id(self._value)
+
+
+def _attributes(holder: Any) -> list[object]:
+    if hasattr(holder, "__dict__"):
+        return list(vars(holder).values())
+    return [getattr(holder, field.name, None) for field in dataclasses.fields(holder)]
 
 
 def _is_long_table(value: object) -> bool:
@@ -151,6 +193,11 @@ def is_library(value: object, packages: frozenset[str]) -> bool:
             return isinstance(value, ModuleType)  # a class made by a call is put down to these
     else:
         return callable(value) and is_library(type(value), packages)
+    return _is_installed(module, file, packages)
+
+
+@functools.lru_cache(4096)
+def _is_installed(module: str, file: str, packages: frozenset[str]) -> bool:
     package = module.partition(".")[0]
     if package in ("builtins", "abc") or package in sys.builtin_module_names:
         return True

@@ -98,8 +98,25 @@ class Struct:
     def members(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in self._type.slots}
 
+    def matches(self, other: "Struct") -> bool:
+        """Whether a kernel would read the same from both."""
+        if self._type is not other._type:
+            return False
+        if self._words.tobytes() == other._words.tobytes():
+            return True
+        return all(map(_is_alike, self.members().values(), other.members().values()))
+
     def __reduce__(self) -> tuple[Any, ...]:
         return _rebuild_struct, (self.members(), self._type.origin)
+
+
+def _is_alike(first: Any, second: Any) -> bool:
+    if isinstance(first, Struct):
+        return first.matches(second)
+    if isinstance(first, np.ndarray):
+        is_shared = first.ctypes.data == second.ctypes.data  # and so perhaps large
+        return first.shape == second.shape and (is_shared or first.tobytes() == second.tobytes())
+    return repr(first) == repr(second)  # NaN is like NaN
 
 
 def _rebuild_struct(members: dict[str, Any], origin: Origin | None = None) -> Struct:

@@ -58,6 +58,9 @@ class Translator:
             self._done[value] = numba.njit(pipeline_class=self._pipeline, **options)(function)
         return self._done[value]
 
+    def dispatchers(self) -> list[tuple[FunctionType, Dispatcher]]:
+        return [(dispatcher.py_func, dispatcher) for dispatcher in self._done.values()]
+
     def forget_failures(self) -> None:
         """Numba remembers a failure and raises it again, which would pass `failures` by."""
         self.failures.clear()

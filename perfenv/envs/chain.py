@@ -1,21 +1,25 @@
 """One running population of a problem, with the model deployed on it and its clock."""
 
 import bisect
+import copy
 import functools
 import math
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from perfenv.compiled.reach import Reach
+from perfenv.compiled.agreement import Comparison, warn_of
+from perfenv.compiled.methods import Methods
+from perfenv.compiled.populations import CompiledPopulation, Population, population_of
 from perfenv.core.contracts import Sample
+from perfenv.core.generators import global_generators
 from perfenv.core.members import declared
 from perfenv.core.problem import Problem, polytope, start
 from perfenv.core.samples import Layout
 from perfenv.core.trial import try_steps
 from perfenv.envs.changes import Changes, timeline
 from perfenv.envs.gate import Gate
-from perfenv.envs.populations import population_of
 
 
 class Chain:
@@ -26,6 +30,12 @@ class Chain:
     `deploy`, `allows` and `refusal` are its `Gate`'s.
     """
 
+    disagreement: str | None = None
+    """How the problem's compiled code differs from its Python, which is then what runs."""
+    _comparison: Comparison | None = None
+    _first_state: Any = None
+    _refreshed_at: int | None = None
+
     def __init__(self, problem: Problem, changes: Changes = None) -> None:
         self.timeline = timeline(problem, changes)
         self.theta = start(problem)
@@ -33,13 +43,16 @@ class Chain:
         self.taken = 0
         """The samples since the last restart."""
         problem = self.timeline[0][1]
-        Reach(problem).check_users_jitted_helpers()
+        methods = Methods(problem)  # first, as it renews the jitted helpers that the trial calls
         trial = try_steps(problem, self.rng)
         self.layout, self._state_layout, self.space = trial.layout, trial.state_layout, trial.space
         self.sample = np.zeros(self.layout.shape, self.layout.dtype)
         for at, changed in self.timeline[1:]:
             self._make_room_for(changed, at)
-        self._bind(trial.state)
+        self._bind(trial.state, methods)
+        if methods.may_go_stale:
+            with global_generators():
+                self._first_state = problem.initial_state(np.random.default_rng(0))
 
     @property
     def state(self) -> Any:
@@ -55,18 +68,37 @@ class Chain:
 
     def restart(self, rng: np.random.Generator) -> None:
         changed = self._entry_after(self.taken) > 0
-        self.rng, self.taken = rng, 0
+        self.rng, self.taken, self._refreshed_at = rng, 0, None
         if changed:
             self._bring_into_force(self.state)
         self.draw_from(rng)
         self.theta[:] = start(self.problem)
-        self.adopt(self.problem.initial_state(rng))
+        state = self.problem.initial_state(rng)
+        if self._methods.may_go_stale and self.kernel is not None:
+            self._first_state = state
+            if self._catch_up():  # `initial_state` itself may have set what the methods read
+                self._compare()
+        self.adopt(state)
 
-    def refresh(self) -> None:
-        """Compile again if a global that the user's methods read has changed."""
-        baked_in = self.problem.compiled or self._reach.has_jitted_helpers
-        if baked_in and not self._reach.is_ours and Reach(self.problem).key != self._reach.key:
-            self._bring_into_force(self.state)
+    @property
+    def is_fresh(self) -> bool:
+        """Whether it has neither stepped nor restarted since `refresh`."""
+        return self._refreshed_at == self.taken
+
+    def refresh(self, like: "Chain | None" = None) -> None:
+        """Begin a run: take up changed globals and fields, and compare compiled code with Python.
+
+        If the two differ, it warns and goes on in Python, with no `kernel`. `like` is a chain of
+        the same problem that has just been refreshed, whose verdict then serves.
+        """
+        if self._methods.may_go_stale:
+            self._catch_up()
+            if like is None:
+                self._compare()
+            elif like.disagreement != self.disagreement:
+                self.disagreement = like.disagreement
+                self._bring_into_force(self.state)
+        self._refreshed_at = self.taken
 
     def adopt(self, state: Any) -> None:
         """Go on from a copy of `state`."""
@@ -95,6 +127,35 @@ class Chain:
         if self.taken >= self._next_change:
             self._bring_into_force(self.state)
 
+    def _catch_up(self) -> bool:
+        """Whether the code, the globals or the fields had changed."""
+        if (methods := Methods(self.problem)).matches(self._methods):
+            return False
+        self.disagreement, self._comparison = None, None
+        self._bring_into_force(self.state, methods)
+        return True
+
+    def _compare(self) -> None:
+        if isinstance(self.population, CompiledPopulation):
+            states = [self._first_state, self.state] if self.taken else [self._first_state]
+            comparisons = self._comparisons((self.population.state_layout, self.layout))
+            found = (comparison.disagreement(states) for comparison in comparisons)
+            self.disagreement = next(filter(None, found), None)
+            if self.disagreement is not None:
+                self._bring_into_force(self.state)
+        if self.disagreement is not None:
+            warn_of(self.problem, self.disagreement)
+
+    def _comparisons(self, layouts: tuple[Layout, Layout]) -> Iterator[Comparison]:
+        """That of the problem in force. Once, those of the rest too, as a run keeps its engine."""
+        is_first = self._comparison is None
+        if self._comparison is None or self._comparison.methods is not self._methods:
+            self._comparison = Comparison(self.problem, self._methods, layouts)
+        yield self._comparison
+        for _, problem in self.timeline if is_first else ():
+            if problem is not self.problem:
+                yield Comparison(problem, Methods(problem), layouts)
+
     def _entry_after(self, samples: int) -> int:
         return bisect.bisect_right(self.timeline, samples, key=lambda entry: entry[0]) - 1
 
@@ -111,22 +172,25 @@ class Chain:
                 "the population cannot be kept"
             ) from None
 
-    def _bind(self, state: Any) -> None:
+    def _bind(self, state: Any, methods: Methods | None = None) -> None:
         self.polytope = polytope(self.timeline[0][1])
         self.low, self.high = self.polytope.low, self.polytope.high
         gate = Gate(self.polytope, self.theta)
         self.deploy, self.allows, self.refusal = gate.deploy, gate.allows, gate.refusal
-        self._bring_into_force(state)
+        self._bring_into_force(state, methods)
 
-    def _bring_into_force(self, state: Any) -> None:
+    def _bring_into_force(self, state: Any, methods: Methods | None = None) -> None:
         entry = self._entry_after(self.taken)
         problem, layouts = self.timeline[entry][1], (self._state_layout, self.layout)
-        reach = Reach(problem)
-        reach.check_users_jitted_helpers()
-        population = population_of(problem, reach, layouts, self.theta, self.sample)
+        methods = methods or Methods(problem)
+        Methods.revision += methods.may_go_stale
+        if self.disagreement is None:
+            population = population_of(problem, methods, layouts, self.theta, self.sample)
+        else:
+            population = Population(problem, self.layout, self.theta, self.sample)
         population.adopt(state)
         population.draw_from(self.rng)
-        self.problem, self._reach, self.population = problem, reach, population
+        self.problem, self._methods, self.population = problem, methods, population
         self.metrics, self.kernel = declared(problem).metrics, population.kernel
         self._step = population.step
         if self.kernel is not None:
@@ -138,7 +202,8 @@ class Chain:
     def __getstate__(self) -> dict[str, Any]:
         """What cannot be rebuilt. Addresses mean nothing in a copy."""
         names = ("timeline", "theta", "rng", "taken", "layout", "_state_layout", "space", "sample")
-        return {name: vars(self)[name] for name in names} | {"state": self.state}
+        kept = {name: vars(self)[name] for name in names}
+        return kept | {"state": self.state, "disagreement": self.disagreement}
 
     def __setstate__(self, saved: dict[str, Any]) -> None:
         state = saved.pop("state")
@@ -150,3 +215,5 @@ class Chain:
         vars(self).update(saved)
         self.theta, self.sample = self.theta.copy(), self.sample.copy()  # they may be read-only
         self._bind(state)
+        if self._methods.may_go_stale:
+            self._first_state = copy.deepcopy(state)

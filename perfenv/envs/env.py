@@ -52,7 +52,7 @@ class PerformativeEnv(gym.Env[Sample, ArrayLike]):
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Sample, dict[str, Any]]:
         super().reset(seed=None if seed is None else seed_number(seed))
-        if seed is not None:
+        if (seed is not None or not self.has_reset) and not self.chain.is_fresh:
             self.chain.refresh()
         self.chain.restart(self.np_random)
         self.has_reset = True

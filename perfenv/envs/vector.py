@@ -57,7 +57,11 @@ class PerformativeVectorEnv(VectorEnv):
     ) -> tuple[Sample, dict[str, Any]]:
         if options and "reset_mask" in options:
             raise ValueError("reset_mask is not supported: these chains all end together, or never")
-        for env, own_seed in zip(self._envs, self._seeds(seed), strict=True):
+        seeds, first = self._seeds(seed), self._envs[0]
+        if seed is not None or not first.has_reset:
+            for env in self._envs:  # one comparison with Python serves them all
+                env.chain.refresh(like=None if env is first else first.chain)
+        for env, own_seed in zip(self._envs, seeds, strict=True):
             env.reset(seed=own_seed)
         return self._samples(), {}
 

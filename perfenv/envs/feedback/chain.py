@@ -31,7 +31,7 @@ class Parameters:
 
 
 class FeedbackChain:
-    """Its kernel calls the policy's and then that of `inner`, which must have one."""
+    """Its kernel calls the policy's and then that of `inner`, for as long as that has one."""
 
     def __init__(self, parameters: Parameters, inner: Chain) -> None:
         self._parameters, self._inner = parameters, inner
@@ -39,8 +39,15 @@ class FeedbackChain:
         self.polytope, self.deploy = parameters.polytope, parameters.deploy
         self.sample, self.layout = inner.sample, inner.layout
         self.room, self.count = inner.room, inner.count
-        self._bind()
-        self.kernel = Kernel(_step, self._struct)
+        self._inner_struct: Struct | None = None
+
+    @property
+    def kernel(self) -> Kernel | None:
+        return None if self._inner.kernel is None else Kernel(_step, self.struct)
+
+    @property
+    def disagreement(self) -> str | None:
+        return self._inner.disagreement
 
     @property
     def struct(self) -> Struct:

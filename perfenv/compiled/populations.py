@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from perfenv.compiled import Kernel, Struct, steps
+from perfenv.compiled import steps
+from perfenv.compiled.kernels import Kernel
 from perfenv.compiled.methods import Methods
-from perfenv.compiled.reach import Reach
-from perfenv.compiled.structs import DEBUGGING
+from perfenv.compiled.structs import DEBUGGING, Struct
 from perfenv.core.errors import CompileError
 from perfenv.core.members import declared
 from perfenv.core.problem import Problem
@@ -31,7 +31,11 @@ class Population:
         return self._state
 
     def adopt(self, state: Any) -> None:
-        self._state = copy.deepcopy(state)
+        self.take(copy.deepcopy(state))
+
+    def take(self, state: Any) -> None:
+        """Go on from `state` itself, which nothing else may hold."""
+        self._state = state
 
     def draw_from(self, rng: np.random.Generator) -> None:
         self._rng = rng
@@ -71,7 +75,7 @@ class CompiledPopulation(Population):
     def __init__(
         self,
         problem: Problem,
-        reach: Reach,
+        methods: Methods,
         layouts: tuple[Layout, Layout],
         theta: np.ndarray,
         sample: np.ndarray,
@@ -79,19 +83,19 @@ class CompiledPopulation(Population):
         super().__init__(problem, layouts[1], theta, sample)
         self.state_layout = layouts[0]
         shared = self._observe is None and layouts[0] == layouts[1] and not layouts[0].structured
-        self._arrays = [sample] if shared else steps.buffers(layouts[0])
-        self.compiled = steps.Step(Methods(problem, reach), layouts, self._arrays, theta, sample)
+        self.arrays = [sample] if shared else steps.buffers(layouts[0])
+        self.compiled = steps.Step(methods, layouts, self.arrays, theta, sample)
         self.kernel, self.struct = self.compiled.kernel, self.compiled.struct
 
     @property
     def state(self) -> Any:
-        leaves = zip(self.state_layout.leaves, self._arrays, strict=True)
+        leaves = zip(self.state_layout.leaves, self.arrays, strict=True)
         return self.state_layout.assemble(a if leaf.shape else a.item() for leaf, a in leaves)
 
     def adopt(self, state: Any) -> None:
         parts = zip(self.state_layout.leaves, self.state_layout.parts(state), strict=True)
         for array, fitted in zip(
-            self._arrays, [leaf.fit(part) for leaf, part in parts], strict=True
+            self.arrays, [leaf.fit(part) for leaf, part in parts], strict=True
         ):
             array[...] = fitted
 
@@ -104,7 +108,7 @@ class CompiledPopulation(Population):
 
 def population_of(
     problem: Problem,
-    reach: Reach,
+    methods: Methods,
     layouts: tuple[Layout | None, Layout],
     theta: np.ndarray,
     sample: np.ndarray,
@@ -114,7 +118,7 @@ def population_of(
     if problem.compiled and DEBUGGING:
         return DebuggedPopulation(problem, layout, theta, sample)
     if problem.compiled and state_layout is not None:
-        compiled = CompiledPopulation(problem, reach, (state_layout, layout), theta, sample)
+        compiled = CompiledPopulation(problem, methods, (state_layout, layout), theta, sample)
         if compiled.kernel is not None:
             return compiled
     elif vars(type(problem)).get("compiled"):
