@@ -1,24 +1,45 @@
-"""A study's final excess, or its regret a sample, as one Markdown table for docs/results.md."""
+"""Final excess, or regret a sample, as one Markdown table for docs/results.md.
+
+A cell is the median over seeds and its range. Several folders on the same envs give one table of
+all their agents, and an agent that is in more than one is taken from the last.
+"""
 
 import argparse
 
-from perfenv.study.report.tables import markdown, with_margin
-from perfenv.study.results import Study
+import pandas as pd
+
+from perfenv.study.report.digits import with_range
+from perfenv.study.report.tables import markdown
+from perfenv.study.results import AGENT, Study
 
 parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("folder")
+parser.add_argument("folders", nargs="+")
 parser.add_argument("--regret", action="store_true", help="the loss paid above the optimum's")
 parser.add_argument("--seconds", action="store_true", help="add the CPU time of the median run")
+parser.add_argument("--show", choices=["range", "median", "mean", "worst"], default="range")
 options = parser.parse_args()
 
-study = Study(options.folder, "regret" if options.regret else "risk")
-table = study.ranking
-score, per = ("regret", study.frame.samples.max()) if options.regret else ("excess_risk", 1)
-table["column"] = table.variant.where(table.variant != "", table.env.str.extract("/(.*)-v")[0])
-table["cell"] = list(map(with_margin, table[score] / per, table[f"{score}_margin"] / per))
-table.loc[table.failed > 0, "cell"] = table.failed.astype(str) + " failed"
-cells = table.pivot(index="agent", columns="column", values="cell")[table.column.unique()]
+studies = [Study(folder) for folder in options.folders]
+if len(budgets := {study.manifest["settings"]["samples"] for study in studies}) > 1:
+    parser.error(f"the studies have different budgets: {sorted(budgets)}")
+score, per = ("regret", budgets.pop()) if options.regret else ("excess_risk", 1)
+table = pd.concat([study.ranking for study in studies], ignore_index=True)
+names = table.env.str.extract("/(.*)-v")[0].fillna(table.env)
+table["column"] = table.variant.where(table.variant != "", names)
+if table.groupby("column").env.nunique().max() > 1:  # several envs with the same sweep
+    table["column"] = (names + " " + table.variant).str.strip()
+columns, table = table.column.unique(), table.drop_duplicates(AGENT, keep="last").copy()
+
+suffixes = {"range": ["", "_low", "_high"], "median": [""] * 3}.get(options.show)
+figures = table[[score + suffix for suffix in suffixes or [f"_{options.show}"] * 3]] / per
+table["cell"] = [with_range(*row, digits=3) for row in figures.to_numpy()]
+for fault in ("unscored", "failed"):
+    table.loc[table[fault] > 0, "cell"] = table[fault].astype(str) + f" {fault}"
+cells = table.pivot(index="agent", columns="column", values="cell")[columns]
 if options.seconds:
-    cells["CPU seconds"] = study.times.groupby("agent").seconds.median().map("{:.3g}".format)
-by_mean_rank = table.groupby("agent")["rank"].mean().sort_values().index
+    times = pd.concat([study.times for study in studies])
+    seconds = times.drop_duplicates([*AGENT, "seed"], keep="last").groupby("agent").seconds.median()
+    cells["CPU seconds"] = seconds.map("{:.3g}".format, na_action="ignore").fillna("-")
+ranks = table.groupby("column")[score].rank(method="min", na_option="bottom")
+by_mean_rank = ranks.groupby(table.agent).mean().sort_values(kind="stable").index
 print(markdown(cells.loc[by_mean_rank].fillna("n/a").rename_axis("Agent").reset_index()))
