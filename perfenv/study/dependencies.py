@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import io
+import itertools
 import os
 import random
 import sqlite3
@@ -15,7 +16,7 @@ import gymnasium as gym
 import numpy as np
 import pandas as pd
 
-from perfenv.core.user_code import is_ours
+from perfenv.core.user_code import is_ours, is_users
 from perfenv.study.file_reads import reader_name
 from perfenv.study.fingerprint import Description, is_users_function
 from perfenv.study.manifest import Json
@@ -23,7 +24,14 @@ from perfenv.study.manifest import Json
 _LONGEST_PATH = 1024
 # More strings than this are data, and not names of files.
 _MOST_TEXTS = 10_000
+_MOST_PACKAGE_FILES = 1000
+_CODE_SUFFIXES = (".py", ".pyc", ".pyi", ".so", ".pyd", ".nbi", ".nbc")
 _CACHE = type(functools.cache(print))
+
+
+def is_users_cache(value: Any) -> bool:
+    """Whether it is a user's function under `functools.cache` or `lru_cache`."""
+    return isinstance(value, _CACHE) and is_users_function(value.__wrapped__)
 
 
 class Dependencies(Description):
@@ -34,7 +42,6 @@ class Dependencies(Description):
         self.readers: set[str] = set()
         """The user's functions and modules, and the packages of installed envs and agents."""
         self.caches: list[Any] = []
-        """The user's functions under `functools.cache` or `lru_cache`."""
         self.generators: list[object] = []
         self._texts = {"."}
         self.of(values)
@@ -66,8 +73,10 @@ class Dependencies(Description):
             case types.CodeType():  # its names of variables are no names of files
                 self.of(value.co_consts)
             case _:
-                if isinstance(value, _CACHE) and is_users_function(value.__wrapped__):
+                if is_users_cache(value):
                     self.caches.append(value)
+                elif callable(value):
+                    self._add_extension(sys.modules.get(getattr(value, "__module__", "")))
                 return super()._of_data(value)
         return None
 
@@ -80,7 +89,24 @@ class Dependencies(Description):
             package = code.__module__.partition(".")[0]
             if not is_ours(package) and package != "gymnasium":
                 self.readers.add(package)
+                self._add_package_data(sys.modules.get(package))
+        elif isinstance(code, types.ModuleType):
+            self._add_extension(code)
         return super()._of_code(code)
+
+    def _add_package_data(self, package: types.ModuleType | None) -> None:
+        """An installed env may have read its own files when it was imported, before the study."""
+        folders = () if is_users(package) else getattr(package, "__path__", ())
+        files = (file for folder in folders for file in Path(folder).rglob("*.*"))
+        data = (file for file in files if file.suffix not in _CODE_SUFFIXES)
+        for file in itertools.islice(data, _MOST_PACKAGE_FILES):
+            self._add_text(str(file))
+
+    def _add_extension(self, module: types.ModuleType | None) -> None:
+        """One that the user builds has no version to tell that it has changed."""
+        file = Path(vars(module).get("__file__") or "") if module else Path()
+        if file.suffix in (".so", ".pyd") and not file.is_relative_to(sys.base_prefix):
+            self._add_text("" if "site-packages" in file.parts else str(file))
 
     def _add_text(self, text: str) -> None:
         if len(text) <= _LONGEST_PATH and len(self._texts) < _MOST_TEXTS and text.strip(os.sep):

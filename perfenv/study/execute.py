@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import io
 import logging
 import os
 import pickle
@@ -11,7 +12,7 @@ import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor, CancelledError
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import cloudpickle
 import joblib
@@ -19,6 +20,7 @@ import joblib
 from perfenv.core.arguments import whole_number
 from perfenv.core.extras import require_extra
 from perfenv.core.user_code import is_users
+from perfenv.study.dependencies import is_users_cache
 from perfenv.study.file_reads import CHANGING
 from perfenv.study.inputs import Digests, Inputs, Record, digests_of
 from perfenv.study.runs import Run
@@ -98,19 +100,21 @@ class Executor:
 
     def missing(self, runs: list[Run], store: Store) -> list[Run]:
         """Those still to do. A stored run whose data or libraries have changed is discarded."""
-        self._discard_outdated(runs, store)
-        return list({run.key: run for run in runs if not store.has(run.key)}.values())
+        changes = self._changes(runs, store)
+        for key in filter(changes.get, changes):
+            store.discard(key)
+        return list({run.key: run for run in runs if changes.get(run.key) != []}.values())
 
     def complete(self, runs: list[Run], store: Store, on_finish: Callable[[Run], None]) -> None:
         left = sorted(self.missing(runs, store), key=lambda run: -run.expected_seconds)
         self._perform_and_store(left, store, on_finish)
-        # A file may be edited while the study runs, and then all must have the same contents.
-        if outdated := self._discard_outdated(runs, store, self._inputs.is_data):
-            again = {run.key: run for run in runs if run.key in outdated}
+        # A file may be edited while the study runs, and all its runs must see the same contents.
+        if edited := self._discard_if_data_differ(runs, store):
+            again = {run.key: run for run in runs if run.key in edited}
             self._perform_and_store(list(again.values()), store, lambda run: None)
-            for paths in self._discard_outdated(runs, store, self._inputs.is_data).values():
+            for path in self._discard_if_data_differ(runs, store).values():
                 raise RuntimeError(
-                    f"{paths[0]} is not as the env or agent read it, which may still hold the old "
+                    f"{path} is not as the env or agent read it, which may still hold the old "
                     "contents. Restart Python and any Dask workers, give each the same file, and "
                     "run the same command to go on."
                 )
@@ -124,19 +128,20 @@ class Executor:
             store.add(key, record | inputs)
             on_finish(by_key[key])
 
-    def _discard_outdated(
-        self, runs: list[Run], store: Store, counts: Callable[[str], bool] = lambda name: True
-    ) -> dict[str, list[str]]:
-        """Returns, by key, the inputs that have changed, of those that `counts` accepts."""
-        records = ((run.key, store.record(run.key)) for run in runs)
-        changed = self._inputs.changed(
-            ((key, own) for key, own in records if own), self._digests_on_cluster
-        )
-        outdated = {key: list(filter(counts, own)) for key, own in changed.items()}
-        outdated = {key: names for key, names in outdated.items() if names}
-        for key in outdated:
+    def _changes(self, runs: list[Run], store: Store) -> dict[str, list[str]]:
+        """For the key of each finished run, those of its inputs that have changed."""
+        records = ((run.key, store.finished(run.key)) for run in runs)
+        stored = ((key, record) for key, record in records if record is not None)
+        return self._inputs.changes(stored, self._digests_on_cluster)
+
+    def _discard_if_data_differ(self, runs: list[Run], store: Store) -> dict[str, str]:
+        """Returns the key of each run discarded, with a file that it read and that has changed."""
+        data = self._inputs.data_files()
+        changes = self._changes(runs, store) if data else {}
+        edited = {key: path for key, paths in changes.items() for path in paths if path in data}
+        for key in edited:
             store.discard(key)
-        return outdated
+        return edited
 
     def perform(self, jobs: Sequence[Job], here: bool) -> Finished:
         """Each job's record, as it ends. `here` says that they are not worth starting workers."""
@@ -219,9 +224,22 @@ def _dask_silenced() -> Iterator[None]:
         logger.setLevel(level)
 
 
+class _Pickler(cloudpickle.Pickler):
+    def reducer_override(self, value: Any) -> Any:
+        """A cached function pickles as its name, which a worker may be unable to import."""
+        if is_users_cache(value):
+            return _cached, (value.__wrapped__, value.cache_parameters())
+        return super().reducer_override(value)
+
+
+def _cached(function: Callable[..., object], parameters: dict[str, Any]) -> Callable[..., object]:
+    return functools.lru_cache(**parameters)(function)
+
+
 def _pack(job: Job) -> bytes:
     try:
-        return cloudpickle.dumps(job)
+        _Pickler(packed := io.BytesIO()).dump(job)
+        return packed.getvalue()
     except (TypeError, pickle.PicklingError) as error:
         raise ValueError(
             f"{job.title} cannot be sent to a worker ({error}): make it picklable, or use jobs=1"

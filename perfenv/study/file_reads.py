@@ -22,7 +22,7 @@ ABSENT = "absent"
 CHANGING = "changing"
 """The digest of a file that changed while it was in use. It matches no contents."""
 
-_EVENTS = frozenset(("open", "os.listdir", "os.scandir", "sqlite3.connect"))
+_EVENTS = frozenset(("open", "os.listdir", "os.scandir", "sqlite3.connect", "ctypes.dlopen"))
 # What these open is code or its caches, which the fingerprint covers.
 _CODE_LOADERS = ("importlib._bootstrap", "importlib.metadata", "zipimport", "linecache", "numba")
 _KERNEL_CACHE = "perfenv.compiled"

@@ -74,12 +74,12 @@ class Inputs:
             "libraries": _libraries(usage.modules),
         }
 
-    def changed(
+    def changes(
         self,
         stored: Iterable[tuple[str, Record]],
         elsewhere: Callable[[list[str]], Iterable[Digests]],
     ) -> dict[str, list[str]]:
-        """For each record that is out of date, the inputs that differ from those that it had.
+        """For each record, the inputs that now differ from those that it had.
 
         `elsewhere` gives the digests of files on each machine of a cluster.
         """
@@ -97,12 +97,12 @@ class Inputs:
                 *(path for path in files if now[path, folder] != {files[path]} - {ABSENT}),
                 *(name for name, was in libraries.items() if _version(name) not in (was, None)),
             ]
-        return {key: names for key, names in changed.items() if names}
+        return changed
 
-    def is_data(self, path: str) -> bool:
-        """Whether runs read it and none writes it, so that all must see the same contents."""
-        is_written = path.removesuffix("-wal") in self._written or path in self._written
-        return path in self._read and not is_written and not os.path.isdir(path)
+    def data_files(self) -> set[str]:
+        """Those that runs have read and none has written."""
+        written = self._written | {f"{path}-wal" for path in self._written}
+        return {path for path in self._read - written if not os.path.isdir(path)}
 
     def _of(self, variant: "EnvVariant", agent: "AgentSpec") -> list[tuple[Dependencies, Digests]]:
         env_key, agent_key = (variant.title, None), (variant.title, agent.label)

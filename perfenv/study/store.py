@@ -83,16 +83,16 @@ class Store:
             raise ValueError(f"{self._path(key)} is damaged ({_fault(error)})") from None
         return record
 
-    def record(self, key: str) -> dict[str, Json] | None:
-        """A stored run. A damaged one counts as missing, and is run again."""
+    def finished(self, key: str) -> dict[str, Json] | None:
+        """A stored run, unless it is damaged or the system failed it, and so must be run again."""
         try:
-            return self.read(key)
+            record = self.read(key)
         except ValueError:
             return None
+        return None if record.get("retry") else record
 
     def has(self, key: str) -> bool:
-        record = self.record(key)
-        return record is not None and not record.get("retry")
+        return self.finished(key) is not None
 
     def add(self, key: str, record: dict[str, Json]) -> None:
         write_atomically(self._path(key), json.dumps({"format": FORMAT, **record}))

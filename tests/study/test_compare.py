@@ -1,5 +1,6 @@
 import inspect
 import json
+import math
 import sys
 import threading
 from dataclasses import dataclass
@@ -12,10 +13,11 @@ import pytest
 import study_helpers
 from helpers import Subscriptions, make, subscriptions_risk
 from scipy import stats
-from study_helpers import Still, final
+from study_helpers import Level, Still, final
 
 import perfenv
 from perfenv.study import scoring
+from perfenv.study.runs import Run
 
 COLUMNS = (
     "env variant agent kind seed samples risk risk_se excess_risk grad_norm_sq mean_loss "
@@ -237,6 +239,29 @@ def test_tuning_is_equal_separate_and_counted(compare, performed):
         study.frame
     )
     assert not performed
+
+
+@pytest.mark.parametrize("fault", ["disaster", "no score"])
+def test_tuning_leaves_a_setting_that_is_best_on_most_seeds_but_not_all(
+    compare, monkeypatch, fault
+):
+    def risky(space, theta0, seed, care=0.0):
+        return Still(space, np.array([care]))
+
+    def perform(run, perform=Run.perform):
+        record = perform(run)
+        if run.tuning and run.replicate == 0 and not run.agent.settings:
+            record["risk"][-1] = 100.0 if fault == "disaster" else math.nan
+        return record
+
+    class Sloping(Level):
+        def loss(self, action):
+            return action[0]
+
+    monkeypatch.setattr(Run, "perform", perform)
+    agent = {"name": risky, "search": {"care": [0.5, 2.0]}}
+    study = compare([agent], Sloping, samples=1, tune=2, score_samples=600)
+    assert study.manifest["entries"][0]["tuning"]["chosen"]
 
 
 @pytest.mark.parametrize(

@@ -19,14 +19,21 @@ from perfenv.study.store import Store
 
 compare = study_helpers.compare
 SOURCE = '''
-import os, time
+import functools, os, time
 from dataclasses import dataclass
 import agents, perfenv
+
+@functools.cache
+def offset(depth):
+    return offset(depth - 1) if depth else 1.0
 
 @dataclass(frozen=True)
 class Mine(perfenv.problems.Quartic):
     compiled = False  # which every process would otherwise have to do
     noise_std: float = 2.0
+
+    def loss(self, theta, sample):
+        return super().loss(theta, sample) + offset(2)
 
 class Marked(agents.SPSA):
     """Where the test sets up a gate, a run past its probe takes a ticket, or waits for good."""

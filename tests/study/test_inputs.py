@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import importlib
 import os
 import shutil
 import sqlite3
@@ -154,6 +155,19 @@ def test_a_file_of_code_that_keeps_its_data_is_imported_afresh(compare, data, tm
     for last in (1, 2):
         write_text(data, last)
         assert paid(compare([Still], f"{tmp_path}/mine.py:Mine", **SMALL)) == [last] * 2
+
+
+def test_an_installed_env_that_read_its_data_before_the_study(compare, tmp_path, monkeypatch):
+    package = tmp_path / "site-packages/installed"
+    package.mkdir(parents=True)
+    (package / "__init__.py").write_text(SOURCE.format(KEEPERS["at import"]))
+    monkeypatch.syspath_prepend(package.parent)
+    monkeypatch.setenv("DATA", str(package / "levels.txt"))
+    for last in (1, 2):
+        write_text(package / "levels.txt", last)
+        env = importlib.import_module("installed").Mine
+        assert paid(compare([Still], env, **SMALL)) == [last] * 2
+        del sys.modules["installed"]
 
 
 def test_old_contents_that_cannot_be_cleared_are_refused(compare, data):

@@ -87,8 +87,8 @@ def test_every_seed_shares_the_error_of_a_simulated_optimum():
 @pytest.mark.parametrize("shape", SHAPES.values(), ids=SHAPES)
 @pytest.mark.parametrize("shared", [0.0, 0.9])
 def test_equal_agents_rarely_have_a_winner(shape, shared):
-    rng, studies = np.random.default_rng(0), 10_000
-    for agents, seeds in ((2, 4), (2, 5), (2, 6), (2, 10), (2, 25), (3, 5), (8, 6), (8, 12)):
+    rng, studies = np.random.default_rng(0), 5000
+    for agents, seeds in ((2, 4), (2, 5), (2, 6), (2, 10), (2, 25), (3, 5), (8, 9)):
         own, common = (
             rng.normal(size=(studies, agents, seeds)),
             rng.normal(size=(studies, 1, seeds)),

@@ -4,12 +4,14 @@ import hashlib
 import itertools
 import json
 import os
+import re
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
 from perfenv.core.files import replacing, write_atomically
 
 _INDEX = ".written.json"
+_NAME = re.compile(r"(figures/|tables/)?[\w-]+\.\w+")
 
 
 class Outputs:
@@ -22,7 +24,8 @@ class Outputs:
         self._folder = folder
         self._written: dict[str, list[str]]
         try:
-            self._written = dict(json.loads((folder / _INDEX).read_bytes()))
+            listed = dict(json.loads((folder / _INDEX).read_bytes()))
+            self._written = {name: own for name, own in listed.items() if _NAME.fullmatch(name)}
         except (FileNotFoundError, NotADirectoryError, TypeError, ValueError):
             present = (name for name in unlisted() if (folder / name).is_file())
             self._written = {name: [_digest((folder / name).read_bytes())] for name in present}
