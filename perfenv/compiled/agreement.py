@@ -5,6 +5,7 @@ of its own, and so leaves the run as it was.
 """
 
 import contextlib
+import io
 import itertools
 import math
 import time
@@ -100,10 +101,12 @@ class Comparison:
         code = tuple(kernel.entry for kernel in (self.kernel, self._gradient_kernel) if kernel)
         chosen = effort or (SHORT if code in _PASSED_LONG else LONG)
         self._streams[1].state, self._taken = self._first_draws, 0
-        # Code that drew from a global generator would not have passed, and guarding them is slow.
-        guard = contextlib.nullcontext() if chosen is SHORT else global_generators()
         try:
-            with guard, np.errstate(all="ignore"):
+            with contextlib.ExitStack() as guards, np.errstate(all="ignore"):
+                if chosen is not SHORT:  # code that drew from these would not have passed
+                    guards.enter_context(global_generators())
+                if "print" in self.methods.reach.names:
+                    guards.enter_context(contextlib.redirect_stdout(io.StringIO()))
                 self._walk(states, chosen)
         except _DisagreementError as found:
             method, difference, advice = found.args

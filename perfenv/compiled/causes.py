@@ -20,7 +20,7 @@ _MOST_SHOWN = 3
 # In the order in which they are to be suspected.
 _ADVICE = {
     "global generator": "draws from a global generator: draw from `rng`",
-    "sum of flags": "adds True and False, which NumPy takes as `or`: write int(x > 0) + ...",
+    "sum of flags": "adds True and False, which NumPy takes as `or`: write each as int(x > 0)",
     "inverted flag": "has ~ on True or False, which in Python is -2 or -1: write `not`",
     "ties": 'sorts, and the engines order ties differently: use argsort(kind="stable")',
     "clip": "clips whole numbers to fractions: write np.clip(x, low, high)",

@@ -14,6 +14,7 @@ from numba.core.dispatcher import Dispatcher
 
 from perfenv.compiled.kernels import Kernel
 from perfenv.compiled.reach import Reach
+from perfenv.compiled.records import ALIASED
 from perfenv.compiled.structs import Origin, Struct
 from perfenv.compiled.translation import Translator
 from perfenv.core.errors import CompileError
@@ -39,6 +40,8 @@ class Methods:
 
     revision: ClassVar[int] = 0
     """Goes up when a chain takes up a user's problem afresh. Any older `Methods` may be stale."""
+    obstacle: str | None = None
+    """Why `kernel` gave None for code that would compile only with another meaning."""
 
     def __init__(self, problem: object) -> None:
         self.reach = Reach(problem)
@@ -69,7 +72,8 @@ class Methods:
     ) -> Kernel | None:
         """`body` compiled. If it fails, each of `parts` is tried alone, to name all that do.
 
-        None for a problem that only inherits the promise to compile, and breaks it.
+        None for a problem that only inherits the promise to compile, and breaks it, and for one
+        with an `obstacle`.
         """
         owner = self.cls if self.reach.is_ours else _Uncached
         if (body, struct._type) in _BROKEN and "compiled" not in vars(self.cls):
@@ -77,9 +81,10 @@ class Methods:
         try:
             return Kernel(body, struct, owner)
         except Exception as error:  # Numba's errors share no base class
-            _BROKEN.add((body, struct._type))
-            if "compiled" not in vars(self.cls):
-                return None
+            if ALIASED not in str(error):
+                _BROKEN.add((body, struct._type))
+                if "compiled" not in vars(self.cls):
+                    return None
             faults, whole = [], error
         for name, part in parts():
             self.translator.forget_failures()
@@ -88,6 +93,9 @@ class Methods:
             except Exception as error:
                 faults.append(self._fault(name, error))
         faults = faults or [self._fault("transition", whole)]
+        if all(ALIASED in fault for fault in faults):
+            self.obstacle = " ".join(faults)
+            return None
         advice = "Or set `compiled = False`, to run any Python on the step engine."
         raise CompileError(("\n" if len(faults) > 1 else " ").join([*faults, advice]))
 

@@ -129,6 +129,9 @@ class Reach:
             yield value.py_func
         elif isinstance(value, FunctionType):
             yield from self._function(value)
+        elif isinstance(value, ModuleType):
+            self._found.append(value.__name__)
+            self._unread.append((vars(value), set()))
         elif not hasattr(value, "__dict__") or is_library(value, self.packages):
             self._found.append(_Identity(value))
         else:
@@ -139,7 +142,7 @@ class Reach:
                 self._found.append(value)
                 self.is_ours &= is_ours(value.__module__)
                 yield from value.__bases__
-            elif not isinstance(value, ModuleType):
+            else:
                 yield type(value)
 
     def _function(self, function: FunctionType) -> Iterator[object]:

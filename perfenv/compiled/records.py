@@ -26,6 +26,8 @@ from perfenv.compiled.copying import put
 from perfenv.compiled.kernels import INLINED, function_from
 from perfenv.core.samples import TRUNCATED
 
+ALIASED = "it edits a new dict or dataclass by a second name: use one name, or return a copy"
+
 
 def refuse(reason: str) -> NoReturn:
     """Fail to compile. The marks let the reason be found among Numba's own words."""
@@ -231,11 +233,10 @@ def _updated(record, changes):
 
 @overload(update, jit_options=INLINED)
 def _update(record, changes):
+    if isinstance(record, Record):
+        refuse(ALIASED)
     if not isinstance(record, Cell):
-        refuse(
-            "it assigns to a part of something that cannot change here. Keep all that changes in "
-            "the state, and have a helper that edits a new dict or dataclass return a copy"
-        )
+        refuse("it assigns to a part of what cannot change: keep all that changes in the state")
     names, lines = globals().copy(), ["def update(record, changes):"]
     for i, field in enumerate(changes.record.fields):
         names |= {f"get{i}": getter(field), f"store{i}": _storer(field)}

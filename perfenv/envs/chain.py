@@ -186,6 +186,7 @@ class Chain:
         Methods.revision += methods.may_go_stale
         if self.disagreement is None:
             population = population_of(problem, methods, layouts, self.theta, self.sample)
+            self.disagreement = methods.obstacle
         else:
             population = Population(problem, self.layout, self.theta, self.sample)
         population.adopt(state)

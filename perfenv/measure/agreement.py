@@ -10,7 +10,9 @@ _SECONDS = 4
 
 def disagreement(problem: Problem, seed: int = 0, seconds: float = _SECONDS) -> str | None:
     """The method and the step at which the engines differ, with a remedy. None if they do not."""
-    if not problem.compiled or DEBUGGING or Chain(problem).kernel is None:
+    if not problem.compiled or DEBUGGING:
         return None
+    if (chain := Chain(problem)).kernel is None:
+        return chain.disagreement
     effort = agreement.LONG._replace(seconds=seconds)
     return agreement.disagreement(problem, with_gradient=True, effort=effort, seed=seed)

@@ -70,6 +70,17 @@ class Alias(Plain):
         return same["fixed"]
 
 
+class EditedAlias(Plain):
+    compiled = True
+
+    def loss(self, theta, sample):
+        costs = {"fixed": 1.0}
+        same = costs
+        if sample[0] > 0.2:
+            same["fixed"] = 5.0
+        return costs["fixed"]
+
+
 class Joined(Plain):
     def loss(self, theta, sample):
         return len(self.pair * 2)
@@ -115,6 +126,7 @@ def rewards(env, seed=0):
         (Inverted(), "loss", "write `not`"),
         (Ties(), "loss", 'kind="stable"'),
         (Alias(), "loss", "use one name"),
+        (EditedAlias(), "loss", "use one name"),
         (Joined(), "loss", "tuple or list field"),
         (GlobalDraws(), "transition", "draw from `rng`"),
         (NegativePower(), "loss", "write the base as a float"),
@@ -125,7 +137,7 @@ def test_a_step_loop_gets_pythons_values_and_the_remedy_that_fits(problem, metho
     with falls_back() as caught:
         assert rewards(PerformativeEnv(problem)) == rewards(PerformativeEnv(in_python(problem)))
     (message,) = (str(warning.message) for warning in caught)
-    assert f"`{method}` differs" in message
+    assert f"`{method}` differs" in message or f".{method} does not compile" in message
     assert remedy in message
     assert ("2**63" in message) == (problem is WRAPS)
     assert message.count("Line ") <= 1
@@ -187,6 +199,19 @@ def test_it_disturbs_neither_the_state_nor_any_stream():
     assert_array_equal(agent.theta, other.theta)
     assert env.np_random.random() == twin.np_random.random()
     assert (random.getstate(), np.random.get_state()[1].tolist()) == before  # noqa: NPY002
+
+
+def test_a_print_shows_only_the_runs_own_steps(capsys):
+    class Loud(Plain):
+        def loss(self, theta, sample):
+            print(theta[0])
+            return 0.0
+
+    env = PerformativeEnv(Loud())
+    capsys.readouterr()
+    env.reset(seed=0)
+    env.step([0.5])
+    assert capsys.readouterr().out == "0.5\n"
 
 
 def test_rounding_and_numpys_own_flags_raise_no_alarm():

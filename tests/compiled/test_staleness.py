@@ -134,6 +134,10 @@ def test_any_change_of_any_constant_gives_another_key(old, new, monkeypatch):
     before = key(Reading)
     monkeypatch.setattr(Reading, "a", new)
     assert key(Reading) != before
+    monkeypatch.setattr(math, "a", old, raising=False)  # a library's module
+    before = key(math)
+    monkeypatch.setattr(math, "a", new)
+    assert key(math) != before
 
 
 @dataclass(frozen=True)

@@ -249,19 +249,3 @@ def test_true_and_false_stay_so():
     env = PerformativeEnv(Flags())
     env.reset(seed=0)
     assert env.step([1.0])[1] == -2
-
-
-COST = 1.0
-
-
-class Costly(FastSubscriptions):
-    def loss(self, theta, sample):
-        return COST
-
-
-def test_a_changed_global_is_compiled_afresh(monkeypatch):
-    for cost in (1.0, 100.0):
-        monkeypatch.setitem(globals(), "COST", cost)
-        env = PerformativeEnv(Costly())
-        env.reset(seed=0)
-        assert env.step([1.0])[1] == -cost
