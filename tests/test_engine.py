@@ -75,7 +75,8 @@ class Ending(gym.Env):
 
 def test_an_env_that_terminates_is_reset_and_no_reward_is_invented():
     env = Recording(Ending())
-    result = perfenv.run(DFOLambda.for_env(env, seed=0, mixing_rate=1, forgetting=0), env, 7000)
+    agent = DFOLambda.for_env(env, seed=0, mixing_rate=1, forgetting=0)
+    result = perfenv.run(agent, env, 7000, objective="step")
     assert (env.resets, len(env.rewards), result.theta.shape) == (1001, 7000, (2, 3))
     assert max(env.rewards) < 0
     assert_allclose(result.theta, 0.3, atol=0.1)
