@@ -107,6 +107,13 @@ def compare(
         float | None,
         typer.Option(help="For scoring one run by simulation.  [default: as the run's budget]"),
     ] = None,
+    objective: Annotated[
+        str | None,
+        typer.Option(
+            metavar="return|step",
+            help="What agents seek.  [default: the return, where episodes terminate]",
+        ),
+    ] = None,
     strict: Strict = False,
 ) -> None:
     """Compare agents fairly, and write a report. Options override a study file's keys."""
@@ -128,7 +135,7 @@ def compare(
         "seed": seed,
         "tune": tune,
     }
-    given |= {"rank_by": rank_by, "score_samples": score_samples}
+    given |= {"rank_by": rank_by, "score_samples": score_samples, "objective": objective}
     settings |= {key: value for key, value in given.items() if value is not None}
     if names is not None:
         envs = settings.get("envs")

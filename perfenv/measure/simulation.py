@@ -58,8 +58,17 @@ def mean_of_series(series: np.ndarray, settling: int) -> Estimate:
         if len(series) / batches >= _BATCH_IN_CORRELATION_TIMES * time:
             break
         batches //= 2
-    error = batch_means(series, batches).error * stdtrit(batches - 1, 0.975) / ndtri(0.975)
-    return Estimate(float(series.mean()), float(error))
+    return Estimate(float(series.mean()), batch_means(series, batches).error * _widening(batches))
+
+
+def mean_of_independent(values: np.ndarray) -> Estimate:
+    """Its error is widened likewise."""
+    mean, error = _mean_of_independent(values)
+    return Estimate(mean, error * _widening(len(values)))
+
+
+def _widening(count: int) -> float:
+    return float(stdtrit(count - 1, 0.975) / ndtri(0.975))
 
 
 def estimate_risk(

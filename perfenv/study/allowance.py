@@ -2,42 +2,63 @@
 
 import math
 
+from perfenv.measure.long_run import Effort
 from perfenv.study.manifest import Kind
 from perfenv.study.variants import EnvVariant
 
 # By default scoring takes as many samples as the run, within these limits. The floor lets a chain
-# with a lag of 20 settle at each checkpoint. A compiled step costs under a tenth of one in Python.
+# with a lag of 10 settle at most checkpoints. A compiled step costs under a tenth of one in Python.
 _FLOOR, _COMPILED_FLOOR, _CEILING = 12_000, 120_000, 10**6
 # Enough to split into batches, however fast the chain.
 _FEWEST = 32
+# A last score that has not settled may go on for this many times its share, or for a few seconds.
+_EXTENSION, _PATIENCE, _COMPILED_PATIENCE = 16, 10**6, 16 * 10**6
+# The losses of a window are all in memory at once.
+MAX_SCORE_SAMPLES = 10**8
+_EPISODES_AT_THE_END = 16
 
 
 def default_budget(variant: EnvVariant, samples: int, kind: Kind = "model") -> int:
-    compiled = kind == "model" and variant.problem is not None and variant.problem.compiled
-    return min(max(samples, _COMPILED_FLOOR if compiled else _FLOOR), _CEILING)
+    return min(max(samples, _COMPILED_FLOOR if _compiled(variant, kind) else _FLOOR), _CEILING)
+
+
+def patience(variant: EnvVariant, kind: Kind) -> int:
+    return _COMPILED_PATIENCE if _compiled(variant, kind) else _PATIENCE
+
+
+def _compiled(variant: EnvVariant, kind: Kind) -> bool:
+    return kind == "model" and variant.problem is not None and variant.problem.compiled
 
 
 class Allowance:
     """Half goes to the last checkpoint, where the ranking is decided, with all that is left over.
 
-    A share too short for the chain to settle would give a wrong score. So earlier checkpoints may
-    take up to two thirds, and beyond that only some of them are scored.
+    A share too short for the chain to settle would give no score. So earlier checkpoints may take
+    up to two thirds, and beyond that only some of them are scored.
     """
 
-    def __init__(self, budget: int, checkpoints: int) -> None:
+    def __init__(self, budget: int, checkpoints: int, patience: int = _PATIENCE) -> None:
         self._budget = self._left = budget
-        self._earlier = checkpoints - 1
+        self._earlier, self._patience = checkpoints - 1, patience
 
-    def take(self, index: int, settling: int) -> tuple[int, int] | None:
-        """The steps to settle and then to measure at this checkpoint, or None to skip it."""
+    def take(self, index: int, settling: int, slowness: int = 1) -> Effort | None:
+        """What this checkpoint gets, or None to skip it. `slowness` lengthens an earlier one."""
+        least = 2 * settling + max(settling, _FEWEST)  # a burn-in, a replay and a window
         if index == self._earlier:
-            share = max(self._left, 3 * settling, _FEWEST)
-            settle = max(settling, share // 10)
-        else:
-            share = max(self._budget // (2 * self._earlier), settling, _FEWEST)
-            affordable = 2 * self._budget // (3 * share)
-            if not affordable or (self._earlier - index) % math.ceil(self._earlier / affordable):
-                return None
-            settle = min(settling, share // 2)
+            share = max(self._left, self._budget // 3, least + settling)
+            limit = min(max(_EXTENSION * share, self._patience), share + 2 * MAX_SCORE_SAMPLES)
+            return _split(share, settling, limit)._replace(episodes=_EPISODES_AT_THE_END)
+        share = max(self._budget // (2 * self._earlier), least) * slowness
+        if not (affordable := 2 * self._budget // (3 * share)):
+            return None
+        # A power of two, so that runs with different lags still have checkpoints in common.
+        stride = 2 ** math.ceil(math.log2(max(self._earlier / affordable, 1)))
+        if (self._earlier - index) % stride:
+            return None
         self._left -= share
-        return settle, share - settle
+        return _split(share, settling, limit=3 * share)
+
+
+def _split(share: int, settling: int, limit: int) -> Effort:
+    burn_in = max(settling, share // 10)
+    return Effort(settling, burn_in, share - 2 * burn_in, limit)

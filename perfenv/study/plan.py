@@ -10,12 +10,14 @@ from typing import Any
 
 from agents import UnsuitableError
 from perfenv.core.arguments import real_number, seed_number, unknown, whole_number
+from perfenv.core.episodes import objective_named
 from perfenv.core.extras import require_extra
 from perfenv.core.user_code import is_ours
 from perfenv.engine import checkpoints
 from perfenv.measure.agreement import disagreement
 from perfenv.study.agent_specs import AgentSpec, make_agent_spec
-from perfenv.study.allowance import default_budget
+from perfenv.study.allowance import MAX_SCORE_SAMPLES, default_budget
+from perfenv.study.endings import with_objective
 from perfenv.study.former_names import accepts_former_names
 from perfenv.study.manifest import Skipped
 from perfenv.study.probes import probe_env
@@ -25,8 +27,6 @@ from perfenv.study.variants import EnvVariant, make_variant
 
 MAX_RUNS = 100_000
 MAX_SWEEP = 1000
-# The losses of a score are all in memory at once.
-MAX_SCORE_SAMPLES = 10**8
 _DEFAULTS = {
     "seeds": 10,
     "seed": 0,
@@ -35,6 +35,7 @@ _DEFAULTS = {
     "skip_unsuitable": False,
     "rank_by": "risk",
     "score_samples": None,
+    "objective": None,
 }
 _STUDY_KEYS = ("envs", "agents", "samples", *_DEFAULTS)
 _ENV_KEYS = ("id", "label", "fields", "sweep", "changes", "agents")
@@ -110,6 +111,8 @@ def _plan(settings: Mapping[str, Any], base: Path) -> Plan:
         )
         for entry, point, _ in wanted
     ]
+    objective = objective_named(settings["objective"])
+    variants = [with_objective(variant, objective, plan.samples) for variant in variants]
     _require_distinct("envs", [variant.title for variant in variants])
     for variant, (*_, agents) in zip(variants, wanted, strict=True):
         _require_distinct("agents", [agent.label for agent in agents])
@@ -127,14 +130,7 @@ def _admit(plan: Plan, variant: EnvVariant) -> None:
     for problem in (phase.problem for phase in _scored_phases(plan, variant)):
         if problem and not is_ours(type(problem).__module__) and (fault := disagreement(problem)):
             raise ValueError(f"{variant.title} cannot be trusted as compiled code: {fault}")
-    probe = probe_env(variant)
-    plan.probes[variant.title, None] = probe.digest
-    if probe.ignores_seed:
-        plan.warnings.append(
-            f"{variant.title} gave the same samples under two seeds, yet not after a second reset. "
-            "If it draws from a generator of its own, all seeds share its noise and the intervals "
-            "are too narrow: draw from `self.np_random`."
-        )
+    plan.probes[variant.title, None] = probe_env(variant).digest
 
 
 def _scored_phases(plan: Plan, variant: EnvVariant) -> list[EnvVariant]:

@@ -10,15 +10,17 @@ import gymnasium as gym
 import numpy as np
 
 from perfenv.core.arguments import reward_number
-from perfenv.core.contracts import Sample
 from perfenv.core.deployments import Deployments
+from perfenv.core.episodes import LossPaid
 from perfenv.core.generators import global_generators
 from perfenv.envs.feedback import Feedback
 from perfenv.envs.wrappers import Step
-from perfenv.measure.simulation import Estimate, LongRun
+from perfenv.measure.long_run import UNSCORED, LongRun
+from perfenv.measure.rollout import UNFORESEEN_TERMINATION, Predictor
+from perfenv.measure.simulation import Estimate
 from perfenv.study.former_names import accepts_former_names
 from perfenv.study.scores import SCORES, Checkpoint
-from perfenv.study.scoring import UNSCORED, Scorer, Wrap
+from perfenv.study.scoring import Scorer, Wrap
 from perfenv.study.variants import EnvVariant
 
 if TYPE_CHECKING:
@@ -30,13 +32,11 @@ _RISK_SAMPLES = (2_000, 50_000)
 
 
 @runtime_checkable
-class Deployable(Protocol):
+class Deployable(Predictor, Protocol):
     """A network, with the maps to and from its units."""
 
     @property
     def network(self) -> "BasePolicy": ...
-
-    def predict(self, observation: Sample, *, deterministic: bool) -> tuple[np.ndarray, None]: ...
 
 
 class Meter(gym.Wrapper):
@@ -45,7 +45,8 @@ class Meter(gym.Wrapper):
     def __init__(self, env: gym.Env) -> None:
         super().__init__(env)
         self.samples = 0
-        self.total_loss = 0.0
+        self.paid = LossPaid()
+        self.has_terminated = False
         self.last: tuple[SupportsFloat, dict[str, Any]] = 0.0, {}
         """The latest reward and `info`, before any wrapper alters them."""
         self._deployments = Deployments()
@@ -57,7 +58,10 @@ class Meter(gym.Wrapper):
     def step(self, action: np.ndarray) -> Step:
         outcome = self.env.step(action)
         self.samples += 1
-        self.total_loss -= reward_number(outcome[1])
+        self.paid.total -= reward_number(outcome[1])
+        if outcome[2] or outcome[3]:
+            self.paid.end_episode()
+            self.has_terminated |= bool(outcome[2])
         self.last = outcome[1], dict(outcome[4])
         self._deployments.add(action)
         return outcome
@@ -87,7 +91,7 @@ class Recorder:
         """Why the last checkpoint has no risk, if it has none."""
         self.seconds = 0.0
         """Of CPU, spent on scoring."""
-        self._variant, self._marks = variant, marks
+        self.variant, self._marks = variant, marks
         self._first_scored = len(marks) if budget == 0 else (len(marks) - 1) * final_only
         self._scorer = Scorer(variant, marks, seed, budget)
         self._metrics: list[dict[str, float]] = []
@@ -127,34 +131,49 @@ class Recorder:
         if meter.samples != self._marks[len(self._metrics)]:
             return
 
-        def act(samples: Sample) -> np.ndarray:
-            return policy.predict(samples, deterministic=True)[0]
-
+        self.note_termination(meter.has_terminated)
         network = policy.network if isinstance(policy, Deployable) else policy
         scores = self._score(
             network.parameters_to_vector().tobytes(),
-            lambda index: self._scorer.policy(index, act, meter, wrap),
+            lambda index: self._scorer.policy(index, policy, meter, wrap),
         )
-        self._add(scores, None, meter.total_loss / meter.samples, meter.deployments)
+        paid = meter.paid.mean(self.variant.objective, meter.samples)
+        self._add(scores, None, paid, meter.deployments)
+
+    def note_termination(self, terminated: bool) -> None:
+        if terminated and self.variant.known_objective is None:
+            raise ValueError(UNFORESEEN_TERMINATION)
 
     def _score(self, identity: bytes, score: Callable[[int], LongRun]) -> LongRun:
         """An unchanged recommendation keeps its score, but for the last, which gets more care."""
         index, started = len(self._metrics), time.process_time()
         if index < self._first_scored:
             return UNSCORED
-        phase, (known, known_phase, scores) = self._variant.at(self._marks[index]), self._scored
-        if index == len(self._marks) - 1 or identity != known or phase is not known_phase:
+        phase, (known, known_phase, scores) = self.variant.at(self._marks[index]), self._scored
+        last = index == len(self._marks) - 1
+        if last or identity != known or phase is not known_phase:
             scores = score(index)
-            self._scored = identity, None if scores is UNSCORED else phase, scores
+        missing = scores is UNSCORED or bool(scores.withheld)
+        self._scored = identity, None if missing else phase, scores
         self.seconds += time.process_time() - started
-        if scores is not UNSCORED and not scores.loss.value > -math.inf:
+        if not (missing or scores.loss.value > -math.inf):
             raise ArithmeticError(f"the risk of the recommendation is {scores.loss.value}")
+        if last:
+            self.unscored = scores.withheld
+            self._withdraw_earlier(math.inf if missing else scores.early_bias)
         return scores
+
+    def _withdraw_earlier(self, bias: float) -> None:
+        """Their short windows cannot show a slow drift, which the last score has measured."""
+        for index, error in enumerate(self.columns["risk_se"]):
+            if bias > error:
+                self.columns["risk"][index] = self.columns["risk_se"][index] = math.nan
+                self._metrics[index] = {}
 
     def _add(
         self, scores: LongRun, theta: np.ndarray | None, mean_loss: float, deployments: int
     ) -> None:
-        truth = self._variant.at(self._marks[len(self._metrics)]).truth
+        truth = self.variant.at(self._marks[len(self._metrics)]).truth
         scored = theta if math.isfinite(scores.loss.value) else None
         point = Checkpoint(truth, scored, scores.loss, mean_loss, deployments)
         row = {score.column: float(score.measure(point)) for score in SCORES if score.measure}

@@ -8,31 +8,26 @@ from typing import cast
 import gymnasium as gym
 import numpy as np
 
-from perfenv.core.contracts import Sample
 from perfenv.core.generators import global_generators
 from perfenv.envs.copies import seeded
 from perfenv.envs.env import PerformativeEnv
 from perfenv.envs.feedback import Feedback
-from perfenv.envs.stepping import hold
-from perfenv.measure.simulation import (
-    Estimate,
-    LongRun,
-    follow_policy,
-    hold_and_measure,
-    mean_of_series,
-)
-from perfenv.study.allowance import Allowance, default_budget
+from perfenv.measure.long_run import UNSCORED, Effort, LongRun, long_run
+from perfenv.measure.rollout import Predictor, Rollout
+from perfenv.measure.simulation import Estimate
+from perfenv.study.allowance import Allowance, default_budget, patience
 from perfenv.study.manifest import Kind
 from perfenv.study.variants import EnvVariant
 
-UNSCORED = LongRun(Estimate(math.nan, math.nan), {})
 Wrap = Callable[[gym.Env], gym.Env]
 
-# Each pair is (along the way, at the last checkpoint).
-# A policy is set against exact risks where the problem has them, so there it gets this effort.
-_POLICY_CHAINS = (16, 64)
-_POLICY_STEPS = (100, 1500)
+# Where the problem has `risk`, a policy stands beside exact figures. By default it then gets this
+# many chains, each with this budget.
+_POLICY_CHAINS, _BUDGET_A_CHAIN = 16, 16_000
+# Along the way, and at the last checkpoint.
 _SAMPLES_FOR_METRICS = (200, 10_000)
+# After a checkpoint that did not settle, later ones are fewer and this many times longer.
+_LONGER = 4
 
 
 class Scorer:
@@ -41,6 +36,7 @@ class Scorer:
     def __init__(self, variant: EnvVariant, marks: list[int], seed: int, budget: int | None):
         self._variant, self._marks, self._seed, self._budget = variant, marks, seed, budget
         self._allowance: Allowance | None = None
+        self._slowness = 1
         self._envs: list[gym.Env] = []
         self._phase: EnvVariant | None = None
         self._open = contextlib.ExitStack()
@@ -63,51 +59,55 @@ class Scorer:
     def feedback(self, index: int, parameters: np.ndarray, own: Feedback) -> LongRun:
         return self._held(index, parameters, own.fork, self._population(own.env))
 
-    def policy(
-        self, index: int, act: Callable[[Sample], np.ndarray], own: gym.Env, wrap: Wrap | None
-    ) -> LongRun:
-        phase, last = self._variant.at(self._marks[index]), index == len(self._marks) - 1
-        if phase.truth.risk is not None and self._budget is None:
-            # Feedback can slow a chain down, so the last score waits longer.
-            chains, steps = _POLICY_CHAINS[last], _POLICY_STEPS[last]
-            settle = phase.settling * (3 if last else 1)
-        elif share := self._share(index, phase, "policy"):
-            chains, (settle, steps) = 1, share
-        else:
+    def policy(self, index: int, policy: Predictor, own: gym.Env, wrap: Wrap | None) -> LongRun:
+        phase = self._variant.at(self._marks[index])
+        chains = _POLICY_CHAINS if phase.truth.risk is not None and self._budget is None else 1
+        if chains > 1 and self._allowance is None:
+            self._allowance = Allowance(_BUDGET_A_CHAIN, len(self._marks), patience=0)
+        if (effort := self._share(index, phase, "policy")) is None:
             return UNSCORED
         envs = self._chains(phase, chains, wrap)
         with seeded(envs[0], self._seed):
-            return follow_policy(
-                envs,
-                act,
-                settle=settle,
-                steps=steps,
-                seed=self._seed,
-                state=self._population(own),
-                with_metrics=phase.has_metrics,
-            )
+            return self._long_run(index, envs, policy, self._population(own), effort)
 
     def _held(self, index: int, action: np.ndarray, view: Wrap, population: object) -> LongRun:
-        phase, last = self._variant.at(self._marks[index]), index == len(self._marks) - 1
-        if (share := self._share(index, phase, "model")) is None:
+        phase = self._variant.at(self._marks[index])
+        if (effort := self._share(index, phase, "model")) is None:
             return UNSCORED
-        (inner,), (settle, steps) = self._chains(phase, 1, None), share
+        (inner,) = self._chains(phase, 1, None)
         with seeded(inner, self._seed):
             env = view(inner)
             action = np.asarray(action, env.action_space.dtype)
-            env.reset(seed=self._seed)
-            if population is not None:
-                cast(PerformativeEnv, inner.unwrapped).chain.adopt(population)
-            hold(env, action, settle, keep=False)
-            measured = _SAMPLES_FOR_METRICS[last] * phase.has_metrics
-            losses, metrics = hold_and_measure(env, action, steps, measured)
-        return LongRun(mean_of_series(losses, phase.settling), metrics)
+            return self._long_run(index, [env], action, population, effort)
 
-    def _share(self, index: int, phase: EnvVariant, kind: Kind) -> tuple[int, int] | None:
+    def _long_run(
+        self,
+        index: int,
+        envs: list[gym.Env],
+        actor: np.ndarray | Predictor,
+        population: object,
+        effort: Effort,
+    ) -> LongRun:
+        phase, last = self._variant.at(self._marks[index]), index == len(self._marks) - 1
+        rollout = Rollout(
+            envs,
+            actor,
+            self._seed,
+            population=population,
+            objective=phase.known_objective,
+            by_episode=phase.episode_steps > 0,
+        )
+        scores = long_run(
+            rollout, effort, self._seed, _SAMPLES_FOR_METRICS[last] * phase.has_metrics
+        )
+        self._slowness *= _LONGER if scores.withheld else 1
+        return scores
+
+    def _share(self, index: int, phase: EnvVariant, kind: Kind) -> Effort | None:
         if self._allowance is None:
             budget = self._budget or default_budget(self._variant, self._marks[-1], kind)
-            self._allowance = Allowance(budget, len(self._marks))
-        return self._allowance.take(index, phase.settling)
+            self._allowance = Allowance(budget, len(self._marks), patience(self._variant, kind))
+        return self._allowance.take(index, phase.settling, self._slowness)
 
     def _population(self, own: gym.Env) -> object:
         """The one that a policy serves. It may have forgotten the one that it began with."""

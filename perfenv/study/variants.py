@@ -27,8 +27,8 @@ from perfenv.measure.mixing import settling_steps
 from perfenv.study.fingerprint import describe
 from perfenv.study.manifest import Json
 
-# An env that is not a Problem cannot be asked, or made to show, how fast it mixes.
-PLAIN_ENV_SETTLING = 200
+# An env that is not a Problem cannot be asked how fast it mixes, so scoring starts from a guess.
+PLAIN_ENV_SETTLING, _SETTLING_EPISODES = 200, 4
 # For a problem with a `risk` that starts where it never settles, as an unstable queue does.
 _UNSETTLED_START = 1000
 
@@ -48,11 +48,14 @@ class EnvVariant:
     changes: Changes = None
     measuring_samples: float = math.inf
     """What may be spent on measuring `settling`."""
-    objective: Objective = "step"
-    may_end: bool = True
-    """False where "step" was chosen only because a trial saw no episode terminate."""
+    known_objective: Objective | None = None
+    """None where the user named none, and a trial saw no episode terminate."""
     episode_steps: int = 0
-    """Under "return", how long an episode was in that trial."""
+    """The mean length of that trial's episodes, or 0 if they did not end or were single steps."""
+
+    @property
+    def objective(self) -> Objective:
+        return self.known_objective or "step"
 
     @property
     def title(self) -> str:
@@ -68,7 +71,7 @@ class EnvVariant:
 
     @functools.cached_property
     def settling(self) -> int:
-        """Steps enough to forget the start."""
+        """Steps that should be enough to forget the start. Each score tests whether they were."""
         if self.problem is not None:
             try:
                 with global_generators(0):
@@ -77,6 +80,8 @@ class EnvVariant:
                 if self.truth.risk is None:
                     raise
                 return _UNSETTLED_START
+        if self.episode_steps:
+            return max(PLAIN_ENV_SETTLING, _SETTLING_EPISODES * self.episode_steps)
         with self.opened(seed=0) as env:
             return max(PLAIN_ENV_SETTLING, math.ceil(10 / (offer_of(env).mixing_rate or 1)))
 

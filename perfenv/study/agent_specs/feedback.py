@@ -27,7 +27,7 @@ class FeedbackSpec(ModelSpec):
         def report(result: engine.Result) -> None:
             recorder.feedback(policies, result.theta, result.mean_loss[-1], result.deployments[-1])
 
-        recorder.stalled = self._searcher.run(policies, samples, seeds, report)
+        recorder.stalled = self._searcher.run(policies, samples, seeds, recorder, report)
 
     def check(self, variant: EnvVariant, samples: int) -> None:
         searched = dataclasses.replace(variant, make=lambda: self._as_seen(variant.make()))

@@ -3,8 +3,9 @@
 import copy
 import functools
 import inspect
+import pickle
 from collections.abc import Callable, Mapping
-from typing import ClassVar, Protocol, runtime_checkable
+from typing import ClassVar, Protocol, cast, runtime_checkable
 
 import gymnasium as gym
 import numpy as np
@@ -15,6 +16,8 @@ from agents.core.offers import start_of
 from agents.core.online import OnlineAgent
 from perfenv import engine
 from perfenv.core.contracts import Learner
+from perfenv.core.reseeding import copy_with_generators, reseed
+from perfenv.core.user_code import is_ours
 from perfenv.study.agent_specs.base import AgentSpec, SearchSpace
 from perfenv.study.former_names import accepts_former_names
 from perfenv.study.manifest import Kind
@@ -55,13 +58,14 @@ class ModelSpec(AgentSpec[Learner | Callable[..., Learner]]):
         def report(result: engine.Result) -> None:
             recorder.model(result.theta, result.mean_loss[-1], result.deployments[-1])
 
-        recorder.stalled = self.run(env, samples, seeds, report)
+        recorder.stalled = self.run(env, samples, seeds, recorder, report)
 
     def run(
         self,
         env: gym.Env,
         samples: int,
         seeds: tuple[int, int],
+        recorder: Recorder,
         report: Callable[[engine.Result], None],
     ) -> str:
         """Returns why the agent never left its start, if it did not."""
@@ -70,7 +74,15 @@ class ModelSpec(AgentSpec[Learner | Callable[..., Learner]]):
             start_of(env),
             *([copy.copy(agent.theta)] if isinstance(agent, Recommends) else []),
         ]
-        result = engine.run(agent, env, samples, seed=seeds[0], callback=report)
+
+        def at_checkpoint(result: engine.Result) -> None:
+            recorder.note_termination(result.objective == "return")
+            report(result)
+
+        objective = recorder.variant.known_objective
+        result = engine.run(
+            agent, env, samples, seed=seeds[0], callback=at_checkpoint, objective=objective
+        )
         if not any(_always_at(result.thetas, start) for start in starts):
             return ""
         if isinstance(agent, Explains) and isinstance(agent.status, str) and agent.status:
@@ -85,6 +97,10 @@ class ModelSpec(AgentSpec[Learner | Callable[..., Learner]]):
             self._check_names(
                 [name for name in parameters if name not in ("space", "theta0", "seed")]
             )
+        ours = self.maker if self._derives_from(agents.Agent) else None
+        ours = self.maker if isinstance(self.maker, agents.Agent) else ours
+        if variant.objective == "return" and getattr(ours, "needs", "reward") != "reward":
+            raise cast(agents.Agent, ours).cannot_seek_returns()
         if self._derives_from(agents.Agent):
             with variant.opened(seed=0) as env:
                 self._build(env, seed=0)
@@ -126,12 +142,39 @@ class ModelSpec(AgentSpec[Learner | Callable[..., Learner]]):
         return isinstance(self.maker, type) and issubclass(self.maker, base)
 
     def _build(self, env: gym.Env, seed: int) -> Learner:
+        """With a stream of its own in each run, or its luck would count once for every seed."""
+        if self._factory is None:
+            assert isinstance(self.maker, Learner)
+            return _reseeded(self.maker, seed)
+        agent = self._make(env, seed)
+        if self._derives_from(agents.Agent) and is_ours(cast(type, self.maker).__module__):
+            return agent
+        given = (env, env.action_space)
+        streams = _streams(agent, given)
+        ignores_seed = streams and streams == _streams(self._make(env, seed + 1), given)
+        return _reseeded(agent, seed, given) if ignores_seed else agent
+
+    def _make(self, env: gym.Env, seed: int) -> Learner:
         if isinstance(self._factory, BuildsForEnv):
             return self._factory.for_env(env, seed=seed, **self.settings)
-        if self._factory is not None:
-            return self._factory(env.action_space, start_of(env), seed=seed, **self.settings)
-        assert isinstance(self.maker, Learner)
-        return copy.deepcopy(self.maker)
+        assert self._factory is not None
+        return self._factory(env.action_space, start_of(env), seed=seed, **self.settings)
+
+
+def _reseeded(agent: Learner, seed: int, shared: tuple[object, ...] = ()) -> Learner:
+    if isinstance(agent, agents.Agent):
+        return agent.reseeded(seed)
+    twin, generators = copy_with_generators(agent, shared)
+    reseed(generators, seed)
+    return twin
+
+
+def _streams(agent: Learner, shared: tuple[object, ...]) -> list[bytes]:
+    """The state of each generator that it holds."""
+    try:
+        return list(map(pickle.dumps, copy_with_generators(agent, shared)[1]))
+    except (TypeError, pickle.PicklingError):  # it holds a lock or the like
+        return []
 
 
 def _always_at(thetas: np.ndarray, start: np.ndarray | None) -> bool:

@@ -1,0 +1,152 @@
+"""The long-run loss by simulation, given only once the chain has settled.
+
+A window of the chain has settled if it passes two tests.
+
+- Its batch means show no trend and no serial correlation (von Neumann's test).
+- When the start of its noise is played again straight after it, the losses come out the same. With
+  common random numbers, a drift shows even where it is far below the noise.
+
+A window that fails becomes burn-in, and the next is twice as long. After two failures, two in a
+row must pass: on a slow chain the first to pass is often just a quiet one.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from perfenv.measure.rollout import EndlessEpisodeError, Rollout, Stretch
+from perfenv.measure.simulation import Estimate, mean_of_independent, mean_of_series
+
+_MOST_BATCHES, _METRIC_BATCHES = 128, 16
+# In standard errors. Together they send about 3% of settled windows round again.
+_CORRELATED, _TRENDING, _DRIFTING = 2.3, 3.0, 3.0
+# A drift of this share of the standard error, over a whole window, is too small to matter.
+_HARMLESS_DRIFT = 0.25
+# Without noise every transient is significant for ever. These shares of the loss's range are none:
+# what ten lags leave of it within a window, and what is left a window later.
+_FLAT, _NO_DRIFT, _ROUNDING = 1e-4, 1e-6, 1e-12
+_REPLAYED_SHARE = 8
+_FEWEST_BATCHES = 4
+
+
+class Effort(NamedTuple):
+    """In steps of each chain."""
+
+    settling: int
+    """Ten lags, as far as is known beforehand."""
+    burn_in: int
+    window: int
+    limit: int
+    """On all the steps, however often the window is doubled."""
+    episodes: int = _FEWEST_BATCHES
+    """The fewest in a window, where episodes end."""
+
+    @property
+    def replay(self) -> int:
+        return min(self.window, max(self.settling, self.window // _REPLAYED_SHARE))
+
+
+class LongRun(NamedTuple):
+    loss: Estimate
+    metrics: dict[str, float]
+    withheld: str = ""
+    """Why the loss is NaN."""
+    early_bias: float = 0.0
+    """How far from `loss` the first window was."""
+
+
+UNSCORED = LongRun(Estimate(math.nan, math.nan), {})
+
+
+def long_run(rollout: Rollout, effort: Effort, seed: int, measured: int = 0) -> LongRun:
+    """The mean loss, and the mean metrics of about `measured` steps, or why there is none."""
+    try:
+        with np.errstate(over="ignore", invalid="ignore"):
+            return _until_settled(rollout, effort, np.random.default_rng(seed), measured)
+    except EndlessEpisodeError:
+        return _withheld(
+            f"too few of its episodes ended in {rollout.steps:,} steps. Give the env a TimeLimit, "
+            "or raise score_samples"
+        )
+
+
+def _until_settled(
+    rollout: Rollout, effort: Effort, seeds: np.random.Generator, measured: int
+) -> LongRun:
+    span = float(np.ptp(rollout.take(effort.burn_in, limit=effort.limit).losses))
+    first, failures, passed_before = math.nan, 0, False
+    while True:
+        seed, began = int(seeds.integers(2**32)), rollout.steps
+        with rollout.noise(seed):
+            window = rollout.take(
+                effort.window, measured=measured, episodes=effort.episodes, limit=effort.limit
+            )
+        if not np.isfinite(window.losses).all():
+            return LongRun(Estimate(float(window.losses.mean()), math.nan), {})
+        settling = math.ceil(effort.settling * len(window.losses) / (rollout.steps - began))
+        with rollout.noise(seed):
+            replay = rollout.take(effort.replay, episodes=_FEWEST_BATCHES, limit=effort.limit)
+
+        loss, span = _mean(window.losses, settling), max(span, float(np.ptp(window.losses)))
+        first = loss.value if math.isnan(first) else first
+        batches = min(2 * len(window.losses) // settling, _MOST_BATCHES)
+        passed = _is_steady(window.losses.mean(axis=1), batches, span) and not _drifts(
+            window, replay, settling, max(_HARMLESS_DRIFT * loss.error, _NO_DRIFT * span)
+        )
+        settled = passed and (failures < 2 or passed_before or loss.error <= _FLAT * span)
+        failures, passed_before = failures + (not passed), passed
+        metrics, moving = _steady_metrics(window, min(batches, _METRIC_BATCHES))
+        effort = effort._replace(window=2 * effort.window)
+        last = rollout.steps + effort.window + effort.replay > effort.limit
+        if settled and (last or not moving):
+            return LongRun(loss, metrics, early_bias=abs(loss.value - first))
+        if last:
+            return _withheld(
+                f"its loss had not settled after {rollout.steps:,} steps. If it ever does, raise "
+                "score_samples"
+            )
+
+
+def _withheld(cause: str) -> LongRun:
+    return UNSCORED._replace(withheld=cause)
+
+
+def _mean(losses: np.ndarray, settling: int) -> Estimate:
+    if losses.shape[1] == 1:
+        return mean_of_series(losses[:, 0], settling)
+    return mean_of_independent(losses.mean(axis=0))
+
+
+def _is_steady(series: np.ndarray, batches: int, span: float) -> bool:
+    if (batches := min(batches, len(series))) < _FEWEST_BATCHES:
+        return True
+    means = series[len(series) % batches :].reshape(batches, -1).mean(axis=1)
+    if np.ptp(means) <= _FLAT * span + _ROUNDING * abs(means[0]):
+        return True
+    means = (means - means.mean()) / np.ptp(means)
+    serial = 1 - np.sum(np.diff(means) ** 2) / (2 * means @ means)
+    trend = np.corrcoef(means, np.arange(batches))[0, 1]
+    return bool(max(serial / _CORRELATED, abs(trend) / _TRENDING) * math.sqrt(batches) < 1)
+
+
+def _drifts(window: Stretch, replay: Stretch, settling: int, harmless: float) -> bool:
+    """The first half of the replay is left out: it still remembers where the window ended."""
+    end = min(len(window.losses), len(replay.losses))
+    late = slice(min(end // 2, end - _FEWEST_BATCHES), end)
+    drift = _mean(replay.losses[late] - window.losses[late], settling)
+    rounding = _ROUNDING * abs(window.losses.mean())
+    return not abs(drift.value) <= max(harmless + rounding, _DRIFTING * drift.error)
+
+
+def _steady_metrics(window: Stretch, batches: int) -> tuple[dict[str, float], bool]:
+    """Their means, with NaN for those that are still moving, and whether there are any such."""
+    means, moving = dict.fromkeys(window.metrics, math.nan), False
+    for name, values in window.metrics.items():
+        if not len(values):
+            continue
+        if _is_steady(values, batches, max(np.ptp(values), abs(values.mean()))):
+            means[name] = float(values.mean())
+        else:
+            moving = True
+    return means, moving

@@ -1,0 +1,62 @@
+"""Whether an env's episodes end, and so what a study of it seeks."""
+
+import contextlib
+import dataclasses
+
+import gymnasium as gym
+import numpy as np
+
+from agents.core.offers import offer_of
+from agents.core.region import Region
+from perfenv.core.episodes import Objective
+from perfenv.study.variants import EnvVariant
+
+# Episodes longer than a twentieth of a run are too few to learn from.
+_SHARE_OF_A_RUN, _FEWEST_STEPS, _MOST_STEPS = 20, 1000, 50_000
+_THETAS, _EPISODES_AT_EACH = 8, 4
+
+
+def with_objective(variant: EnvVariant, objective: Objective | None, samples: int) -> EnvVariant:
+    """Unless one is given, it is "return" if an episode terminates in a trial across the box."""
+    if variant.problem is not None:
+        if objective == "return":
+            raise ValueError(
+                f'{variant.title} never ends, so it has no return: say objective="step"'
+            )
+        return variant
+    steps = min(max(samples // _SHARE_OF_A_RUN, _FEWEST_STEPS), _MOST_STEPS)
+    with variant.opened(seed=0) as env:
+        lengths, terminated = _trial(env, steps)
+    if objective is None and terminated:
+        objective = "return" if max(lengths) > 1 else "step"  # of one step, the two are the same
+    if objective == "return" and not lengths:
+        lengths = [steps]
+    return dataclasses.replace(
+        variant,
+        known_objective=objective,
+        episode_steps=round(np.mean(lengths)) if max(lengths, default=1) > 1 else 0,
+        description=variant.description | ({"objective": objective} if objective else {}),
+    )
+
+
+def _trial(env: gym.Env, steps: int) -> tuple[list[int], bool]:
+    """The lengths of the episodes that ended, and whether any terminated."""
+    offer = offer_of(env)
+    region = Region(env.action_space, offer.theta0, offer.constraints)
+    moves = np.random.default_rng(0).uniform(-1, 1, (_THETAS // 2, region.size))
+    moves *= np.linspace(0, 1, _THETAS // 2)[:, None] * region.scales
+    lengths, length, any_terminated = [], 0, False
+    with contextlib.suppress(Exception), np.errstate(all="ignore"):  # for the runs to report
+        env.reset(seed=0)
+        for index, move in enumerate(np.stack([moves, -moves], 1).reshape(_THETAS, -1), 1):
+            theta = region.action(region.project(region.start + move))
+            for _ in range(steps // _THETAS):
+                _, _, terminated, truncated, _ = env.step(theta.copy())
+                length += 1
+                if terminated or truncated:
+                    lengths.append(length)
+                    length, any_terminated = 0, any_terminated or bool(terminated)
+                    env.reset()
+                    if len(lengths) >= index * _EPISODES_AT_EACH:
+                        break
+    return lengths, any_terminated
