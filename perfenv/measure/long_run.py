@@ -6,8 +6,8 @@ A window of the chain has settled if it passes two tests.
 - When the start of its noise is played again straight after it, the losses come out the same. With
   common random numbers, a drift shows even where it is far below the noise.
 
-A window that fails becomes burn-in, and the next is twice as long. After two failures, two in a
-row must pass: on a slow chain the first to pass is often just a quiet one.
+A window that fails becomes burn-in, and the next is twice as long and must agree with it. After two
+failures, two in a row must pass: on a slow chain the first to pass is often just a quiet one.
 """
 
 import math
@@ -18,9 +18,11 @@ import numpy as np
 from perfenv.measure.rollout import EndlessEpisodeError, Rollout, Stretch
 from perfenv.measure.simulation import Estimate, mean_of_independent, mean_of_series
 
-_MOST_BATCHES, _METRIC_BATCHES = 128, 16
+_METRIC_BATCHES = 16
 # In standard errors. Together they send about 3% of settled windows round again.
 _CORRELATED, _TRENDING, _DRIFTING = 2.3, 3.0, 3.0
+# In a window's errors: how far the mean of the one before, half as long, is once in a hundred.
+_APART = 4.5
 # A drift of this share of the standard error, over a whole window, is too small to matter.
 _HARMLESS_DRIFT = 0.25
 # Without noise every transient is significant for ever. These shares of the loss's range are none:
@@ -41,6 +43,8 @@ class Effort(NamedTuple):
     """On all the steps, however often the window is doubled."""
     episodes: int = _FEWEST_BATCHES
     """The fewest in a window, where episodes end."""
+    batches: int = 32
+    """The most that a window is tested in. With more, it must hold more correlation times."""
 
     @property
     def replay(self) -> int:
@@ -75,7 +79,8 @@ def _until_settled(
     rollout: Rollout, effort: Effort, seeds: np.random.Generator, measured: int
 ) -> LongRun:
     span = float(np.ptp(rollout.take(effort.burn_in, limit=effort.limit).losses))
-    first, failures, passed_before = math.nan, 0, False
+    means: list[float] = []
+    failures, passed_before = 0, False
     while True:
         seed, began = int(seeds.integers(2**32)), rollout.steps
         with rollout.noise(seed):
@@ -89,18 +94,19 @@ def _until_settled(
             replay = rollout.take(effort.replay, episodes=_FEWEST_BATCHES, limit=effort.limit)
 
         loss, span = _mean(window.losses, settling), max(span, float(np.ptp(window.losses)))
-        first = loss.value if math.isnan(first) else first
-        batches = min(2 * len(window.losses) // settling, _MOST_BATCHES)
+        means.append(loss.value)
+        batches = min(2 * len(window.losses) // settling, effort.batches)
         passed = _is_steady(window.losses.mean(axis=1), batches, span) and not _drifts(
             window, replay, settling, max(_HARMLESS_DRIFT * loss.error, _NO_DRIFT * span)
         )
-        settled = passed and (failures < 2 or passed_before or loss.error <= _FLAT * span)
+        confirmed = np.ptp(means[-2:]) <= _APART * loss.error and (failures < 2 or passed_before)
+        settled = passed and (confirmed or loss.error <= _FLAT * span)
         failures, passed_before = failures + (not passed), passed
         metrics, moving = _steady_metrics(window, min(batches, _METRIC_BATCHES))
         effort = effort._replace(window=2 * effort.window)
         last = rollout.steps + effort.window + effort.replay > effort.limit
         if settled and (last or not moving):
-            return LongRun(loss, metrics, early_bias=abs(loss.value - first))
+            return LongRun(loss, metrics, early_bias=abs(loss.value - means[0]))
         if last:
             return _withheld(
                 f"its loss had not settled after {rollout.steps:,} steps. If it ever does, raise "

@@ -15,7 +15,8 @@ _FEWEST = 32
 _EXTENSION, _PATIENCE, _COMPILED_PATIENCE = 16, 10**6, 16 * 10**6
 # The losses of a window are all in memory at once.
 MAX_SCORE_SAMPLES = 10**8
-_EPISODES_AT_THE_END = 16
+# The last score decides the ranking, so its test is stricter.
+_LAST_EPISODES, _LAST_BATCHES = 16, 128
 
 
 def default_budget(variant: EnvVariant, samples: int, kind: Kind = "model") -> int:
@@ -47,7 +48,7 @@ class Allowance:
         if index == self._earlier:
             share = max(self._left, self._budget // 3, least + settling)
             limit = min(max(_EXTENSION * share, self._patience), share + 2 * MAX_SCORE_SAMPLES)
-            return _split(share, settling, limit)._replace(episodes=_EPISODES_AT_THE_END)
+            return _split(share, settling, limit)._replace(episodes=_LAST_EPISODES, batches=_LAST_BATCHES)
         share = max(self._budget // (2 * self._earlier), least) * slowness
         if not (affordable := 2 * self._budget // (3 * share)):
             return None

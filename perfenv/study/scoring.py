@@ -23,7 +23,7 @@ Wrap = Callable[[gym.Env], gym.Env]
 
 # Where the problem has `risk`, a policy stands beside exact figures. By default it then gets this
 # many chains, each with this budget.
-_POLICY_CHAINS, _BUDGET_A_CHAIN = 16, 16_000
+_POLICY_CHAINS, _BUDGET_A_CHAIN, _POLICY_BATCHES = 16, 16_000, 32
 # Along the way, and at the last checkpoint.
 _SAMPLES_FOR_METRICS = (200, 10_000)
 # After a checkpoint that did not settle, later ones are fewer and this many times longer.
@@ -66,6 +66,8 @@ class Scorer:
             self._allowance = Allowance(_BUDGET_A_CHAIN, len(self._marks), patience=0)
         if (effort := self._share(index, phase, "policy")) is None:
             return UNSCORED
+        if chains > 1:  # the error then comes from their spread, and not from batches
+            effort = effort._replace(batches=_POLICY_BATCHES)
         envs = self._chains(phase, chains, wrap)
         with seeded(envs[0], self._seed):
             return self._long_run(index, envs, policy, self._population(own), effort)
