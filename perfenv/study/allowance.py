@@ -48,7 +48,9 @@ class Allowance:
         if index == self._earlier:
             share = max(self._left, self._budget // 3, least + settling)
             limit = min(max(_EXTENSION * share, self._patience), share + 2 * MAX_SCORE_SAMPLES)
-            return _split(share, settling, limit)._replace(episodes=_LAST_EPISODES, batches=_LAST_BATCHES)
+            return _split(share, settling, limit)._replace(
+                episodes=_LAST_EPISODES, batches=_LAST_BATCHES
+            )
         share = max(self._budget // (2 * self._earlier), least) * slowness
         if not (affordable := 2 * self._budget // (3 * share)):
             return None
