@@ -18,6 +18,7 @@ from perfenv.core.episodes import LossPaid, Objective, objective_named
 from perfenv.core.samples import Batch
 from perfenv.envs.env import PerformativeEnv
 from perfenv.envs.episodic import minding_endings
+from perfenv.envs.feedback.env import acted_on
 from perfenv.envs.stepping import bare_chain
 
 ENGINES = ("auto", "step", "compiled")
@@ -72,8 +73,8 @@ def run(
         raise TypeError(f"env must be one gymnasium.Env (not a vector env or an id), got {env!r}")
     if not isinstance(agent, Learner) or isinstance(agent, type):
         raise TypeError(f"agent must be an object with ask() and tell(), got {agent!r}")
-    if isinstance(env.unwrapped, PerformativeEnv):
-        env.unwrapped.chain.refresh()
+    if isinstance(inner := acted_on(env).unwrapped, PerformativeEnv):
+        inner.chain.refresh()
     objective = objective_named(objective)
     sought = objective or (agent.objective if isinstance(agent, EpisodicLearner) else None)
     if sought == "return" and bare_chain(env) is not None:
@@ -243,7 +244,7 @@ def _compiled_driver(agent: Learner, env: gym.Env, engine: str) -> _Driver | Non
     if chain is None:
         obstacle = "a wrapper or a subclass could change what step does"
     elif chain.kernel is None:
-        obstacle = f"{type(chain.problem).__name__} does not say `compiled = True`"
+        obstacle = chain.disagreement or "the problem does not say `compiled = True`"
     else:
         bare = cast(PerformativeEnv, env.unwrapped)
         obstacle = (

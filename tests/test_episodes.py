@@ -109,7 +109,7 @@ def test_each_agent_learns_what_it_would_if_told_one_return_an_episode(name, tmp
 def test_by_default_each_agent_starts_again_at_the_first_termination(name):
     env = Churn()
     agent = build(name, env)
-    env.reset(seed=3)
+    env.reset(seed=0)
     while agent.objective is None:
         loop(agent, env, 1)
     assert env.steps > 1
@@ -171,7 +171,7 @@ def test_what_cannot_start_again_is_refused():
         def leaving(self, price):
             return self.steps > 10_100
 
-    with pytest.raises(ValueError, match='10,100 single steps.*objective="return"'):
+    with pytest.raises(ValueError, match=r'10,100 single steps.*objective="return"'):
         perfenv.run(build("keep", Late()), Late(), 11_000, seed=0)
     locked = Fixed(None, None, 0, 4.0)
     locked.lock = threading.Lock()
@@ -225,10 +225,13 @@ def test_a_termination_that_the_trial_missed_fails_the_run(compare):
     assert 'objective="return"' in study.failures.error.iloc[0]
 
 
-def test_an_episode_that_never_ends_gets_no_score(compare):
+def test_an_episode_that_never_ends_gets_no_score(compare, monkeypatch):
+    monkeypatch.setattr("perfenv.study.scoring.patience", lambda *_: 0)
+
     class Safe(Churn):
         def leaving(self, price):
             return 0.1 * (price > 6)
 
-    study = compare(Safe, [{"name": Fixed, "settings": {"price": 2.0}}], samples=1)
+    study = compare(Safe, [{"name": Fixed, "settings": {"price": 2.0}}], samples=1, score_samples=9)
     assert study.frame.risk.isna().all()
+    assert "too few of its episodes ended" in str(study)

@@ -16,7 +16,7 @@ from perfenv.core.episodes import NAME_THE_OBJECTIVE, Objective
 from perfenv.core.reseeding import reseed
 from perfenv.envs.copies import layers, seeded
 from perfenv.envs.env import PerformativeEnv
-from perfenv.envs.feedback import Feedback
+from perfenv.envs.feedback.env import acted_on
 from perfenv.envs.stepping import bare_chain, hold
 
 # Metrics are Python, and far slower than a compiled step, so they are taken in this many spells.
@@ -77,7 +77,7 @@ class Rollout:
         """Within it the envs draw the same random numbers whenever `seed` is the same."""
         parts = [layer for env in self._envs for layer in _all_layers(env)]
         reseed((value for part in parts for value in vars(part).values()), seed)
-        with seeded(_inner(self._envs[0]), seed):
+        with seeded(acted_on(self._envs[0]), seed):
             yield
 
     def take(
@@ -167,15 +167,11 @@ def _start(env: gym.Env, seed: int, population: object) -> Sample:
     sample = env.reset(seed=seed)[0]
     if population is None:
         return sample
-    chain = cast(PerformativeEnv, _inner(env).unwrapped).chain
+    chain = cast(PerformativeEnv, acted_on(env).unwrapped).chain
     chain.adopt(population)
     return chain.observation() if bare_chain(env) is chain else sample
 
 
-def _inner(env: gym.Env) -> gym.Env:
-    return _inner(env.unwrapped.env) if isinstance(env.unwrapped, Feedback) else env
-
-
 def _all_layers(env: gym.Env) -> list[gym.Env]:
-    inner = _inner(env)
+    inner = acted_on(env)
     return [*layers(env), *(() if inner is env else layers(inner))]

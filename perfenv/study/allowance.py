@@ -20,7 +20,8 @@ _LAST_EPISODES, _LAST_BATCHES = 16, 128
 
 
 def default_budget(variant: EnvVariant, samples: int, kind: Kind = "model") -> int:
-    return min(max(samples, _COMPILED_FLOOR if _compiled(variant, kind) else _FLOOR), _CEILING)
+    floor = _COMPILED_FLOOR if _compiled(variant, kind) else _FLOOR
+    return min(max(samples, floor), _CEILING) - variant.trial_steps
 
 
 def patience(variant: EnvVariant, kind: Kind) -> int:

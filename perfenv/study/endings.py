@@ -34,6 +34,7 @@ def with_objective(variant: EnvVariant, objective: Objective | None, samples: in
     return dataclasses.replace(
         variant,
         known_objective=objective,
+        trial_steps=steps,
         episode_steps=round(np.mean(lengths)) if max(lengths, default=1) > 1 else 0,
         description=variant.description | ({"objective": objective} if objective else {}),
     )

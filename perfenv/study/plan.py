@@ -12,9 +12,7 @@ from agents import UnsuitableError
 from perfenv.core.arguments import real_number, seed_number, unknown, whole_number
 from perfenv.core.episodes import objective_named
 from perfenv.core.extras import require_extra
-from perfenv.core.user_code import is_ours
 from perfenv.engine import checkpoints
-from perfenv.measure.agreement import disagreement
 from perfenv.study.agent_specs import AgentSpec, make_agent_spec
 from perfenv.study.allowance import MAX_SCORE_SAMPLES, default_budget
 from perfenv.study.endings import with_objective
@@ -127,9 +125,6 @@ def _plan(settings: Mapping[str, Any], base: Path) -> Plan:
 def _admit(plan: Plan, variant: EnvVariant) -> None:
     """Refuse an env whose numbers cannot be trusted, and note its probe."""
     variant.measuring_samples = plan.score_samples or default_budget(variant, plan.samples)
-    for problem in (phase.problem for phase in _scored_phases(plan, variant)):
-        if problem and not is_ours(type(problem).__module__) and (fault := disagreement(problem)):
-            raise ValueError(f"{variant.title} cannot be trusted as compiled code: {fault}")
     plan.probes[variant.title, None] = probe_env(variant).digest
 
 

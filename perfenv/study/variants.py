@@ -50,6 +50,8 @@ class EnvVariant:
     """What may be spent on measuring `settling`."""
     known_objective: Objective | None = None
     """None where the user named none, and a trial saw no episode terminate."""
+    trial_steps: int = 0
+    """What that trial might take. It counts as scoring."""
     episode_steps: int = 0
     """The mean length of that trial's episodes, or 0 if they did not end or were single steps."""
 

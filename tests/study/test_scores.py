@@ -71,7 +71,7 @@ def test_regret_is_the_total_above_the_optimum_and_can_rank(compare):
         list(study.frame.agent.map({"Still": 4, "Wasteful": 36}))
     )
     assert list(study.ranking.agent) == ["Wasteful", "Still"]
-    by_regret = compare([Still, Wasteful], env=Known, rank_by="regret")
+    by_regret = compare([Still, Wasteful], env=Known, rank_by="regret", seeds=5)
     assert list(by_regret.ranking.agent) == ["Still", "Wasteful"]
     assert list(by_regret.ranking.behind) == pytest.approx([0, 300 * 32])
     assert "Still wins, with its regret 9600 below that of Wasteful" in str(by_regret)
@@ -224,9 +224,9 @@ def test_scoring_costs_no_more_than_the_run_above_a_floor(compare, samples):
 def test_a_slow_chain_is_scored_less_often_and_never_unsettled(settling):
     allowance = Allowance(20_000, 40)
     shares = [share for index in range(40) if (share := allowance.take(index, settling))]
-    assert sum(map(sum, shares)) <= max(20_000, 4 * settling + 13_334)
-    assert all(settle >= settling // 2 for settle, _ in shares)
-    assert (len(shares) == 40) == (settling < 3000)
+    assert sum(share.burn_in + share.window + share.replay for share in shares) <= 20_000
+    assert all(share.burn_in >= settling for share in shares)
+    assert (len(shares) == 40) == (settling < 200)
 
 
 @pytest.mark.parametrize("steps", [400, 4000])
@@ -244,7 +244,9 @@ def test_a_wide_error_is_shown_even_for_one_seed(compare):
 
     agents = [Still, {"name": Wasteful, "settings": {"best": 2.0, "probe": 0.0}}]
     study = compare(agents, env=Loud, samples=1, seeds=1, score_samples=10_000)
-    assert list(study.ranking.risk_margin) == pytest.approx([1.96 * 100 / 9000**0.5] * 2, rel=0.3)
+    assert list(study.ranking.scoring_margin) == pytest.approx(
+        [1.96 * 100 / 8000**0.5] * 2, rel=0.3
+    )
     assert "Scoring error" in str(study)
     assert "Raise --score-samples" in str(study)
 

@@ -155,3 +155,4 @@ def test_an_unsettled_run_is_not_a_failure(compare, monkeypatch):
     assert study.frame.risk.isna().all()
     assert (final(study).status == "ok").all()
     assert study.ranking["rank"].isna().all()
+    assert "had not settled" in str(study)

@@ -158,6 +158,11 @@ class Feedback(gym.Env[Sample, np.ndarray]):
 CHAIN_ENVS.append(Feedback)
 
 
+def acted_on(env: gym.Env) -> gym.Env:
+    """The env under any `Feedback`, or else `env` itself."""
+    return acted_on(env.unwrapped.env) if isinstance(env.unwrapped, Feedback) else env
+
+
 def _start_and_box(inner: Inner, sizes: list[int], swing: float) -> tuple[np.ndarray, ...]:
     layers = [*sizes, inner.theta0.size]
     if (count := sum(n * (m + 1) for m, n in itertools.pairwise(layers))) > _MAX_PARAMETERS:
