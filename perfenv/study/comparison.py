@@ -61,6 +61,7 @@ def compare(
     progress: bool = True,
     rank_by: str = "risk",
     score_samples: float | None = None,
+    objective: str | None = None,
 ) -> Study:
     """Give every agent the same start, bounds, budget and seeds, and write a report.
 
@@ -78,6 +79,8 @@ def compare(
         skip_unsuitable: Leave out impossible pairings, instead of refusing the study.
         rank_by: "risk" or "regret": what the agents are ranked and tuned by.
         score_samples: What scoring one run by simulation may take. By default, as much as the run.
+        objective: "return" or "step": what agents seek. By default, the return where episodes
+            terminate.
     """
     settings: dict[str, object] = {
         "envs": env,
@@ -87,7 +90,7 @@ def compare(
         "seed": seed,
     }
     settings |= {"tune": tune, "tune_seeds": tune_seeds, "skip_unsuitable": skip_unsuitable}
-    settings |= {"rank_by": rank_by, "score_samples": score_samples}
+    settings |= {"rank_by": rank_by, "score_samples": score_samples, "objective": objective}
     return run_study(settings, Path(), out, jobs=jobs, scheduler=scheduler, progress=progress)
 
 

@@ -3,11 +3,12 @@
 import typing
 from typing import Any, Literal, TypedDict
 
+from perfenv.core.episodes import Objective
+
 FORMAT = 3
 
 Json = Any
 Kind = Literal["model", "policy"]
-Objective = Literal["step", "return"]
 
 
 class Settings(TypedDict):

@@ -33,7 +33,6 @@ _LEAST_SAMPLES = 80
 @dataclasses.dataclass(frozen=True)
 class EnvProbe:
     digest: str
-    ignores_seed = False  # until plan.py stops asking
 
 
 def probe_env(variant: EnvVariant) -> EnvProbe:

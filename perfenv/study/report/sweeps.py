@@ -7,7 +7,8 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from perfenv.study.manifest import EnvEntry, Json, Objective
+from perfenv.core.episodes import Objective
+from perfenv.study.manifest import EnvEntry, Json
 from perfenv.study.report.tables import figures, stacked
 from perfenv.study.results import Study
 from perfenv.study.scores import BY_COLUMN
