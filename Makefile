@@ -1,9 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 # pip speaks only if it fails.
-INSTALL = @$(BIN)/pip install $(1) > .venv/pip.log 2>&1 || { cat .venv/pip.log; exit 1; }
+INSTALL = @$(@D)/bin/pip install $(1) > $(@D)/pip.log 2>&1 || { cat $(@D)/pip.log; exit 1; }
 
-.PHONY: demo test test-slow lint examples
+.PHONY: demo test test-slow test-lowest lint examples
 
 demo: .venv/.demo
 	$(BIN)/perfenv reproduce --quick --out runs/paper-quick
@@ -15,6 +15,9 @@ test: .venv/.dev
 
 test-slow: .venv/.dev
 	$(BIN)/pytest -n auto --dist worksteal -m slow
+
+test-lowest: .venv-lowest/.dev
+	.venv-lowest/bin/pytest -n auto --dist worksteal
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
@@ -36,4 +39,12 @@ examples: .venv/.dev
 
 .venv/.dev: .venv/.demo
 	$(call INSTALL,--editable ".[dev]")
+	@touch $@
+
+# Each "name>=version" in pyproject.toml is pinned to that version.
+.venv-lowest/.dev: pyproject.toml
+	@$(PYTHON) -m venv $(@D)
+	@grep -oE '"[A-Za-z0-9_-]+>=[0-9.]+' $< | tr -d '"' | tr '>' '=' > $(@D)/pins.txt
+	$(call INSTALL,torch==2.13.0)
+	$(call INSTALL,--requirement $(@D)/pins.txt --editable ".[dev]")
 	@touch $@
