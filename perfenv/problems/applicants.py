@@ -1,5 +1,6 @@
 """The people behind Credit: a synthetic population, or a user's table with its faults named."""
 
+import contextlib
 import os
 from typing import Any, NamedTuple
 
@@ -8,6 +9,7 @@ import pandas as pd
 
 from perfenv.core.arguments import unknown
 from perfenv.data.cells import numbers, where
+from perfenv.data.identifiers import sign_of_an_id
 from perfenv.data.spreadsheet import MAX_ROWS, column_key, positions, read_table
 from perfenv.problems.common import sigmoid
 
@@ -66,6 +68,8 @@ def from_table(data: Any, label: Any, features: Any, strategic: Any) -> Applican
     for position in (*chosen, outcome):
         column = data.iloc[:, position]
         try:
+            if features is None and position != outcome:
+                _require_no_id(column, decimal, data.iloc[:, outcome])
             columns.append(_outcomes(column) if position == outcome else _feature(column, decimal))
         except ValueError as fault:
             faults.append(f"  column {names[position]!r} {fault}")
@@ -94,6 +98,16 @@ def _require_complete(column: pd.Series) -> None:
         raise ValueError(
             f"has {missing.sum():,} missing value(s), the first at {where(missing)}: fill them in, "
             "or remove those rows"
+        )
+
+
+def _require_no_id(column: pd.Series, decimal: str | None, label: pd.Series) -> None:
+    values = None
+    with contextlib.suppress(ValueError):  # text
+        values = numbers(column, decimal)
+    if sign := sign_of_an_id(column, values, pd.factorize(label)[0]):
+        raise ValueError(
+            f"looks like an ID ({sign}), which is no feature: name the columns to use in features"
         )
 
 

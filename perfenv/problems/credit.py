@@ -39,7 +39,8 @@ class Credit(Problem):
 
     Without `data`, the table is `applicants` synthetic rows drawn from `population_seed`. `data`
     is a CSV path or a DataFrame, `label` its outcome column, `features` the columns to use (by
-    default all others) and `strategic` those that can be gamed (by default all features).
+    default all others, unless one is an ID) and `strategic` those that can be gamed (by default
+    all features).
 
     After Perdomo, Zrnic, Mendler-Dünner and Hardt (2020).
     """

@@ -144,3 +144,58 @@ def test_a_dataframe_gives_the_same_and_is_left_alone(tmp_path):
     frame = pd.read_csv(tmp_path / "table.csv")
     assert_allclose(Credit(data=frame, label="Default").table, expected)
     assert frame.equals(pd.read_csv(tmp_path / "table.csv"))
+
+
+def applicants(rows=400, **columns):
+    rng = np.random.default_rng(0)
+    score = rng.normal(size=rows)
+    default = (score + rng.normal(size=rows) > 0).astype(int)
+    made = {name: make(rng, rows) for name, make in columns.items()}
+    return pd.DataFrame({"score": score, **made, "default": default})
+
+
+@pytest.mark.parametrize(
+    ("name", "make"),
+    [
+        ("x", lambda rng, n: np.arange(n)),
+        ("x", lambda rng, n: 1000 + 10 * rng.permutation(n)),
+        ("x", lambda rng, n: rng.permutation(3 * n)[:n] + 5000.0),
+        ("x", lambda rng, n: np.sort(rng.choice(10**6, n, replace=False)) + 500_000),
+        ("x", lambda rng, n: rng.choice(10**6, n, replace=False)),
+        ("x", lambda rng, n: rng.integers(10**9, 10**10, n)),
+        ("Unnamed: 0", lambda rng, n: np.arange(n) % 7),
+        ("CustomerID", lambda rng, n: rng.integers(30, size=n)),
+        ("account no.", lambda rng, n: rng.lognormal(15, 1, n).round()),
+        ("loan_id", lambda rng, n: [f"L{i}" for i in range(n)]),
+    ],
+)
+def test_an_id_is_no_feature_unless_it_is_asked_for(tmp_path, name, make):
+    table = applicants(**{name: make})
+    table.to_csv(path := tmp_path / "table.csv", index=False)
+    for data in (table, path):
+        with pytest.raises(ValueError, match=f"column '{name}' looks like an ID.*features"):
+            Credit(data=data, label="default")
+    if table[name].dtype.kind in "if":
+        assert len(Credit(data=table, label="default", features=[name]).theta0) == 2
+
+
+@pytest.mark.parametrize("rows", [8, 60, 400, 5000])
+def test_measurements_are_not_taken_for_ids(tmp_path, rows):
+    table = applicants(
+        rows,
+        income=lambda rng, n: rng.lognormal(11, 0.5, n).round(),
+        salary=lambda rng, n: rng.integers(20_000, 200_000, n),
+        yen=lambda rng, n: rng.normal(5e6, 1e6, n).round(),
+        age=lambda rng, n: rng.integers(18, 80, n),
+        paid=lambda rng, n: rng.poisson(3, n),
+        has_id=lambda rng, n: np.arange(n) % 2,
+        price_index=lambda rng, n: rng.normal(100, 5, n),
+    )
+    table.to_csv(tmp_path / "table.csv")  # whose index has no name, and so is left out
+    assert len(Credit(data=tmp_path / "table.csv", label="default").theta0) == 9
+
+
+@needs_taiwan
+def test_the_real_table_has_one_id():
+    with pytest.raises(ValueError, match=r"used:\n  column 'ID' looks like an ID[^\n]*$"):
+        Credit(data=TAIWAN_FIELDS["data"], label=TAIWAN_FIELDS["label"])
