@@ -1,6 +1,6 @@
 """A PyTorch module as the model that a problem deploys. torch is imported only when one is made."""
 
-import copy
+import contextlib
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -15,7 +15,12 @@ class TorchModel:
 
     θ is the parameters that require a gradient, flattened in the order of `module.parameters()`.
     The model works on a float64 copy of the module in evaluation mode, so that small differences
-    of θ are not lost to rounding, and dropout draws nothing. The module itself is never changed.
+    of θ are not lost to rounding, and dropout draws nothing. Each call starts from the buffers and
+    attributes that the module was given with, BatchNorm's statistics among them. Spectral norms
+    are exact at every θ. The module itself is never changed.
+
+    Raises:
+        ValueError: If part of the module is made from its weights and could not follow θ.
 
     Example:
         >>> import torch
@@ -28,9 +33,13 @@ class TorchModel:
     def __init__(self, module: "torch.nn.Module") -> None:
         import torch
 
+        from perfenv.envs.torch_support import copies, derived, precision
+
         if not isinstance(module, torch.nn.Module):
             raise TypeError(f"module must be a torch.nn.Module, got {module!r}")
-        self._module = copy.deepcopy(module).to("cpu", torch.float64).eval()
+        derived.require_theta_is_all(module)
+        self._module = copies.copy_of(module).cpu().double()
+        self._module.eval()
         weights = _weights_of(self._module)
         if not weights:
             raise ValueError("module has no parameters that require a gradient, so there is no θ")
@@ -39,6 +48,11 @@ class TorchModel:
         self.theta0.flags.writeable = False
         tables = torch.nn.Embedding, torch.nn.EmbeddingBag
         self._looks_up = any(isinstance(layer, tables) for layer in module.modules())
+        self._mode = (
+            precision.Float64Mode if precision.needs_mode(module) else contextlib.nullcontext
+        )
+        self._snapshot = copies.Snapshot(self._module)
+        self._updates = derived.updates_of(self._module)
         self._bind()
 
     def __call__(self, theta: ArrayLike, x: ArrayLike) -> np.ndarray:
@@ -46,7 +60,7 @@ class TorchModel:
 
         self._load(theta)
         with torch.no_grad():
-            return _array_of(self._forward(self._inputs(x)))
+            return _array_of(self._output(x))
 
     def input_gradient(self, theta: ArrayLike, x: ArrayLike) -> np.ndarray:
         """The gradient of the outputs' sum by x: the way that those who game the model move."""
@@ -55,7 +69,15 @@ class TorchModel:
         self._load(theta)
         with torch.enable_grad():
             inputs = _tensor_of(x).requires_grad_()
-            return _array_of(torch.autograd.grad(self._forward(inputs).sum(), inputs)[0])
+            try:
+                total = self._forward(inputs.clone()).sum()  # the first layer may work in place
+                return _array_of(torch.autograd.grad(total, inputs)[0])
+            except (RuntimeError, IndexError) as error:
+                self._output(x)  # which raises, if the fault is not the gradient's
+                raise ValueError(
+                    "the output has no gradient by x: the module looks x up, as an embedding does, "
+                    "or detaches it. Take differences of `model(theta, x)` instead"
+                ) from error
 
     def theta_gradient(
         self, theta: ArrayLike, x: ArrayLike, weights: ArrayLike = 1.0
@@ -65,7 +87,11 @@ class TorchModel:
 
         self._load(theta)
         with torch.enable_grad():
-            output = self._forward(self._inputs(x))
+            output = self._output(x)
+            if not output.requires_grad:
+                raise ValueError(
+                    "the output has no gradient by θ: take `detach` and `no_grad` out of `forward`"
+                )
             factors = np.asarray(weights, dtype=float)
             if factors.size not in (1, output.numel()):
                 raise ValueError(
@@ -74,12 +100,15 @@ class TorchModel:
                 )
             total = (output.reshape(-1) * _tensor_of(factors.ravel())).sum()
             parts = torch.autograd.grad(total, _weights_of(self._module), materialize_grads=True)
-        return _array_of(torch.cat([part.reshape(-1) for part in parts]))
+        return _array_of(torch.cat([part.to_dense().reshape(-1) for part in parts]))
 
     def module(self, theta: ArrayLike) -> "torch.nn.Module":
         """A float64 copy of the module with θ as its weights, to keep or to deploy."""
+        from perfenv.envs.torch_support.copies import copy_of
+
         self._load(theta)
-        return copy.deepcopy(self._module)
+        self._refresh()
+        return copy_of(self._module)
 
     def _bind(self) -> None:
         """Make every weight a view of one array, so that loading a θ is one copy."""
@@ -99,15 +128,36 @@ class TorchModel:
             )
         self._theta[:] = theta
 
-    def _inputs(self, x: ArrayLike) -> "torch.Tensor":
+    def _refresh(self) -> None:
+        """Undo what earlier calls left in the module, and derive again what depends on θ."""
+        self._snapshot.restore()
+        for update in self._updates:
+            update()
+
+    def _output(self, x: ArrayLike) -> "torch.Tensor":
         """Whole numbers are real numbers too, unless the module looks them up."""
-        inputs = _tensor_of(x)
-        return inputs.long() if self._looks_up and np.asarray(x).dtype.kind in "iu" else inputs
+        given, inputs = np.asarray(x), _tensor_of(x)
+        as_indices = self._looks_up and given.dtype.kind in "iu"
+        try:
+            return self._forward(inputs.long() if as_indices else inputs)
+        except (RuntimeError, IndexError) as error:
+            if not (given.astype(float) % 1).any():
+                with contextlib.suppress(RuntimeError, IndexError):
+                    return self._forward(_tensor_of(x) if as_indices else _tensor_of(x).long())
+            if "double" not in str(error).lower():
+                raise
+            raise TypeError(
+                "TorchModel works in float64, and the module needs another type somewhere. Give "
+                "whole numbers to an embedding, and the plain module rather than TorchScript. "
+                f"torch says: {error}"
+            ) from error
 
     def _forward(self, inputs: "torch.Tensor") -> "torch.Tensor":
         import torch
 
-        output = self._module(inputs)
+        self._refresh()
+        with self._mode():
+            output = self._module(inputs)
         if not isinstance(output, torch.Tensor):
             raise TypeError(f"the module must return one tensor, got {type(output).__name__}")
         return output
@@ -116,7 +166,17 @@ class TorchModel:
         return f"TorchModel({' '.join(repr(self._module).split())})"
 
     def __reduce__(self) -> tuple[object, ...]:
-        return TorchModel, (self.module(self.theta0),)  # a copy needs views of its own
+        from perfenv.envs.torch_support.copies import strip_parametrized_classes
+
+        strip_parametrized_classes(module := self.module(self.theta0))
+        return _unpickle, (module,)  # a copy needs views of its own
+
+
+def _unpickle(module: "torch.nn.Module") -> TorchModel:
+    from perfenv.envs.torch_support.copies import restore_parametrized_classes
+
+    restore_parametrized_classes(module)
+    return TorchModel(module)
 
 
 def _weights_of(module: "torch.nn.Module") -> list["torch.nn.Parameter"]:

@@ -9,7 +9,7 @@ from scipy.optimize import approx_fprime
 from perfenv.envs.torch_model import TorchModel
 
 torch = pytest.importorskip("torch")
-nn = torch.nn
+nn, prune = torch.nn, pytest.importorskip("torch.nn.utils.prune")
 THETA, X = np.linspace(-1, 1, 13), np.array([[1.0, -2.0], [0.5, 3.0], [0.0, 1.0]])
 
 
@@ -69,3 +69,143 @@ def test_mistakes_are_named(network):
         TorchModel(nn.Tanh())
     with pytest.raises(TypeError, match=r"torch\.nn\.Module"):
         TorchModel(nn.Linear)
+
+
+def moved(model):
+    return model.theta0 + np.random.default_rng(0).normal(size=model.theta0.size)
+
+
+class Custom(nn.Module):
+    """A linear layer, with other attributes and a `forward` of the test's choice."""
+
+    def __init__(self, compute, **attributes):
+        super().__init__()
+        self.layer, self.compute = nn.Linear(2, 1), compute
+        for name, value in attributes.items():
+            setattr(self, name, value)
+
+    def forward(self, x):
+        return self.compute(self, x)
+
+
+def assert_true_slope(model, theta, x):
+    slope = approx_fprime(theta, lambda theta: model(theta, x).sum())
+    assert_allclose(model.theta_gradient(theta, x), slope, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "normalise", [nn.utils.spectral_norm, nn.utils.parametrizations.spectral_norm]
+)
+def test_a_spectral_norm_is_one_at_every_theta(normalise):
+    torch.manual_seed(0)
+    layer = normalise(nn.Linear(2, 3, bias=False))
+    layer(torch.ones(2))  # as training leaves it
+    model = TorchModel(layer)
+    theta = moved(model)
+    expected = theta.reshape(3, 2) / np.linalg.norm(theta.reshape(3, 2), 2)
+    assert_true_slope(model, theta, X)
+    assert_allclose(model.module(theta).weight.detach(), expected, rtol=1e-12)
+    for twin in (model, copy.deepcopy(model), pickle.loads(pickle.dumps(model))):
+        assert_allclose(twin(theta, X), X @ expected.T, rtol=1e-12)
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+@pytest.mark.parametrize("normalise", [nn.utils.weight_norm, nn.utils.parametrizations.weight_norm])
+def test_a_weight_norm_follows_theta(normalise):
+    model = TorchModel(normalise(nn.Linear(2, 1, bias=False)))
+    assert_true_slope(model, np.array([10.0, 3, 4]), X)
+    for twin in (model, pickle.loads(pickle.dumps(model))):
+        assert_allclose(twin([10, 3, 4], X)[:, 0], X @ [6, 8])
+
+
+def test_pruned_weights_stay_zero():
+    layer = prune.custom_from_mask(nn.Linear(2, 1, bias=False), "weight", torch.tensor([[1, 0]]))
+    assert_allclose(TorchModel(layer)([2, 5], X)[:, 0], 2 * X[:, 0])
+
+
+def test_batch_norm_keeps_the_statistics_that_it_was_given():
+    layer = nn.BatchNorm1d(2, momentum=1, eps=1e-12)
+    layer(torch.tensor(X).float())
+    expected = [2, 3] * (X[:1] - X.mean(axis=0)) / X.std(axis=0, ddof=1) + [0, 1]
+    assert_allclose(TorchModel(layer)([2, 3, 0, 1], X[:1]), expected, rtol=1e-6)
+
+
+def accumulate(self, x):
+    total = torch.zeros(len(x), 1)
+    total += self.layer(x)
+    return total
+
+
+def count_calls(self, x):
+    self.calls += 1
+    return self.layer(x) * self.calls
+
+
+def cache_weights(self, x):
+    if not hasattr(self, "cached"):
+        self.cached = self.layer.weight.clone()
+    return x @ self.cached.T + self.layer.bias
+
+
+@pytest.mark.parametrize(
+    ("compute", "attributes"),
+    [
+        (lambda self, x: self.layer(x @ self.mix), {"mix": torch.eye(2)}),
+        (lambda self, x: self.layer(x @ self.mixes[0]), {"mixes": [torch.eye(2)]}),
+        (lambda self, x: self.layer(torch.sparse.mm(self.a, x)), {"a": torch.eye(3).to_sparse()}),
+        (lambda self, x: self.layer(x @ torch.eye(2)), {}),
+        (lambda self, x: self.layer(x.float()).float(), {}),
+        (lambda self, x: self.layer(x.to(torch.float32)).to(dtype=torch.half), {}),
+        (lambda self, x: self.layer(x).type(torch.FloatTensor), {}),
+        (lambda self, x: self.layer(torch.as_tensor(x, dtype=torch.float)), {}),
+        (lambda self, x: self.layer(x.mul_(1)), {}),
+        (lambda self, x: (self.layer(x) * self.i * -1j).real, {"i": nn.Buffer(torch.tensor(1j))}),
+        (accumulate, {}),
+        (count_calls, {"calls": 0}),
+        (count_calls, {"calls": nn.Buffer(torch.zeros(1))}),
+        (cache_weights, {}),
+    ],
+)
+def test_a_modules_own_code_runs_in_float64_and_leaves_nothing_behind(compute, attributes):
+    model = TorchModel(Custom(compute, **attributes))
+    for theta in ([0.1, 0.2, 0.3], [0.7, -0.9, 0.1]):
+        assert_allclose(model(theta, X)[:, 0], X @ theta[:2] + theta[2], rtol=1e-13)
+        assert_allclose(model.theta_gradient(theta, X), [*X.sum(axis=0), 3])
+        assert_allclose(model.input_gradient(theta, X), [theta[:2]] * 3, rtol=1e-13)
+
+
+@pytest.mark.parametrize("table", [nn.Embedding, nn.EmbeddingBag])
+@pytest.mark.parametrize(
+    "option", [{"sparse": True}, {"padding_idx": 0}, {"max_norm": 1}, {"scale_grad_by_freq": True}]
+)
+def test_an_embeddings_gradient_is_its_derivative(table, option):
+    torch.manual_seed(0)
+    model, words = TorchModel(table(3, 2, **option)), [[0, 2, 2]]
+    theta = moved(model)
+    assert_true_slope(model, theta, words)
+    expected = model.module(theta)(torch.tensor(words)).detach()
+    assert_allclose(model(theta, np.array(words, dtype=float)), expected, rtol=1e-12)
+
+
+def test_what_could_not_follow_theta_is_refused():
+    viewed, twice = Custom(None), Custom(None)
+    viewed.flipped = viewed.layer.weight.T
+    twice.flipped = nn.Parameter(twice.layer.weight.T)
+    refused = {
+        "flipped was made from its weights": viewed,
+        "same memory": twice,
+        "cayley": nn.utils.parametrizations.orthogonal(nn.Linear(2, 3)),
+        "call the module once": nn.LazyLinear(1),
+        "complex": nn.Linear(1, 1, dtype=torch.cfloat),
+    }
+    for message, module in refused.items():
+        with pytest.raises(ValueError, match=message):
+            TorchModel(module)
+
+
+def test_what_an_embedding_cannot_do_is_named():
+    model = TorchModel(nn.Embedding(3, 1))
+    with pytest.raises(ValueError, match="no gradient by x"):
+        model.input_gradient([4, 5, 6], [1])
+    with pytest.raises(TypeError, match="whole numbers to an embedding"):
+        model([4, 5, 6], [0.5])
