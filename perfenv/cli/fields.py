@@ -4,6 +4,7 @@ import ast
 import contextlib
 import inspect
 import os
+import re
 import tomllib
 import types
 import typing
@@ -37,7 +38,7 @@ def _typed(name: str, text: str, kinds: set[type]) -> object:
     """With no `kinds` to go by, the value is whatever it looks like."""
     value = _literal(text)
     kind = list if isinstance(value, list | tuple) else type(value)
-    if not kinds or kind in kinds:
+    if not kinds or kind in kinds or (name == "bounds" and kind is dict):
         return value
     if kind is int and kinds & {float, list}:
         return float(text) if float in kinds else value
@@ -51,7 +52,11 @@ def _typed(name: str, text: str, kinds: set[type]) -> object:
 
 def _literal(text: str) -> object:
     """As TOML or Python writes it (0.1, .5, [1, 2], true, False), and anything else is text."""
-    for read in (lambda: tomllib.loads(f"value = {text}")["value"], lambda: ast.literal_eval(text)):
+    python = re.sub(r"(?<=[-(\[, ])inf(?= *[,)\]])", "1e999", text)  # which has no literal for it
+    for read in (
+        lambda: tomllib.loads(f"value = {text}")["value"],
+        lambda: ast.literal_eval(python),
+    ):
         with contextlib.suppress(SyntaxError, TypeError, ValueError):
             return read()
     return {"true": True, "false": False}.get(text.lower(), text)

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from perfenv.core.constraints import Constraints
 from perfenv.core.contracts import Loss, LossGradient, Sample
 from perfenv.core.lending import lend, with_copies
-from perfenv.core.problem import Problem, known_point
+from perfenv.core.problem import Problem, known_point, member
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,9 +30,7 @@ class Declared:
 
 def declared(problem: object) -> Declared:
     """What `problem` offers to an env and to agents. It holds none of the truth."""
-    found: dict[str, Any] = {
-        f.name: getattr(problem, f.name, None) for f in dataclasses.fields(Declared)
-    }
+    found: dict[str, Any] = {f.name: member(problem, f.name) for f in dataclasses.fields(Declared)}
     guards: dict[str, Callable[..., object]] = {
         "observe": _observing,
         "loss_gradient": with_copies,
@@ -117,9 +115,9 @@ class Truth:
 
     @functools.cached_property
     def feedback_risk(self) -> float | None:
-        risk = getattr(self._problem, "feedback_risk", None)
+        risk = member(self._problem, "feedback_risk")
         return None if risk is None else float(risk)
 
     def _method(self, name: str) -> Callable[..., Any] | None:
-        method = getattr(self._problem, name, None)
+        method = member(self._problem, name)
         return None if method is None else with_copies(method)

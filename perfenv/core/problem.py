@@ -1,5 +1,6 @@
 """What the author of an environment writes."""
 
+import contextlib
 import copy
 import dataclasses
 import functools
@@ -12,10 +13,13 @@ from collections.abc import Mapping
 from typing import Any, ClassVar
 
 import numpy as np
+from gymnasium.spaces import Box
 
 from perfenv.core import arguments
-from perfenv.core.constraints import Polytope
+from perfenv.core.bounds import as_tuples, is_two_pairs, read_bounds
+from perfenv.core.constraints import ROUNDING, Polytope
 from perfenv.core.contracts import Sample
+from perfenv.core.stray_members import stray_member
 
 _ARRAY = re.compile(r"(<class ')?(numpy\.|np\.|npt\.)?(ndarray|NDArray)('>|\[.*\])?")
 
@@ -25,7 +29,8 @@ class Problem(ABC):
 
     Subclass it as a frozen dataclass whose fields are the parameters, and write `initial_state`,
     `transition` and `loss`. Every problem has the fields `theta0` (the model deployed at the
-    start) and `bounds` (low and high: numbers or vectors, infinite allowed).
+    start) and `bounds` (the tuple (lows, highs) of numbers or vectors, infinite allowed; or a
+    `scipy.optimize.Bounds`; or a list with a pair for each coordinate).
 
     Optional, where they apply or are known:
 
@@ -55,7 +60,14 @@ class Problem(ABC):
         shared = [
             name for name in ("theta0", "bounds") if name in vars(cls) or name not in inherited
         ]
-        cls.__annotations__ = declared | {name: "Any" for name in shared if name not in declared}
+        # @dataclass ignores a new default for an inherited field, unless it is annotated again.
+        overridden = {
+            name: field.type
+            for name, field in inherited.items()
+            if field.init and name in vars(cls)
+        }
+        implied = overridden | dict.fromkeys(shared, "Any")
+        cls.__annotations__ = declared | {k: v for k, v in implied.items() if k not in declared}
         for name in cls.__annotations__:  # @dataclass refuses an array or a list as a default
             default = vars(cls).get(name)
             if isinstance(default, np.ndarray | list | dict) and "ClassVar" not in str(
@@ -94,6 +106,8 @@ def validate(problem: Problem) -> None:
         raise TypeError(f"problem must be an instance of a perfenv.Problem, got {problem!r}")
     if undecorated := _undecorated(type(problem)):
         raise TypeError(f"put @dataclass(frozen=True) above class {undecorated.__name__}")
+    if stray := stray_member(problem.__class__):
+        raise ValueError(stray)
     _give_fields_their_types(problem)
     for name in (
         "theta0",
@@ -106,12 +120,41 @@ def validate(problem: Problem) -> None:
     ):
         if inspect.isfunction(getattr(type(problem), name, None)):
             raise TypeError(f"{type(problem).__name__}.{name} must be a value: add @property")
-    if (mixing_rate := getattr(problem, "mixing_rate", None)) is not None:
+    if (mixing_rate := member(problem, "mixing_rate")) is not None:
         arguments.rate("mixing_rate", mixing_rate)
-    theta0, (low, high) = start(problem), box(problem)
-    if not ((low <= theta0) & (theta0 <= high)).all():
-        raise ValueError(f"theta0 must lie within bounds {problem.bounds}, got {theta0.tolist()}")
-    polytope(problem).require(theta0, "theta0")
+    polytope(problem).require(start(problem), "theta0")
+    _give_bounds_their_form(problem)
+    _require_no_other_action_space(problem)
+
+
+def member(problem: object, name: str) -> Any:
+    """An optional member, or None. `getattr` with a default would hide a property's own error."""
+    return getattr(problem, name) if hasattr(type(problem), name) else getattr(problem, name, None)
+
+
+def _give_bounds_their_form(problem: Problem) -> None:
+    """Where the class's default is (lows, highs), its methods may unpack `self.bounds` as that."""
+    default = problem.__dataclass_fields__["bounds"].default  # type: ignore[attr-defined]
+    if isinstance(default, tuple) and len(default) == 2 and problem.bounds is not default:
+        sides = box(problem)
+        with contextlib.suppress(TypeError, ValueError):
+            if all(np.all(a == b) for a, b in zip(problem.bounds, sides, strict=True)):
+                return
+        problem.derive(bounds=as_tuples(sides))
+
+
+def _require_no_other_action_space(problem: Problem) -> None:
+    if (space := member(problem, "action_space")) is None:
+        return
+    sides, remedy = box(problem), "θ is a vector of real numbers, which `bounds` limit"
+    if isinstance(space, Box) and space.dtype.kind == "f" and space.shape == sides[0].shape:
+        if np.allclose((space.low, space.high), sides, rtol=ROUNDING, atol=0):
+            return
+        remedy = f"write bounds = {as_tuples((space.low, space.high))}"
+    raise ValueError(
+        f"{type(problem).__name__}.action_space would be ignored, since the env's comes from "
+        f"`bounds` and `constraints`. Remove it: {remedy}"
+    )
 
 
 def _undecorated(problem: type[Problem]) -> type | None:
@@ -132,7 +175,8 @@ def _give_fields_their_types(problem: Problem) -> None:
     for field in dataclasses.fields(problem):  # type: ignore[arg-type]
         value, kinds = getattr(problem, field.name, None), _number_kinds(field.type)
         if isinstance(value, tuple | list) and _ARRAY.fullmatch(str(field.type)):
-            problem.derive(**{field.name: np.array(value)})
+            if not (field.name == "bounds" and is_two_pairs(value)):  # an array is ambiguous
+                problem.derive(**{field.name: np.array(value)})
             continue
         if kinds == {"bool"} and isinstance(value, str):
             raise ValueError(f"{field.name} must be True or False, got the text {value!r}")
@@ -179,23 +223,12 @@ def start(problem: Problem) -> np.ndarray:
 
 def box(problem: Problem) -> tuple[np.ndarray, np.ndarray]:
     """The lowest and highest θ allowed, one entry to a coordinate."""
-    try:
-        lower, upper = problem.bounds
-    except (TypeError, ValueError):
-        raise ValueError(f"bounds must be a pair (low, high), got {problem.bounds!r}") from None
-    size = start(problem).size
-    low, high = (arguments.vector("bounds", side, size, finite=False) for side in (lower, upper))
-    if not (low <= high).all():
-        raise ValueError(
-            "bounds must be (low, high) with low < high, or equal to pin a coordinate, got "
-            f"{problem.bounds!r}"
-        )
-    return low, high
+    return read_bounds(problem.bounds, start(problem))
 
 
 def polytope(problem: Problem) -> Polytope:
     """Every θ that the bounds and the constraints allow."""
-    return Polytope.of(*box(problem), getattr(problem, "constraints", None))
+    return Polytope.of(*box(problem), member(problem, "constraints"))
 
 
 def finite_box(problem: Problem) -> tuple[np.ndarray, np.ndarray]:
@@ -210,5 +243,5 @@ def finite_box(problem: Problem) -> tuple[np.ndarray, np.ndarray]:
 
 def known_point(problem: object, name: str) -> np.ndarray | None:
     """The problem's `optimum` or `stable_point`, if it has one."""
-    point = getattr(problem, name, None)
+    point = member(problem, name)
     return None if point is None else np.array(point, dtype=float, ndmin=1)

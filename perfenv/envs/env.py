@@ -12,6 +12,7 @@ from perfenv.core.problem import Problem, validate
 from perfenv.envs.action_space import action_space_of
 from perfenv.envs.chain import Chain
 from perfenv.envs.changes import Changes
+from perfenv.envs.spec import PortableSpec
 
 
 class PerformativeEnv(gym.Env[Sample, ArrayLike]):
@@ -28,6 +29,7 @@ class PerformativeEnv(gym.Env[Sample, ArrayLike]):
     metadata = {"render_modes": ["rgb_array"], "render_fps": 20}  # noqa: RUF012
     action_space: gym.spaces.Box
     changes: Changes = None
+    spec = PortableSpec()
 
     def __init__(
         self, problem: Problem, render_mode: str | None = None, *, changes: Changes = None

@@ -14,6 +14,7 @@ from perfenv.core.contracts import Sample
 from perfenv.core.problem import Problem
 from perfenv.envs.changes import Changes
 from perfenv.envs.env import PerformativeEnv
+from perfenv.envs.spec import PortableSpec
 
 MAX_ENVS = 100_000
 
@@ -27,6 +28,7 @@ class PerformativeVectorEnv(VectorEnv):
 
     metadata = PerformativeEnv.metadata | {"autoreset_mode": AutoresetMode.NEXT_STEP}
     _limit: float = math.inf
+    spec = PortableSpec()
 
     def __init__(
         self,

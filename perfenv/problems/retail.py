@@ -69,7 +69,7 @@ class Retail(Problem):
         self.derive(year=real_number("year", self.year, above=0))
         if self.bounds is None:  # rounded, or 16.8 would lie outside a bound of 16.799999…
             sides = (old * (1 - _REACH), old * (1 + _REACH))
-            self.derive(bounds=[[float(f"{price:.12g}") for price in side] for side in sides])
+            self.derive(bounds=tuple([float(f"{price:.12g}") for price in side] for side in sides))
         normalise_shared_fields(self, len(old))
         if box(self)[0].min() <= 0 or np.isinf(box(self)[1]).any():
             raise ValueError(f"bounds must be finite prices above 0, got {self.bounds}")

@@ -1,0 +1,146 @@
+"""Members of a problem that look as if they count, but that nothing would ever read."""
+
+import dataclasses
+import functools
+import inspect
+from collections.abc import Iterator
+from types import CodeType, FunctionType, ModuleType
+
+from perfenv.core.user_code import closed_over, is_ours, is_users, names_in
+
+_METHODS = (
+    "initial_state",
+    "transition",
+    "observe",
+    "loss",
+    "loss_gradient",
+    "metrics",
+    "risk",
+    "risk_gradient",
+)
+_VALUES = (
+    "theta0",
+    "bounds",
+    "constraints",
+    "observation_space",
+    "mixing_rate",
+    "optimum",
+    "stable_point",
+    "feedback_risk",
+    "compiled",
+)
+# One letter away from these are ordinary words, such as "cost", "disk" and "theta1".
+_TOO_SHORT_TO_GUESS = ("loss", "risk", "theta0")
+_OTHER_NAMES = {
+    "observe": ("observation", "get_observation", "get_obs"),
+    "loss_gradient": ("loss_grad", "grad_loss"),
+    "risk_gradient": ("risk_grad", "grad_risk"),
+    "bounds": ("lower_bound", "upper_bound", "lower_bounds", "upper_bounds", "theta_bounds"),
+    "observation_space": ("obs_space",),
+    "mixing_rate": ("mix_rate",),
+}
+_NEVER_ENDS = "A problem never ends: for episodes that do, write a Gymnasium env"
+# The methods of an env or of a decision process, and what a problem has instead.
+_ENV_METHODS = {
+    "step": "The state moves by `transition`",
+    "reset": "The state starts from `initial_state`",
+    "reward": "The reward is minus `loss`",
+    **dict.fromkeys(("done", "terminal", "terminated", "truncated"), _NEVER_ENDS),
+}
+
+
+@functools.lru_cache(256)
+def stray_member(problem: type) -> str | None:
+    """What is wrong with the first such member, and the remedy.
+
+    A name that the problem's own code mentions is a helper, and so is one with an underscore first.
+    """
+    classes = [cls for cls in problem.__mro__[:-1] if not is_ours(cls.__module__)]
+    declared: set[str] = set()
+    for cls in classes:  # subclasses first: only a misspelt override leaves the base's in force
+        members = _members(cls)
+        declared |= members.keys()
+        for name, value in members.items():
+            remedy = None if name.startswith("_") else _remedy(name, value, declared)
+            if remedy and name not in _mentioned(classes):
+                return (
+                    f"{cls.__name__}.{name} would be ignored. {remedy}. If it is only a helper, "
+                    f"call it _{name}"
+                )
+    return None
+
+
+def _members(cls: type) -> dict[str, object]:
+    """With the fields that have a factory or no default, and so are not on the class."""
+    fields = vars(cls).get("__dataclass_fields__", {})
+    own = [fields[name] for name in inspect.get_annotations(cls) if name in fields]
+    made = [field.name for field in own if field.default is dataclasses.MISSING]
+    return dict.fromkeys(made) | dict(vars(cls))
+
+
+def _remedy(name: str, value: object, declared: set[str]) -> str | None:
+    if name in _METHODS or name in _VALUES:
+        return None
+    is_method = isinstance(value, FunctionType | staticmethod | classmethod)
+    if is_method and (remedy := _ENV_METHODS.get(name.removeprefix("is_"))):
+        return remedy
+    if name == "max_episode_steps":
+        return "Give it to `gym.make`"
+    for member in (*_METHODS, *_VALUES):
+        if member in declared or (member in _METHODS and not is_method):
+            continue
+        word, meant = (text.lower().replace("_", "") for text in (name, member))
+        near = member not in _TOO_SHORT_TO_GUESS and _one_slip_apart(word, meant)
+        if word == meant or near or name in _OTHER_NAMES.get(member, ()):
+            return f"Did you mean `{member}`? Rename it"
+    return None
+
+
+def _one_slip_apart(word: str, meant: str) -> bool:
+    """A letter added, dropped or changed, or two swapped. Nobody mistypes the first."""
+    if word[:1] != meant[:1]:
+        return False
+    while word and meant and word[0] == meant[0]:
+        word, meant = word[1:], meant[1:]
+    while word and meant and word[-1] == meant[-1]:
+        word, meant = word[:-1], meant[:-1]
+    return max(len(word), len(meant)) <= 1 or (len(word) == 2 and word == meant[::-1])
+
+
+def _mentioned(classes: list[type]) -> set[str]:
+    """The names and the strings in these classes' code, and in the user's code that it reaches."""
+    names: set[str] = set()
+    waiting: list[object] = list(classes)
+    seen: dict[int, object] = {}
+    while waiting:
+        if id(item := waiting.pop()) in seen:
+            continue
+        seen[id(item)] = item
+        if isinstance(item, FunctionType) and not is_ours(item.__globals__.get("__name__", "")):
+            used = names_in(item.__code__)
+            # What @dataclass writes, such as __eq__, names every field.
+            if not (item.__name__.startswith("__") and item.__code__.co_filename == "<string>"):
+                names.update(used, _strings(item.__code__))
+            reached = (item.__globals__.get(name) for name in used)
+            waiting += [*filter(_is_users_code, reached), *closed_over(item)]
+        elif isinstance(item, type | ModuleType) and (item in classes or _is_users_code(item)):
+            waiting += vars(item).values()
+        elif isinstance(item, property):
+            waiting.append(item.fget)
+        elif isinstance(item, functools.cached_property):
+            waiting.append(item.func)
+        elif callable(item) or isinstance(item, classmethod):
+            waiting.append(getattr(item, "__wrapped__", None))
+    return names
+
+
+def _is_users_code(value: object) -> bool:
+    return (callable(value) or isinstance(value, ModuleType)) and is_users(inspect.getmodule(value))
+
+
+def _strings(code: CodeType) -> Iterator[str]:
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _strings(constant)
+        parts = constant if isinstance(constant, tuple) else (constant,)
+        yield from (part for part in parts if isinstance(part, str))
