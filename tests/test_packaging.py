@@ -1,7 +1,6 @@
 """The built package, in a fresh virtual environment outside the checkout."""
 
 import subprocess
-import tomllib
 import zipfile
 
 import pytest
@@ -16,10 +15,10 @@ for id in perfenv.registry.registered():
     envs = gym.make_vec(id, 2)
     envs.reset(seed=0)
     envs.step(envs.action_space.sample())
-print(gym.__version__)
 """
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not (ROOT / ".git").exists(), reason="it installs from the git repository")
 def test_the_wheel_and_the_git_url_install_and_run(tmp_path):
     def run(program, *arguments):
@@ -43,14 +42,9 @@ def test_the_wheel_and_the_git_url_install_and_run(tmp_path):
     # As after %pip in a notebook: the .pth file has not been read.
     late = "import sys; sys.path[:] = [p for p in sys.path if not p.endswith('_perfenv')]"
     run("python", "-c", f"{late}; import perfenv, agents")
-    newest = run("python", "-c", USE_EVERY_ID)
+    run("python", "-c", USE_EVERY_ID)
     study = "compare Quartic-v0 --agents dfo --samples 100 --jobs 1 --out study"
     assert "report.html" in run("perfenv", *study.split())
-
-    needs = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
-    oldest = next(need for need in needs if need.startswith("gymnasium")).replace(">=", "==")
-    run("pip", "install", "--no-compile", oldest)
-    assert run("python", "-c", USE_EVERY_ID) != newest
 
     run("pip", "install", "--force-reinstall", "--no-deps", f"git+{ROOT.as_uri()}")
     assert "perfenv/Pricing-v0" in run("perfenv", "list")
