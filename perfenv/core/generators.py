@@ -1,6 +1,7 @@
 """The global generators of Python, NumPy and torch, from which other people's code may draw."""
 
 import contextlib
+import pickle
 import random
 import sys
 from collections.abc import Iterator
@@ -23,3 +24,11 @@ def global_generators(seed: int | None = None) -> Iterator[None]:
             if torch is not None:
                 torch.default_generator.manual_seed(seed)
         yield
+
+
+def global_states() -> list[int]:
+    """A hash of the state of each, to compare within one process."""
+    torch = sys.modules.get("torch")
+    of_numpy = pickle.dumps(np.random.get_state())  # noqa: NPY002
+    of_torch = torch.get_rng_state().numpy().tobytes() if torch else b""
+    return [hash(random.getstate()), hash(of_numpy), hash(of_torch)]

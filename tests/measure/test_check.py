@@ -10,9 +10,13 @@ from helpers import FastSubscriptions, Subscriptions, make, subscriptions_risk
 from scipy.optimize import LinearConstraint
 
 import perfenv
+from perfenv.core.generators import global_generators
 from perfenv.measure import budget
+from perfenv.measure.checks import behaviour
 from perfenv.measure.mixing import measure_mixing_rate, settling_steps
-from perfenv.problems import Credit, Pricing
+from perfenv.problems import Credit
+
+UNSEEDED = np.random.default_rng(0)  # as far as `reset` knows
 
 
 def check(problem):
@@ -34,18 +38,18 @@ class Declared(FastSubscriptions):
         return -sample
 
 
-def test_correct_problems_pass():
+def test_a_correct_problem_passes():
     """.ci/run checks every built-in as well."""
     report = check(Declared())
     assert (report.ok, report.problems, len(report.passed)) == (True, [], 11)
-    assert check(Subscriptions).mixing_rate == pytest.approx(0.05, rel=0.2)
-    assert check("Pricing-v0").ok
+    assert report.mixing_rate == pytest.approx(0.05, rel=0.2)
 
 
 def moved(transition):
     return {"transition": transition}
 
 
+@pytest.mark.slow
 def test_every_wrong_declaration_is_caught():
     faults = {
         "risk": lambda self, theta: 1.01 * subscriptions_risk(theta[0]),
@@ -64,61 +68,44 @@ def test_every_wrong_declaration_is_caught():
     [
         (Declared, {"optimum": (12.2,)}, "optimum: "),
         (Declared, {"optimum": (40.0,)}, "within `bounds`"),
-        (FastSubscriptions, moved(lambda self, state, theta, rng: state), "does not mix"),
-        (
-            FastSubscriptions,
-            moved(lambda self, state, theta, rng: state + theta + rng.normal()),
-            "does not mix",
-        ),
-        (
-            FastSubscriptions,
-            moved(lambda self, state, theta, rng: state + rng.normal()),
-            "does not mix",
-        ),
-        (
-            FastSubscriptions,
-            moved(lambda self, state, theta, rng: theta + rng.normal()),
-            "mixing_rate is 0.05",
-        ),
-        (
-            Subscriptions,
-            moved(lambda self, state, theta, rng: theta + np.random.normal()),  # noqa: NPY002
-            "global generator",
-        ),
-        (
-            Subscriptions,
-            moved(lambda self, state, theta, rng: theta + random.random()),
-            "global generator",
-        ),
-        (
-            Subscriptions,
-            moved(lambda self, state, theta, rng: theta + np.random.default_rng().normal()),
-            "same seed",
-        ),
-        (
-            FastSubscriptions,
-            moved(lambda self, state, theta, rng: theta + np.random.normal()),  # noqa: NPY002
-            "global generator",
-        ),
-        (
-            Subscriptions,
-            moved(lambda self, state, theta, rng: state[3]),
-            "IndexError in <lambda>, line",
-        ),
-        (
-            Pricing,
-            {"loss": lambda self, theta, sample: np.sqrt(55 - theta[0] + theta[3])},
-            "`loss` gives NaN",
-        ),
+        (Declared, {"risk": lambda self, theta: theta[3]}, "IndexError in <lambda>, line"),
+        (Subscriptions, moved(lambda self, state, theta, rng: theta + rng.normal()), "is 0.05"),
+        (Subscriptions, moved(lambda self, state, theta, rng: state[3]), "IndexError in <lambda>"),
+        (Subscriptions, {"loss": lambda self, theta, z: np.sqrt(29.9 - theta[0])}, "gives NaN"),
     ],
 )
-def test_a_planted_fault_is_the_one_finding(base, fault, finding):
-    report = check(type("Planted", (base,), fault)())
-    assert not report.ok
-    (problem,) = report.problems
+def test_a_planted_fault_is_the_one_finding(clock, base, fault, finding):
+    planted = type("Planted", (base,), fault)
+    (problem,) = perfenv.check(slowed(clock, planted, 1e-3), seconds=50).problems
     assert finding in problem
 
 
+@pytest.mark.filterwarnings("ignore:Planted runs in Python")
+def test_a_global_generator_fails_in_a_compiled_problem_too():
+    unseeded = moved(lambda self, state, theta, rng: theta + np.random.normal())  # noqa: NPY002
+    (fault,) = behaviour.seeding(type("Planted", (FastSubscriptions,), unseeded)(), 0)
+    assert "global generator" in fault
+
+
+@dataclass(frozen=True)
+class Walk(FastSubscriptions):
+    push: float = 0.0
+    noise: float = 0.0
+
+    def transition(self, state, theta, rng):
+        state[0] += self.push * theta[0] + self.noise * rng.standard_normal()
+        return state
+
+
+@pytest.mark.parametrize(
+    ("push", "noise"), [(0, 0), (0, 1), pytest.param(1, 1, marks=pytest.mark.slow)]
+)
+def test_a_chain_that_keeps_its_past_does_not_mix(push, noise):
+    (problem,) = check(Walk(push=push, noise=noise)).problems
+    assert "does not mix" in problem
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("rate", [0.01, 0.05, 0.5])
 @pytest.mark.parametrize(
     ("name", "fields"),
@@ -199,9 +186,7 @@ class TwoSpeeds(perfenv.Problem):
 
 @pytest.mark.parametrize("later", [10.0, 2.0, -20.0, -30.0])
 def test_the_slowest_response_counts(later):
-    report = check(TwoSpeeds(later=later))
-    assert report.ok
-    assert report.mixing_rate == pytest.approx(0.05, rel=0.3)
+    assert measure_mixing_rate(TwoSpeeds(later=later)) == pytest.approx(0.05, rel=0.3)
 
 
 def test_a_rate_declared_for_the_wrong_response_is_caught():
@@ -209,6 +194,7 @@ def test_a_rate_declared_for_the_wrong_response_is_caught():
     assert "slowest response" in check(TwoSpeeds(later=0.0)).problems[0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("trend", "season"), [(1.0, 0.0), (2e-4, 0.0), (-1e-3, 50.0)])
 def test_demand_with_a_trend_never_settles(trend, season):
     (problem,) = check(TwoSpeeds(trend=trend, season=season)).problems
@@ -273,6 +259,7 @@ def test_a_constrained_problem_is_tried_only_where_it_is_allowed():
     assert {"risk", "risk_gradient", "optimum", "stable_point"} <= set(report.passed)
 
 
+@pytest.mark.slow
 def test_wrong_claims_on_a_simplex_are_caught(monkeypatch):
     faults = {
         "optimum": (1, 0, 0, 2),
@@ -285,10 +272,16 @@ def test_wrong_claims_on_a_simplex_are_caught(monkeypatch):
 
 
 @pytest.fixture
-def slow_network(monkeypatch):
-    """241 weights, under a clock that only the problem moves: 0.3 ms for each loss."""
+def clock(monkeypatch):
+    """One that only the problem moves, so that a busy machine changes nothing."""
     clock = SimpleNamespace(now=0.0)
     monkeypatch.setattr(budget, "time", SimpleNamespace(monotonic=lambda: clock.now))
+    return clock
+
+
+@pytest.fixture
+def slow_network(clock):
+    """241 weights, and 0.3 ms for each loss."""
 
     @dataclass(frozen=True)
     class Network(perfenv.Problem):
@@ -312,19 +305,164 @@ def test_check_keeps_to_its_time_and_says_what_it_left(slow_network):
     (problem, clock), started = slow_network, []
     report = perfenv.check(problem, progress=started.append)
     assert 15 < clock.now < 20.5
-    assert report.ok
+    assert (report.ok, report.untested) == (True, [])
     assert report.mixing_rate == pytest.approx(0.1, rel=0.2)
     left = [line.partition(":")[0] for line in report.skipped]
     assert {"finite values", "stable_point"} <= set(left)
-    assert sorted(started) == sorted(left + report.passed)
-    assert "skipped stable_point: no time" in str(report)
+    assert set(started) == {*left, *report.passed}
 
 
 def test_with_hardly_any_time_nothing_is_called_wrong_or_right(slow_network):
     problem, clock = slow_network
     report = perfenv.check(problem, seconds=0.1)
     assert clock.now < 0.2
-    assert (report.ok, report.mixing_rate) == (True, None)
+    assert (report.ok, report.problems, report.untested) == (False, [], ["stable_point"])
     assert not {"finite values", "mixing", "stable_point"} & set(report.passed)
+    assert "stable_point: declared, but not tested" in str(report)
     with pytest.raises(ValueError, match="seconds"):
         perfenv.check(problem, seconds=0)
+
+
+def slowed(clock, base, seconds, **members):
+    """`base` in Python, where each step takes so long on the test's clock."""
+
+    def transition(self, state, theta, rng):
+        clock.now += seconds
+        return base.transition(self, state, theta, rng)
+
+    return type("Slow", (base,), {"compiled": False, "transition": transition} | members)
+
+
+def named(report):
+    return {problem.partition(":")[0] for problem in report.problems}
+
+
+WRONG_SIGNS = {
+    "risk": lambda self, theta: -subscriptions_risk(theta[0]),
+    "risk_gradient": lambda self, theta: -Declared.risk_gradient(self, theta),
+    "loss_gradient": lambda self, theta, sample: sample,
+    "optimum": (25.0,),
+    "stable_point": (12.0,),
+    "feedback_risk": 4500.0,
+}
+
+
+@pytest.mark.parametrize("rate", [0.02, 0.05, 0.5])
+def test_a_slow_problem_that_is_right_is_ok(clock, rate):
+    report = perfenv.check(slowed(clock, Declared, 1e-3)(mixing_rate=rate))
+    assert (report.problems, report.untested) == ([], [])
+    assert clock.now < 20.5
+
+
+@pytest.mark.parametrize("alone", [False, True])
+@pytest.mark.parametrize("name", WRONG_SIGNS)
+def test_on_a_slow_problem_each_gross_error_is_still_found(clock, name, alone):
+    problem = slowed(clock, Subscriptions if alone else Declared, 1e-3, **{name: WRONG_SIGNS[name]})
+    assert named(perfenv.check(problem)) == {name}
+
+
+@pytest.mark.parametrize("true_rate", [0.002, 1.0])
+def test_on_a_slow_problem_a_wrong_rate_is_not_ok(clock, true_rate):
+    class Other(Subscriptions):
+        def transition(self, state, theta, rng):
+            return Subscriptions.transition(truly, state, theta, rng)
+
+    truly = Subscriptions(mixing_rate=true_rate)
+    report = perfenv.check(slowed(clock, Other, 1e-3))
+    assert "mixing" in named(report) or report.untested == ["mixing_rate"]
+
+
+def test_with_no_time_to_simulate_only_the_formulas_are_tested(clock):
+    report = perfenv.check(slowed(clock, Declared, 0.1))
+    assert (report.ok, report.problems) == (False, [])
+    assert set(report.untested) == {"mixing_rate", "risk", "stable_point"}
+
+
+@dataclass(frozen=True)
+class Disasters(perfenv.Problem):
+    """θ earns θ, and with a small chance loses so much that the risk is θ²/4 − θ."""
+
+    chance: float = 0.002
+    noise: float = 0.0
+    mixing_rate: float = 1.0
+    theta0: tuple[float, ...] = (1.0,)
+    bounds: tuple[float, float] = (0.0, 10.0)
+    optimum = (2.0,)
+    compiled = True
+
+    def initial_state(self, rng):
+        return np.zeros(2)
+
+    def transition(self, state, theta, rng):
+        state[0] = 1.0 if rng.random() < self.chance else 0.0
+        state[1] = self.noise * rng.standard_normal()
+        return state
+
+    def loss(self, theta, sample):
+        return sample[0] * theta[0] ** 2 / (4 * self.chance) - theta[0] + sample[1]
+
+    def risk(self, theta):
+        return theta[0] ** 2 / 4 - theta[0]
+
+
+def test_a_test_too_noisy_to_show_a_wrong_sign_does_not_count(clock):
+    problem = slowed(clock, Disasters, 1e-3, risk=lambda self, theta: theta[0] - theta[0] ** 2 / 4)
+    assert "risk" in perfenv.check(problem(chance=1, noise=1e3)).untested
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_on_a_slow_problem_a_rare_event_is_no_false_alarm(clock, seed):
+    assert not perfenv.check(slowed(clock, Disasters, 1e-3), seed=seed).problems
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(3))
+def test_an_event_rarer_than_a_full_simulation_is_no_false_alarm(seed):
+    assert perfenv.check(Disasters(chance=1e-6), seed=seed, seconds=math.inf).ok
+
+
+class Reseeded(Subscriptions):
+    """Other people's simulator, which knows only the global generators."""
+
+    def transition(self, state, theta, rng):
+        self.reseed(int(rng.integers(2**32)))
+        fresh = np.random.poisson(1000 * np.exp(-theta[0] / 12))  # noqa: NPY002
+        return state + self.mixing_rate * (fresh - state)
+
+    def reseed(self, seed):
+        np.random.seed(seed)  # noqa: NPY002
+
+
+def test_a_global_generator_that_is_reseeded_at_each_step_passes(clock):
+    report = perfenv.check(slowed(clock, Reseeded, 1e-3))
+    assert report.ok
+    assert {"seeding", "the env contract"} <= set(report.passed)
+
+
+def seeded_once(self, rng):
+    Reseeded.reseed(self, rng.integers(2**32))
+    return np.array([500.0])
+
+
+@pytest.mark.parametrize(
+    ("members", "finding"),
+    [
+        ({"reseed": lambda self, seed: Reseeded.reseed(self, 0)}, "same way under every seed"),
+        ({"reseed": lambda self, seed: random.seed(seed)}, "global generator"),
+        ({"reseed": lambda self, seed: None, "initial_state": seeded_once}, "global generator"),
+        ({"loss": lambda self, theta, z: 1.0 * (random.random() < 1e-9)}, "global generator"),
+        ({"reseed": lambda self, seed: Reseeded.reseed(self, None)}, "global generator"),
+        ({"loss": lambda self, theta, z: UNSEEDED.normal()}, "same seed"),
+    ],
+)
+def test_other_uses_of_a_global_generator_fail(members, finding):
+    (fault,) = behaviour.seeding(type("Planted", (Reseeded,), members)(), 0)
+    assert finding in fault
+
+
+def test_one_failure_does_not_end_the_checks_that_can_still_run(clock):
+    unseeded = {"reseed": lambda self, seed: None, "risk": WRONG_SIGNS["risk"]}
+    with global_generators(0):
+        report = perfenv.check(slowed(clock, Reseeded, 1e-3, **unseeded)(mixing_rate=0.5))
+    assert named(report) == {"seeding", "risk"}
+    assert report.mixing_rate == pytest.approx(0.5, rel=0.5)

@@ -2,15 +2,12 @@
 
 import contextlib
 import itertools
-import pickle
-import random
-import sys
 from collections.abc import Iterator
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from perfenv.core.generators import global_generators
+from perfenv.core.generators import global_generators, global_states
 from perfenv.core.members import Truth, declared
 from perfenv.core.problem import Problem, start
 from perfenv.core.user_code import users_line
@@ -25,15 +22,7 @@ _LONGEST_SHOWN = 16
 # A problem written for the compiler may be very slow in Python.
 _SECONDS_TO_AGREE = 4
 _STEPS_AT_A_POINT, _FEWEST_STEPS = 300, 20
-
-
-global_generators_restored = global_generators  # its released name
-
-
-def _global_state() -> bytes:
-    torch = sys.modules.get("torch")
-    of_torch = torch.get_rng_state().numpy() if torch else None
-    return pickle.dumps((random.getstate(), np.random.get_state(), of_torch))  # noqa: NPY002
+_OTHERS_SEED = 2_718_281_828  # far from any seed that a problem might set
 
 
 def explain(error: Exception) -> str:
@@ -59,26 +48,46 @@ def first_step(problem: Problem, seed: int) -> list[str]:
 
 
 def seeding(problem: Problem, seed: int, budget: Budget | None = None) -> Iterator[str]:
-    steps = _steps_each(BudgetedEnv(PerformativeEnv(problem), budget), 20)
-
-    def path() -> bytes:
-        env = PerformativeEnv(problem)
-        env.reset(seed=seed)
-        parts = env.chain.sample.copy(), *hold(env, start(problem), steps)
-        return b"".join(part.tobytes() for part in parts)
-
-    before = _global_state()
-    repeats = path() == path()
-    if _global_state() != before:
+    steps = _steps_each(BudgetedEnv(PerformativeEnv(problem), budget), 60)
+    (run, left), (again, left_again) = (_trace(problem, seed, steps, noise) for noise in (0, 1))
+    if left != left_again or (run != again and run == _trace(problem, seed, steps, 0)[0]):
         yield (
-            "the problem uses a global generator (np.random, random or torch's). Draw from the "
-            "`rng` argument instead, as in rng.normal()."
+            "the problem draws from a global generator (np.random, random or torch's) that the "
+            "seed does not decide. Draw from the `rng` argument, as in rng.normal(). If a "
+            "simulator cannot, reseed it in each method that calls it: "
+            "np.random.seed(rng.integers(2**32))."
         )
-    elif not repeats:
+    elif run != again:
         yield (
             "the same seed gave two different runs. Draw only from the `rng` argument, and keep "
             "all that changes in the state."
         )
+    elif any(map(any, left)) and left == _trace(problem, seed + 1, steps, 0)[1]:
+        yield (
+            "the problem reseeds a global generator in the same way under every seed, so all runs "
+            "share their noise. Reseed it from `rng`: np.random.seed(rng.integers(2**32))."
+        )
+
+
+def _trace(
+    problem: Problem, seed: int, steps: int, noise: int
+) -> tuple[list[bytes], list[list[int | None]]]:
+    """A run during which others use the global generators too, as a second env or an agent may.
+
+    Returns each step's outcome, and the state in which it left each generator that it moved.
+    """
+    env, outcomes, left = PerformativeEnv(problem), [], []
+    for step in range(steps):
+        with global_generators(_OTHERS_SEED + 2 * step + noise):
+            before, reward = global_states(), 0.0
+            if step:
+                reward = env.step(start(problem))[1]
+            else:
+                env.reset(seed=seed)
+            states = zip(before, global_states(), strict=False)
+            left.append([None if old == new else new for old, new in states])
+        outcomes.append(np.append(env.chain.sample, reward).tobytes())
+    return outcomes, left
 
 
 def engines_agree(problem: Problem, seed: int, budget: Budget) -> Iterator[str]:

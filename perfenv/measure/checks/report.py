@@ -1,5 +1,6 @@
 """The order of the checks, their shares of the time, and their report."""
 
+import contextlib
 import dataclasses
 import functools
 import math
@@ -16,13 +17,16 @@ from perfenv.core.problem import Problem
 from perfenv.envs.env import PerformativeEnv
 from perfenv.envs.lookup import resolve
 from perfenv.measure.budget import Budget, BudgetedEnv, OverBudgetError
-from perfenv.measure.checks import behaviour, truth
+from perfenv.measure.checks import behaviour, rate, truth
+from perfenv.measure.checks.simulator import Simulator, UnknownLagError
+from perfenv.measure.checks.verdict import Verdict
 from perfenv.measure.mixing import measure_mixing
 
-# The measurement is good to a factor of 2, so a declared rate is wrong only well beyond that.
-_RATE_TOLERANCE = 4
 # The most that a check may take of the time then left. Few take all of that.
-_ENGINES_SHARE, _FINITE_SHARE, _MIXING_SHARE, _CLAIM_SHARE = 0.2, 0.3, 0.6, 0.7
+_ENGINES_SHARE, _FINITE_SHARE, _MIXING_SHARE = 0.2, 0.3, 0.6
+_COARSE_SHARE, _CLAIM_SHARE, _SUSPECT_SHARE = 0.8, 0.7, 0.9
+# The other checks take this much of their shares while a figure is still in doubt.
+_IN_DOUBT = 0.4
 
 
 @dataclasses.dataclass
@@ -31,14 +35,16 @@ class Report:
     """What is wrong, each with what to change."""
     passed: list[str] = dataclasses.field(default_factory=list)
     mixing_rate: float | None = None
-    """As measured. None if the chain does not mix, an earlier check failed or time ran out."""
+    """As measured. None if the chain does not mix, the first step failed or time ran out."""
     skipped: list[str] = dataclasses.field(default_factory=list)
-    """The checks that found nothing wrong but had no time to finish, each with what is left."""
+    """The checks that found nothing wrong but could not finish, each with what is left."""
+    untested: list[str] = dataclasses.field(default_factory=list)
+    """The declared figures that did not get even a coarse test."""
 
     @property
     def ok(self) -> bool:
-        """Whether nothing was found to be wrong."""
-        return not self.problems
+        """Whether nothing was found to be wrong, and every declared figure was tested."""
+        return not (self.problems or self.untested)
 
     def __bool__(self) -> bool:
         return self.ok
@@ -47,10 +53,11 @@ class Report:
         lines = [f"ok      {name}" for name in self.passed]
         lines += [f"skipped {rest}" for rest in self.skipped]
         lines += [f"FAILED  {problem}" for problem in self.problems]
+        lines += [f"FAILED  {name}: declared, but not tested" for name in self.untested]
         if self.mixing_rate is not None:
             lines.append(f"The measured mixing rate is {self.mixing_rate:.2g}.")
-        if self.skipped:
-            lines.append("WARNING: not fully checked. Raise --seconds (`seconds=` in Python).")
+        if any("no time" in rest for rest in self.skipped):
+            lines.append("Not fully checked. Raise --seconds (`seconds=` in Python).")
         return "\n".join(lines)
 
 
@@ -61,12 +68,12 @@ def check(
     seconds: float = 20,
     progress: Callable[[str], object] | None = None,
 ) -> Report:
-    """Test a problem by simulation. The later checks run only if those that they rest on pass.
+    """Test a problem by simulation. A failure stops only the checks that rest on it.
 
     Args:
         problem: A `Problem`, as an instance, a class, an env or an id.
         seconds: The time to spend after the first step, which may compile, or `math.inf`.
-            `Report.skipped` says what did not fit.
+            Each declared figure gets a coarse test first. `Report.skipped` says what did not fit.
         progress: Called with the name of each check as it starts.
     """
     seconds = seconds if seconds == math.inf else real_number("seconds", seconds, above=0)
@@ -78,95 +85,170 @@ def check(
         np.errstate(all="ignore"),
         global_generators(),
     ):
-        session = _Session(problem, seed, progress)
-        if session.basics(seconds):
-            session.long_run()
-    return session.report
+        return _Session(problem, seed, progress).run(seconds)
 
 
-@dataclasses.dataclass
 class _Session:
-    problem: Problem
-    seed: int
-    progress: Callable[[str], object] | None
-    budget: Budget = dataclasses.field(default_factory=Budget)
-    report: Report = dataclasses.field(default_factory=Report)
+    def __init__(self, problem: Problem, seed: int, progress: Callable[[str], object] | None):
+        self._problem, self._seed, self._progress = problem, seed, progress or (lambda name: None)
+        self._budget, self._report = Budget(), Report()
+        self._verdicts: dict[str, Verdict] = {}
+        self._rate_is_tested = False
 
-    def basics(self, seconds: float) -> bool:
-        problem, seed = self.problem, self.seed
+    def run(self, seconds: float) -> Report:
+        problem, seed = self._problem, self._seed
         if not self._run("the first step", lambda _: behaviour.first_step(problem, seed)):
-            return False
-        self.budget = Budget(seconds)  # only now, or compiling could leave no time to check
-        return (
-            self._run("seeding", functools.partial(behaviour.seeding, problem, seed))
-            and self._engines_agree()
-            and self._run(
-                "finite values",
-                functools.partial(behaviour.finite_values, problem, seed),
-                _FINITE_SHARE,
-            )
-            and self._run("the env contract", lambda _: behaviour.env_contract(problem, seed))
-        )
-
-    def _engines_agree(self) -> bool:
-        agree = functools.partial(behaviour.engines_agree, self.problem, self.seed)
-        if not self.problem.compiled:
-            return True
-        promised = (1 - _ENGINES_SHARE) * self.budget.seconds
-        sound = self._run("both engines", agree, _ENGINES_SHARE)
-        self.budget = Budget(max(self.budget.seconds, promised))  # it compiles too
-        return sound
-
-    def long_run(self) -> None:
-        names = truth.claims_of(self.problem)
-        sound = self._run("mixing", self._mixing, _MIXING_SHARE if names else 1)
-        rate = self.report.mixing_rate or (declared(self.problem).mixing_rate if sound else None)
-        if rate is None:
-            self.report.skipped += [f"{name}: no time" for name in names if sound]
-            return
-        claims = truth.Claims(PerformativeEnv(self.problem), rate, self.seed)
+            return self._report
+        names = truth.claims_of(problem)
+        self._budget = Budget(seconds)  # only now, or compiling could leave no time to check
+        repeats = self._run("seeding", functools.partial(behaviour.seeding, problem, seed))
+        if not self._prepare(names):
+            return self._report
+        if self._claimed_rate is None:  # no figure can be simulated without one
+            self._run("mixing", self._mixing, _MIXING_SHARE if names else 1 - _FINITE_SHARE)
+        if seconds < math.inf:
+            self._coarse_tests()
+        thrift = 1 if all(verdict.tested for verdict in self._verdicts.values()) else _IN_DOUBT
+        finite = functools.partial(behaviour.finite_values, problem, seed)
+        last = self._claimed_rate is None and not names
+        self._run("finite values", finite, 0.9 if last else thrift * _FINITE_SHARE)
+        self._repeating_checks(repeats)
+        if self._claimed_rate is not None:
+            share = _MIXING_SHARE * (thrift if self._rate_is_tested else 1)
+            self._run("mixing", self._mixing, share if names else 1)
+            self._report.untested += [] if self._rate_is_tested else ["mixing_rate"]
         for name in names:
-            share = 1 if name == names[-1] else _CLAIM_SHARE
-            self._run(name, functools.partial(claims.test, name), share)
+            self._fine_test(name, 1 if name == names[-1] else _CLAIM_SHARE)
+        return self._report
+
+    def _prepare(self, names: list[str]) -> bool:
+        self._claimed_rate = declared(self._problem).mixing_rate
+        try:
+            self._env = BudgetedEnv(PerformativeEnv(self._problem), self._budget)
+        except Exception as error:  # in the steps that it times
+            self._fail("the first steps", error)
+            return False
+        self._simulator = Simulator(self._env, self._seed)
+        self._simulator.rate = self._claimed_rate
+        claims = truth.Claims(self._simulator, self._seed, self._is_trusted)
+        self._verdicts = {name: Verdict(getattr(claims, name), self._simulator) for name in names}
+        return True
+
+    def _is_trusted(self, name: str) -> bool:
+        return name in self._verdicts and not self._verdicts[name].fault
+
+    def _coarse_tests(self) -> None:
+        """They report nothing. What they find is kept for the fine tests, which may clear it."""
+        self._env.budget = Budget(_COARSE_SHARE * self._budget.seconds)
+        for name, verdict in self._verdicts.items():
+            self._progress(name)
+            with contextlib.suppress(Exception):  # the fine test meets the same error
+                verdict.coarse()
+        if self._claimed_rate is not None:
+            self._progress("mixing")
+            with contextlib.suppress(Exception):
+                self._rate_is_tested = rate.looks_right(self._env, self._claimed_rate, self._seed)
+
+    def _repeating_checks(self, repeats: bool) -> None:
+        """Those that compare two runs from one seed."""
+        problem, seed = self._problem, self._seed
+        if not repeats:
+            names = ["both engines"] * problem.compiled + ["the env contract"]
+            self._report.skipped += [f"{name}: it needs seeding to pass" for name in names]
+            return
+        if problem.compiled:
+            promised = (1 - _ENGINES_SHARE) * self._budget.seconds
+            agree = functools.partial(behaviour.engines_agree, problem, seed)
+            self._run("both engines", agree, _ENGINES_SHARE)
+            self._budget = Budget(max(self._budget.seconds, promised))  # it compiles too
+        self._run("the env contract", lambda _: behaviour.env_contract(problem, seed))
+
+    def _mixing(self, budget: Budget) -> Iterator[str]:
+        self._env.budget, claimed = budget, self._claimed_rate
+        mixing = measure_mixing(self._env, self._seed)
+        if "never moves" in (mixing.fault or "") and rate.moves_rarely(self._env, self._seed):
+            self._simulator.rate, self._rate_is_tested = claimed or 1.0, True  # θ moves nothing
+            return
+        self._report.mixing_rate = mixing.rate
+        if mixing.fault:
+            self._simulator.rate, self._rate_is_tested = None, True
+            yield (
+                f"the chain does not mix: {mixing.fault}. Make `transition` pull the state towards "
+                "a law that depends on θ alone, as in state + rate * (fresh - state)."
+            )
+            return
+        self._simulator.rate = mixing.rate or claimed
+        if claimed and rate.is_refuted(claimed, mixing):
+            self._rate_is_tested = True
+            yield (
+                f"mixing_rate is {claimed:g}, but the chain's slowest response to θ is at "
+                f"{mixing.rate:.2g}. Agents time their waits by it: change the field, or how "
+                "`transition` uses it."
+            )
+            return
+        if claimed and mixing.rate:
+            self._simulator.rate = min(claimed, mixing.rate) if mixing.doubt else mixing.rate
+            self._rate_is_tested |= rate.is_confirmed(claimed, mixing)
+        if mixing.doubt:
+            raise OverBudgetError(mixing.doubt)
+
+    def _fine_test(self, name: str, share: float) -> None:
+        verdict = self._verdicts[name]
+        share = max(share, _SUSPECT_SHARE) if verdict.fault else share
+        trusted = self._is_trusted(name)
+        basis = truth.BASES.get(name, "")
+        hint = f" It was compared with `{basis}`, which is itself untested."
+
+        def findings(budget: Budget) -> Iterator[str]:
+            self._env.budget = budget
+            for fault in verdict.fine():
+                yield fault + hint * (basis in self._report.untested)
+
+        sound = self._run(name, findings, share, always=bool(verdict.fault or verdict.tested))
+        if sound and not verdict.tested:
+            self._report.untested.append(name)
+        if not sound:
+            verdict.fault = verdict.fault or "it raises"
+        if trusted != self._is_trusted(name):  # which voids the coarse tests that rest on it
+            for other in self._verdicts:
+                if truth.BASES.get(other) == name:
+                    self._verdicts[other].forget()
 
     def _run(
-        self, name: str, findings: Callable[[Budget], Iterable[str]], share: float = 1
+        self,
+        name: str,
+        findings: Callable[[Budget], Iterable[str]],
+        share: float = 1,
+        *,
+        always: bool = False,
     ) -> bool:
-        """Whether the check found nothing wrong."""
-        if self.progress:
-            self.progress(name)
+        """Whether the check found nothing wrong. With no time left, it runs only if `always`."""
+        self._progress(name)
         try:
-            self.budget.spend()
-            found = list(findings(Budget(share * self.budget.seconds)))
+            if not always:
+                self._budget.spend()
+            found = list(findings(Budget(share * self._budget.seconds)))
         except OverBudgetError as rest:
-            self.report.skipped.append(
+            self._report.skipped.append(
                 f"{name}: nothing wrong so far, but no time for {rest}"
                 if rest.args
                 else f"{name}: no time"
             )
             return True
+        except UnknownLagError:
+            self._report.skipped.append(f"{name}: it needs a mixing rate")
+            return True
         except Exception as error:
-            found = [f"fix this {behaviour.explain(error)}"]
-        self.report.problems += [f"{name}: {finding}" for finding in found]
-        self.report.passed += [] if found else [name]
+            self._fail(name, error)
+            return False
+        self._report.problems += [f"{name}: {finding}" for finding in found]
+        self._report.passed += [] if found else [name]
         return not found
 
-    def _mixing(self, budget: Budget) -> Iterator[str]:
-        mixing = measure_mixing(BudgetedEnv(PerformativeEnv(self.problem), budget), self.seed)
-        self.report.mixing_rate = measured = mixing.rate
-        claimed = declared(self.problem).mixing_rate
-        ratio = claimed / measured if claimed and measured and mixing.responds else 1
-        if mixing.fault:
-            yield (
-                f"the chain does not mix: {mixing.fault}. Make `transition` pull the state towards "
-                "a law that depends on θ alone, as in state + rate * (fresh - state)."
-            )
-        # With less time than it wanted, the measurement may have missed a slower response.
-        elif ratio > _RATE_TOLERANCE or (ratio < 1 / _RATE_TOLERANCE and not mixing.doubt):
-            yield (
-                f"mixing_rate is {claimed:g}, but the chain's slowest response to θ is at "
-                f"{measured:.2g}. Agents time their waits by it: change the field, or how "
-                "`transition` uses it."
-            )
-        elif mixing.doubt:
-            raise OverBudgetError(mixing.doubt)
+    def _fail(self, name: str, error: Exception) -> None:
+        """One error is one finding, however many checks it stops."""
+        explained = behaviour.explain(error)
+        if any(explained in problem for problem in self._report.problems):
+            self._report.skipped.append(f"{name}: it meets the same error")
+        else:
+            self._report.problems.append(f"{name}: fix this {explained}")

@@ -1,9 +1,8 @@
-"""Checks of what a problem declares against what it does. Each yields what to change."""
+"""The comparisons of what a problem declares with what it does. Each fault says what to change."""
 
 import contextlib
 import functools
-import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,245 +11,311 @@ from perfenv.core.contracts import Sample
 from perfenv.core.differences import slopes
 from perfenv.core.members import Truth, declared, loss_of
 from perfenv.core.problem import Problem
-from perfenv.envs.env import PerformativeEnv
-from perfenv.measure.budget import Budget, BudgetedEnv, OverBudgetError
+from perfenv.envs.stepping import hold
 from perfenv.measure.checks.behaviour import show
+from perfenv.measure.checks.simulator import Range, Simulator
+from perfenv.measure.checks.verdict import Comparison, Outcome
 from perfenv.measure.places import Places
-from perfenv.measure.simulation import Estimate, batch_means, correlation_time
 
-NAMES = ("loss_gradient", "risk", "risk_gradient", "optimum", "stable_point")
-_SIGNIFICANT = 5.5  # standard errors: a false alarm in about 200,000 comparisons
+NAMES = ("loss_gradient", "risk", "risk_gradient", "optimum", "feedback_risk", "stable_point")
+BASES = dict.fromkeys(NAMES[2:5], "risk") | {"stable_point": "loss_gradient"}
+"""The figure that stands in for simulation or differences, in the test of another."""
 _RELATIVE = 1e-4
 # As shares of the region's width: the step of a difference, without noise and with it.
 _FINE_STEP, _COARSE_STEP = 1e-6, 0.02
-# Each batch of `batch_means` must long outlast the chain's memory, or its error is too small.
-_BATCHES = 32
-_MEMORIES = 10 * _BATCHES
+_GRADIENTS = 6400  # for a mean gradient. Each is worked out in Python.
+_STEPS_TO_SAMPLE, _NUMBERS_TO_KEEP = 1000, 10**6
 
 
 def claims_of(problem: Problem) -> list[str]:
     """Those of `NAMES` that it declares. A property that fails is left for its check to show."""
-    truth = Truth(problem)
-    claims: tuple[Callable[[], object], ...] = (
-        lambda: declared(problem).loss_gradient,
-        lambda: truth.risk,
-        lambda: truth.risk_gradient,
-        lambda: truth.optimum,
-        lambda: truth.stable_point,
-    )
-    absent = []
-    for name, claim in zip(NAMES, claims, strict=True):
+    truth, absent = Truth(problem), []
+    for name in NAMES:
         with contextlib.suppress(Exception):
-            absent += [name] if claim() is None else []
+            source = declared(problem) if name == "loss_gradient" else truth
+            absent += [name] if getattr(source, name) is None else []
     return [name for name in NAMES if name not in absent]
 
 
 class Claims:
-    """One method for each of `NAMES`. Each raises `OverBudgetError` if it was cut short."""
+    """One method for each of `NAMES`, which lists its comparisons. The first is cheap and broad.
 
-    def __init__(self, env: PerformativeEnv, mixing_rate: float, seed: int) -> None:
-        self._env, self._problem_loss, self._seed = BudgetedEnv(env), loss_of(env.problem), seed
-        self._truth, self._places = Truth(env.problem), Places(env.problem)
-        self._loss_gradient = declared(env.problem).loss_gradient
-        self._settle = math.ceil(25 / mixing_rate)
-        self._full_length = 40_000 if env.chain.kernel is None else 1_000_000
-        rng = np.random.default_rng(seed)
+    Args:
+        trusted: Whether a figure may stand in for simulation or differences, as no fault is known.
+    """
+
+    def __init__(self, simulator: Simulator, seed: int, trusted: Callable[[str], bool]) -> None:
+        self._simulator, self._env, self._trusted = simulator, simulator.env, trusted
+        problem, rng = self._env.problem, np.random.default_rng(seed)
+        self._problem_loss, self._loss_gradient = loss_of(problem), declared(problem).loss_gradient
+        self._truth, self._places = Truth(problem), Places(problem)
         self._inside, self._axes = list(self._places.inside(rng, 4, 0.8)), self._places.axes(rng)
-        self._risk_is_right = self._loss_gradient_is_right = False
+        # One direction that involves every coordinate, for a first test of any number of them.
+        mix = rng.normal(size=(1, len(self._axes)))
+        self._diagonal = mix / (np.linalg.norm(mix) or 1) @ self._axes
 
-    def test(self, name: str, budget: Budget) -> Iterator[str]:
-        self._env = BudgetedEnv(self._env.env, budget)
-        tests = self.loss_gradient, self.risk, self.risk_gradient, self.optimum, self.stable_point
-        return tests[NAMES.index(name)]()
-
-    def loss_gradient(self) -> Iterator[str]:
-        assert self._loss_gradient
-        for theta in self._inside:
-            for sample in self._settled_samples(theta, 5):
-                slope = self._slope(functools.partial(self._loss, sample=sample), theta)
+    def loss_gradient(self) -> list[Comparison]:
+        def compare(theta: np.ndarray, axes: np.ndarray, steps: float, _: int) -> Outcome:
+            assert self._loss_gradient
+            for sample in self._varied_samples(theta, steps):
+                slope = self._slope(functools.partial(self._loss, sample=sample), theta, axes)
                 claimed = self._loss_gradient(theta, sample)
-                if fault := self._wrong_slope("loss_gradient", "`loss`", theta, claimed, *slope):
-                    yield fault
-                    return
-        self._loss_gradient_is_right = True
+                if fault := _wrong_slope("loss_gradient", "`loss`", theta, claimed, axes, *slope):
+                    return Outcome(fault)
+            return Outcome(sharp=bool(np.any(slope[0])))
 
-    def risk(self) -> Iterator[str]:
-        assert self._truth.risk
+        cases = [(self._inside[0], self._diagonal, 4.0)]
+        cases += [(theta, self._axes, self._env.steps_left / 50) for theta in self._inside]
+        return [Comparison(functools.partial(compare, *case)) for case in cases]
+
+    def risk(self) -> list[Comparison]:
         points = [self._places.start, *self._inside]
-        if (best := self._truth.optimum) is not None and self._allowed(best):
+        if (best := self._optimum_if_allowed()) is not None:
             points.append(best)
-        claims, length = [float(self._truth.risk(x)) for x in points], self._length(len(points))
-        for theta, value in zip(points, claims, strict=True):
-            measured = self._simulated_risk(theta, length)
-            rounding = 1e-6 * np.ptp(claims) + 1e-12 * abs(value)
-            if not abs(value - measured.value) <= _SIGNIFICANT * measured.error + rounding:
-                found = f"simulation gives, to ± {measured.error:.2g}, {show(measured.value)}"
-                yield _mismatch("risk", theta, f"returns {show(value)}, but {found}")
-                return
-        self._risk_is_right = True
-        self._admit_if_short(length)
+        claims = np.array([self._declared_risk(theta) for theta in points])
+        scale = np.ptp(np.append(claims[np.isfinite(claims)], claims[0]))
 
-    def risk_gradient(self) -> Iterator[str]:
-        assert self._truth.risk_gradient
-        length = self._length(0 if self._risk_is_right else 2 * len(self._inside) * len(self._axes))
-        for theta in self._inside:
-            if self._risk_is_right:
-                slope = self._slope(lambda point: self._risk(point, length).value, theta)
+        def compare(theta: np.ndarray, claim: float, length: int) -> Outcome:
+            found = self._simulator.range_of(self._simulator.losses(theta, length), length)
+            rounding = 1e-6 * scale + 1e-12 * abs(claim)
+            if found.low - rounding <= claim <= found.high + rounding:
+                return Outcome(sharp=bool(found.margin < abs(claim)))
+            fault = f"returns {show(claim)}, but {_simulated(found, length)}"
+            return Outcome(_mismatch("risk", theta, fault))
+
+        order = np.argsort(-abs(claims), kind="stable")  # a wrong sign shows best in the largest
+        return [Comparison(functools.partial(compare, points[i], claims[i]), 1) for i in order]
+
+    def risk_gradient(self) -> list[Comparison]:
+        exact, gradient = self._trusted("risk"), self._truth.risk_gradient
+        assert gradient
+
+        def compare(theta: np.ndarray, axes: np.ndarray, length: int) -> Outcome:
+            if exact:
+                slope, slack = self._slope(self._declared_risk, theta, axes)
             else:
-                slope = self._simulated_slope(theta, length)
-            claimed = self._truth.risk_gradient(theta)
-            if fault := self._wrong_slope("risk_gradient", "the risk", theta, claimed, *slope):
-                yield fault
-                return
-        self._admit_if_short(length)
+                slope, slack = self._simulated_slope(theta, axes, length)
+            claimed = gradient(theta)
+            fault = _wrong_slope("risk_gradient", "the risk", theta, claimed, axes, slope, slack)
+            return Outcome(fault, bool((slack < abs(slope)).any()))
 
-    def optimum(self) -> Iterator[str]:
-        if (best := self._truth.optimum) is None:
-            return
+        cases = [(self._inside[0], self._diagonal), *((x, self._axes) for x in self._inside)]
+        return [
+            Comparison(functools.partial(compare, theta, axes), 0 if exact else 2 * len(axes))
+            for theta, axes in cases
+        ]
+
+    def optimum(self) -> list[Comparison]:
+        best, exact = self._truth.optimum, self._trusted("risk")
+        assert best is not None
         if not self._allowed(best):
-            yield f"{show(best)} is not a θ within `bounds` and `constraints`. Give one that is."
-            return
-        shares = (0.002, 0.02, 0.1) if self._risk_is_right else (0.03, 0.15)
+            return _outside(best, "Give one that is")
+
+        def around(shares: Sequence[float], ways: Sequence[np.ndarray]) -> list[np.ndarray]:
+            return [self._places.project(best + share * way) for share in shares for way in ways]
+
+        def compare(rivals: list[np.ndarray], length: int) -> Outcome:
+            own = self._risks(best, exact, length)
+            leads = [self._range(own - self._risks(x, exact, length), length) for x in rivals]
+            rounding = 1e-7 * scale + 1e-12 * abs(own.mean())
+            theta, lead = max(zip(rivals, leads, strict=True), key=lambda pair: float(pair[1].low))
+            if not lead.low > rounding:
+                return Outcome(sharp=exact or any(lead.high < 0 for lead in leads))
+            over = f", over {length:,} samples"
+            return Outcome(
+                f"the risk is {own.mean():.6g} at {show(best)}, but {own.mean() - lead.mean:.6g} "
+                f"at {show(theta)}{'' if exact else over}. Correct `optimum`, or remove it."
+            )
+
+        far = [self._places.start, *self._inside]
+        scale = np.ptp([self._declared_risk(x) for x in (best, *far)]) if exact else 0.0
         # Towards the points inside too: from a vertex, every axis may lead out of the region.
         ways = [*self._axes[:16], *-self._axes[:16], *(self._inside - best)]
-        rivals = [self._places.project(best + share * way) for share in shares for way in ways]
-        rivals += [self._places.start, *self._inside]
-        length = self._length(0 if self._risk_is_right else len(rivals) + 1)
-        own, risks = self._risk(best, length), [self._risk(theta, length) for theta in rivals]
-        rounding = 1e-7 * np.ptp([risk.value for risk in risks])
-        for theta, risk in sorted(zip(rivals, risks, strict=True), key=lambda pair: pair[1]):
-            if own.value - risk.value > _SIGNIFICANT * math.hypot(own.error, risk.error) + rounding:
-                yield (
-                    f"the risk is {own.value:.6g} at {show(best)}, but {risk.value:.6g} at "
-                    f"{show(theta)}. Correct `optimum`, or remove it."
-                )
-                return
-        self._admit_if_short(length)
+        first = [self._places.start, *around((0.15, -0.15), [*self._diagonal])]
+        if exact:
+            groups = [[*first, *far], around((0.002, 0.02, 0.1), ways)]
+            return [Comparison(functools.partial(compare, rivals)) for rivals in groups]
+        others = [*around((0.15,), ways), *self._inside, *around((0.03,), ways)]
+        return [
+            Comparison(functools.partial(compare, first), 1 + len(first)),
+            *(Comparison(functools.partial(compare, [rival]), 1) for rival in others),
+        ]
 
-    def stable_point(self) -> Iterator[str]:
-        if (point := self._truth.stable_point) is None:
-            return
+    def feedback_risk(self) -> list[Comparison]:
+        """A constant θ is a policy too, so none may beat it. Nothing bounds it from below."""
+        claim, exact = self._truth.feedback_risk, self._trusted("risk")
+        assert claim is not None
+
+        def compare(theta: np.ndarray, length: int) -> Outcome:
+            found = self._range(self._risks(theta, exact, length), length)
+            if claim <= found.high + 1e-6 * abs(claim):
+                return Outcome(sharp=exact or bool(found.margin < abs(claim)))
+            return Outcome(
+                f"it is {show(claim)}, but holding theta={show(theta)} does better, with "
+                f"{show(found.mean)}. Correct `feedback_risk`, or remove it."
+            )
+
+        points = [x for x in (self._optimum_if_allowed(), self._places.start) if x is not None]
+        return [Comparison(functools.partial(compare, x), 0 if exact else 1) for x in points]
+
+    def stable_point(self) -> list[Comparison]:
+        point, places = self._truth.stable_point, self._places
+        assert point is not None
         if not self._allowed(point):
-            yield (
-                f"{show(point)} is not a θ within `bounds` and `constraints`. Give the one that "
-                "SGD reaches."
+            return _outside(point, "Give the one that SGD reaches")
+        given = self._loss_gradient if self._trusted("loss_gradient") else None
+        gradient = given or self._differences_of_loss
+        stride = 1 if given else point.size  # so that the gradients cost about as much as the steps
+
+        @functools.cache
+        def change() -> np.ndarray:
+            """Roughly how much the mean gradient differs at another θ, under the same noise."""
+            other = max(self._inside, key=lambda theta: abs((theta - point) / places.units).sum())
+            return abs(self._few_gradients(gradient, other) - self._few_gradients(gradient, point))
+
+        def compare(length: int) -> Outcome:
+            found = self._mean_gradient(gradient, point, length, stride)
+            slack, units = found.margin + _RELATIVE * change().max(), places.units
+            if len(places.polytope.matrix):  # a face mixes the coordinates' errors
+                slack = np.linalg.norm(slack * units) / units
+            # What is left of the gradient once the walls have held back a small step against it.
+            steepest = abs(found.mean * units).max()
+            step = _RELATIVE * units**2 / (steepest or 1)
+            left = (places.project(point) - places.project(point - step * found.mean)) / step
+            if (abs(left) <= slack + _FINE_STEP * steepest / units).all():
+                return Outcome(sharp=bool((slack < np.maximum(change(), abs(found.mean))).any()))
+            return Outcome(
+                f"the mean gradient of the loss at {show(point)} is {show(found.mean)}, so "
+                "retraining would move on. Correct `stable_point`, or remove it."
             )
-            return
-        mean, error = self._mean_loss_gradient(point, max(6400, _BATCHES * self._settle))
-        elsewhere = abs(self._mean_loss_gradient(self._inside[0], 64)[0])
-        slack, units = _SIGNIFICANT * error + _RELATIVE * elsewhere.max(), self._places.units
-        if len(self._places.polytope.matrix):  # a face mixes the coordinates' errors
-            slack = np.linalg.norm(slack * units) / units
-        # What is left of the gradient once the walls have held back a small step against it.
-        step = _RELATIVE * units**2 / (abs(mean * units).max() or 1)
-        left = (self._places.project(point) - self._places.project(point - step * mean)) / step
-        if (abs(left) > slack + _FINE_STEP * abs(mean * units).max() / units).any():
-            yield (
-                f"the mean gradient of the loss at {show(point)} is {show(mean)}, so retraining "
-                "would move on. Correct `stable_point`, or remove it."
-            )
+
+        return [Comparison(compare, 3, _GRADIENTS * stride)]
 
     def _allowed(self, theta: np.ndarray) -> bool:
         return theta.shape == self._places.low.shape and bool(self._env.env.chain.allows(theta))
 
-    def _length(self, simulations: int) -> int:
-        """The samples for each of so many simulations, with time to spare."""
-        if not simulations:
-            return self._full_length
-        length = int(min(self._full_length, 0.7 * self._env.steps_left / simulations))
-        if length < min(_BATCHES * self._settle, self._full_length):
-            raise OverBudgetError
-        return length
+    def _optimum_if_allowed(self) -> np.ndarray | None:
+        with contextlib.suppress(Exception):  # its own check shows that
+            if (best := self._truth.optimum) is not None and self._allowed(best):
+                return best
+        return None
 
-    def _admit_if_short(self, length: int) -> None:
-        if length < self._full_length:
-            raise OverBudgetError(
-                f"more than {length:,} of {self._full_length:,} samples at each θ"
-            )
+    def _declared_risk(self, theta: np.ndarray) -> float:
+        self._env.budget.spend()
+        risk = self._truth.risk
+        assert risk
+        return float(risk(theta))
 
-    def _risk(self, theta: np.ndarray, length: int) -> Estimate:
-        if self._risk_is_right and self._truth.risk:
-            self._env.budget.spend()
-            return Estimate(float(self._truth.risk(theta)), 0.0)
-        return self._simulated_risk(theta, length)
+    def _risks(self, theta: np.ndarray, exact: bool, length: int) -> np.ndarray:
+        """The declared risk, or else the mean loss of each batch."""
+        if exact:
+            return np.array(self._declared_risk(theta))
+        return self._simulator.losses(theta, length)
 
-    def _simulated_risk(self, theta: np.ndarray, length: int) -> Estimate:
-        self._env.reset(self._seed)
-        self._env.losses(theta, self._settle)
-        losses = self._env.losses(theta, max(length, _BATCHES * self._settle))
-        # Near some θ the chain may be far slower than was measured.
-        while len(losses) < _MEMORIES * correlation_time(losses) and len(losses) < 128 * length:
-            losses = np.append(losses, self._env.losses(theta, len(losses)))
-        return batch_means(losses)
+    def _range(self, risks: np.ndarray, length: int) -> Range:
+        return self._simulator.range_of(risks, length) if risks.ndim else Range(risks, risks, risks)
 
-    def _settled_samples(self, theta: np.ndarray, count: int) -> Iterator[Sample]:
-        self._env.reset(self._seed)
-        self._env.losses(theta, self._settle)
+    def _samples(self, theta: np.ndarray, steps: int) -> tuple[np.ndarray, np.ndarray]:
+        self._env.budget.spend()
+        return hold(self._env.env, theta, steps)
+
+    def _varied_samples(self, theta: np.ndarray, steps: float) -> list[Sample]:
+        """The last few, and those with the extreme losses, which may be the only ones with any."""
         chain = self._env.env.chain
-        for _ in range(count):
-            self._env.budget.spend()
-            self._env.env.step(theta)
-            yield chain.layout.sample(chain.sample)
+        count = max(4, min(steps, _STEPS_TO_SAMPLE, _NUMBERS_TO_KEEP / chain.sample.size))
+        self._simulator.restart()
+        losses, rows = self._samples(theta, int(count))
+        chosen = dict.fromkeys([*range(len(rows) - 3, len(rows)), losses.argmin(), losses.argmax()])
+        return [chain.layout.sample(rows[i]) for i in chosen]
 
     def _loss(self, theta: np.ndarray, sample: Sample) -> float:
         self._env.budget.spend()
         return self._problem_loss(theta, sample)
 
-    def _mean_loss_gradient(self, theta: np.ndarray, count: int) -> np.ndarray:
-        """Two rows: the mean and its standard error."""
+    def _differences_of_loss(self, theta: np.ndarray, sample: Sample) -> np.ndarray:
         steps, box = _FINE_STEP * self._places.units, self._places.polytope
-        gradients = [
-            self._loss_gradient(theta, sample)
-            if self._loss_gradient and self._loss_gradient_is_right
-            else slopes(
-                functools.partial(self._loss, sample=sample), theta, steps, box.low, box.high
-            )
-            for sample in self._settled_samples(theta, count)
-        ]
-        return np.transpose([batch_means(column) for column in np.array(gradients).T])
+        return slopes(functools.partial(self._loss, sample=sample), theta, steps, box.low, box.high)
+
+    def _few_gradients(self, gradient: Callable[..., ArrayLike], theta: np.ndarray) -> np.ndarray:
+        self._simulator.restart()
+        self._env.losses(theta, self._simulator.shortest // 8)
+        samples = map(self._env.env.chain.layout.sample, self._samples(theta, 4)[1])
+        return np.array([gradient(theta, sample) for sample in samples], dtype=float).mean(axis=0)
+
+    def _mean_gradient(
+        self, gradient: Callable[..., ArrayLike], theta: np.ndarray, length: int, stride: int
+    ) -> Range:
+        """Of the loss, over one sample in `stride`."""
+        chain = self._env.env.chain
+        piece = stride * max(
+            1, min(_STEPS_TO_SAMPLE, _NUMBERS_TO_KEEP // chain.sample.size) // stride
+        )
+
+        def mean_of(steps: int) -> np.ndarray:
+            gradients = []
+            for done in range(0, steps, piece):
+                for row in self._samples(theta, min(piece, steps - done))[1][::stride]:
+                    self._env.budget.spend()
+                    gradients.append(gradient(theta, chain.layout.sample(row)))
+            return np.mean(np.array(gradients, dtype=float), axis=0)
+
+        return self._simulator.range_of(self._simulator.batches(theta, length, mean_of), length)
 
     def _slope(
-        self, function: Callable[[np.ndarray], float], theta: np.ndarray
+        self, function: Callable[[np.ndarray], float], theta: np.ndarray, axes: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         """The change along each axis by central differences, and how far off that may be."""
-        origin, steps = np.zeros(len(self._axes)), np.full(len(self._axes), _FINE_STEP)
-        slope = slopes(lambda shares: function(theta + shares @ self._axes), origin, steps)
+        origin, steps = np.zeros(len(axes)), np.full(len(axes), _FINE_STEP)
+        slope = slopes(lambda shares: function(theta + shares @ axes), origin, steps)
         rounding = 1e-13 * abs(function(theta)) / (2 * steps)
         return slope, _RELATIVE * abs(slope).max(initial=0) + rounding
 
-    def _simulated_slope(self, theta: np.ndarray, length: int) -> tuple[np.ndarray, np.ndarray]:
-        upper, lower = (
-            np.transpose([self._simulated_risk(theta + step * axis, length) for axis in self._axes])
-            for step in (_COARSE_STEP, -_COARSE_STEP)
+    def _simulated_slope(
+        self, theta: np.ndarray, axes: np.ndarray, length: int
+    ) -> tuple[np.ndarray, np.ndarray]:
+        below, above = (
+            np.transpose([self._simulator.losses(theta + step * axis, length) for axis in axes])
+            for step in (-_COARSE_STEP, _COARSE_STEP)
         )
-        slope = (upper[0] - lower[0]) / (2 * _COARSE_STEP)
-        noise = _SIGNIFICANT * np.hypot(upper[1], lower[1]) / (2 * _COARSE_STEP)
-        return slope, noise + 0.1 * abs(slope).max()
+        found = self._simulator.range_of((above - below) / (2 * _COARSE_STEP), length)
+        return found.mean, found.margin + 0.1 * abs(found.mean).max()
 
-    def _wrong_slope(
-        self,
-        name: str,
-        source: str,
-        theta: np.ndarray,
-        claimed: ArrayLike,
-        slope: np.ndarray,
-        slack: np.ndarray,
-    ) -> str | None:
-        gradient = np.asarray(claimed, dtype=float)
-        if gradient.shape != theta.shape:
-            return _mismatch(name, theta, f"has the shape {gradient.shape}, and not θ's")
-        misses = abs(self._axes @ gradient - slope) - slack
-        if (misses <= 0).all():
-            return None
-        axis = self._axes[worst := misses.argmax()]
-        length, (moved, *others) = np.linalg.norm(axis), np.flatnonzero(axis)
-        way = show(axis / length) if others else f"theta[{moved}]"
-        return _mismatch(
-            name,
-            theta,
-            f"returns {show(gradient)}, a slope of {axis @ gradient / length:.6g} along {way}, but "
-            f"differences of {source} give {slope[worst] / length:.6g}",
-        )
+
+def _wrong_slope(
+    name: str,
+    source: str,
+    theta: np.ndarray,
+    claimed: ArrayLike,
+    axes: np.ndarray,
+    slope: np.ndarray,
+    slack: np.ndarray,
+) -> str | None:
+    gradient = np.asarray(claimed, dtype=float)
+    if gradient.shape != theta.shape:
+        return _mismatch(name, theta, f"has the shape {gradient.shape}, and not θ's")
+    misses = abs(axes @ gradient - slope) - slack
+    if (misses <= 0).all():
+        return None
+    axis = axes[worst := misses.argmax()]
+    length, (moved, *others) = np.linalg.norm(axis), np.flatnonzero(axis)
+    way = show(axis / length) if others else f"theta[{moved}]"
+    if not others:
+        length = axis[moved]
+    return _mismatch(
+        name,
+        theta,
+        f"returns {show(gradient)}, a slope of {axis @ gradient / length:.6g} along {way}, but "
+        f"differences of {source} give {slope[worst] / length:.6g}",
+    )
+
+
+def _outside(point: np.ndarray, remedy: str) -> list[Comparison]:
+    fault = f"{show(point)} is not a θ within `bounds` and `constraints`. {remedy}."
+    return [Comparison(lambda _: Outcome(fault))]
+
+
+def _simulated(found: Range, length: int) -> str:
+    return f"the mean of {length:,} samples is {show(found.mean)} ± {found.margin:.2g}"
 
 
 def _mismatch(name: str, theta: np.ndarray, fault: str) -> str:

@@ -1,0 +1,80 @@
+"""The tests of a declared mixing rate."""
+
+import contextlib
+import math
+
+import numpy as np
+
+from perfenv.core.problem import start
+from perfenv.measure.budget import BudgetedEnv, OverBudgetError
+from perfenv.measure.mixing import Mixing
+from perfenv.measure.places import Places
+
+# The measurement is good to a factor of 2, so a declared rate is wrong only well beyond that.
+_TOLERANCE = 4
+_PAIRS, _LAGS, _LONGEST = 6, 2, 32_768
+_STRETCHES = 256
+_SIGNIFICANT = 4  # standard errors
+
+
+def looks_right(env: BudgetedEnv, claimed: float, seed: int) -> bool:
+    """Whether two chains, settled under two θs and then given one, meet at about that rate.
+
+    It takes 48 lags, a fraction of what measuring does. It can confirm a rate, but not refute it.
+    """
+    horizon, rng = max(math.ceil(_LAGS / claimed), 4), np.random.default_rng(seed)
+    if horizon > _LONGEST or 4 * _PAIRS * horizon > env.steps_left:
+        return False
+    places = Places(env.problem)
+    other = max(places.inside(rng, 8, 0.8), key=lambda x: abs(x - places.start).sum())
+
+    def path(first: np.ndarray, start_seed: int, noise_seed: int) -> np.ndarray:
+        env.reset(start_seed)
+        env.losses(first, horizon)
+        env.env.np_random = np.random.default_rng(noise_seed)
+        return env.features(places.start, horizon)[:, :-1]
+
+    seeds = rng.integers(2**32, size=(_PAIRS, 2)).tolist()
+    gaps = np.array([path(other, *pair) - path(places.start, *pair) for pair in seeds])
+    window = horizon // 4
+    early, late = gaps[:, :window].mean(axis=1), gaps[:, -window:].mean(axis=1)
+    responds = abs(early.mean(axis=0)) > _SIGNIFICANT * _standard_error(early)
+    if not responds.any():
+        return False
+    left = late[:, responds] / early[:, responds].mean(axis=0)
+    share, error = abs(left.mean(axis=0)), 2 * _standard_error(left)
+    most, least = (
+        (1 - min(rate, 1)) ** (horizon - window)
+        for rate in (claimed / _TOLERANCE, claimed * _TOLERANCE)
+    )
+    return bool((share + error).max() < most and (share - error).max() >= least)
+
+
+def moves_rarely(env: BudgetedEnv, seed: int) -> bool:
+    """Whether a sample that stands still through a long hold does move in a far longer one."""
+    theta, stretches = start(env.problem), _STRETCHES if env.env.chain.kernel else _STRETCHES // 16
+    with contextlib.suppress(OverBudgetError):
+        env.reset(seed)
+        resting = env.features(theta, _LONGEST)[-1, :-1]
+        for _ in range(stretches):
+            if not np.allclose(env.features(theta, _LONGEST)[:, :-1], resting, 1e-9, 1e-30):
+                return True
+    return False
+
+
+def is_confirmed(claimed: float, mixing: Mixing) -> bool:
+    if mixing.rate is None:
+        return False
+    unrelated = not (mixing.responds or mixing.doubt)  # θ moves nothing, so no wait can be wrong
+    return unrelated or 1 / _TOLERANCE <= claimed / mixing.rate <= _TOLERANCE
+
+
+def is_refuted(claimed: float, mixing: Mixing) -> bool:
+    if mixing.rate is None or not mixing.responds or is_confirmed(claimed, mixing):
+        return False
+    # With less time than it wanted, the measurement may have missed a slower response.
+    return claimed > mixing.rate or not mixing.doubt
+
+
+def _standard_error(pairs: np.ndarray) -> np.ndarray:
+    return pairs.std(axis=0, ddof=1) / math.sqrt(len(pairs))
