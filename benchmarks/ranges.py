@@ -7,6 +7,7 @@ and the truth is the pool's own median, or for Student's t its mean.
 
 import argparse
 import dataclasses
+import itertools
 import time
 import warnings
 from pathlib import Path
@@ -47,27 +48,29 @@ class Twin(ModelSpec):
 
 def pool_of(runs):
     """Each score as an array of env seeds × twins, or None if a run has no score."""
-    twins = [
-        dataclasses.replace(run, agent=Twin(run.agent.label, run.agent.maker, run.agent.settings))
-        for run in runs
-    ]
-    records = []
-    for run in (own for pair in zip(runs, twins, strict=True) for own in pair):
-        records.append(record := run.perform())
-        if record["status"] != "ok" or np.isnan(record["risk"][-1]):
+    variant, agent = runs[0].variant, runs[0].agent
+    simulated = isinstance(variant.problem, Unscored)
+    exact = (perfenv.problems.Pricing() if simulated else variant.truth).risk
+    # Scoring by simulation costs more than a run, so only one agent's metrics are measured.
+    budget = None if simulated else 2000 * (agent.label == RIVAL)
+    twins = agent, Twin(agent.label, agent.maker, agent.settings)
+    rows = []
+    for run, twin in itertools.product(runs, twins):
+        record = dataclasses.replace(run, agent=twin, score_samples=budget).perform()
+        if record["status"] != "ok" or record["unscored"]:
             return None
-    scores = {
-        "risk": [record["risk"][-1] for record in records],
-        "error": [record["risk_se"][-1] for record in records],
-        "loss paid": [record["mean_loss"][-1] for record in records],
-        "early risk": [record["risk"][-6] for record in records],
-    }
-    if metrics := list(records[0]["metrics"]):
-        scores["metric"] = [record["metrics"].get(metrics[0], [np.nan])[-1] for record in records]
-    if isinstance(runs[0].variant.problem, Unscored):
-        exact = perfenv.problems.Pricing().risk
-        scores["exact"] = [exact(np.array(record["theta"])) for record in records]
-    return {name: np.reshape(values, (-1, 2)) for name, values in scores.items()}
+        early, final = (exact(np.array(record["thetas"][index])) for index in (-6, -1))
+        rows.append(
+            {
+                "exact": final,
+                "risk": record["risk"][-1] if simulated else final,
+                "error": record["risk_se"][-1] if simulated else 0.0,
+                "early risk": early,
+                "loss paid": record["mean_loss"][-1],
+                "metric": next(iter(record["metrics"].values()), [np.nan])[-1],
+            }
+        )
+    return {name: own.to_numpy().reshape(-1, 2) for name, own in pd.DataFrame(rows).items()}
 
 
 def held(drawn, truth, errors=0.0):
@@ -84,13 +87,13 @@ def measure(pool, rival, seeds):
     others = pool["risk"][chain, 1 - twin], pool["error"][chain, 1 - twin]
     wins = is_beaten(risks, others[0], errors, others[1])
     shares = {WINNER: np.mean(wins | is_beaten(others[0], risks, others[1], errors))}
-    if "exact" in pool:
+    if pool["error"].any():
         return shares | {"Simulated risk": held(risks, np.median(pool["exact"]), errors)}
     kinds = {
         "Final risk and excess": pool["risk"],
         "A curve's band, at a third of the budget": pool["early risk"],
         "Regret and loss paid": pool["loss paid"],
-        "A metric": pool.get("metric", np.nan),
+        "A metric": pool["metric"],
         f"The difference to {RIVAL}": pool["risk"] - rival["risk"] if rival else np.nan,
     }
     for kind, values in kinds.items():
@@ -104,11 +107,11 @@ def measure(pool, rival, seeds):
 
 def measure_env(env, names, pool_size):
     warnings.simplefilter("ignore", RuntimeWarning)  # an infinite risk has no spread
-    settings = {"envs": env, "agents": names, "seeds": pool_size // 2, "skip_unsuitable": True}
+    settings = {"envs": env, "agents": names, "tune_seeds": pool_size // 2, "skip_unsuitable": True}
     settings["samples"] = PERIODS if "Retail" in str(env) else SAMPLES
-    settings["score_samples"] = None if env is Unscored else 2000
     plan, started = make_plan(settings, Path()), time.process_time()
-    pools = {agent.label: pool_of(plan.runs(variant, agent)) for variant, agent in plan.pairings}
+    # As in tuning, only the last checkpoint is scored.
+    pools = {own[1].label: pool_of(plan.runs(*own, tuning=True)) for own in plan.pairings}
     title = plan.pairings[0][0].title
     print(f"{title}: {time.process_time() - started:.0f} s", flush=True)
     for name in (name for name, pool in pools.items() if pool is None):

@@ -14,7 +14,7 @@ import numpy as np
 
 from agents.core.offers import offer_of
 from agents.core.region import Region
-from perfenv.envs.copies import layers, seeded
+from perfenv.envs.copies import layers
 from perfenv.envs.stepping import step_through_endings
 from perfenv.study.dependencies import Dependencies
 from perfenv.study.fingerprint import describe, digest
@@ -28,6 +28,10 @@ _THETAS, _STEPS_AT_EACH = 8, 16
 _AGENT_SECONDS = 0.01
 # Enough for one update of PPO or A2C.
 _LEAST_SAMPLES = 80
+# Independent noise turns at two steps in three, and a random walk at one in two. A trend turns less
+# often, a damped zigzag more, and a short cycle is known by its period.
+_TURNS = 0.4, 0.9
+_PERIODS = range(1, _STEPS_AT_EACH // 2 + 1)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -53,7 +57,7 @@ def probe_env(variant: EnvVariant) -> EnvProbe:
 
 
 def shares_noise(variant: EnvVariant) -> bool:
-    """Whether the env draws from a generator that goes the same way under every seed."""
+    """Whether the env has noise that goes the same way under every seed."""
     paths, ends = [], []
     for seed in (0, 1):
         with variant.opened(seed) as env:
@@ -62,15 +66,22 @@ def shares_noise(variant: EnvVariant) -> bool:
             unused = _generator_states(variant, env)
             paths.append(_steps(env, thetas))
             ends.append(_generator_states(variant, env) - unused)
-    if ends[0] & ends[1]:
-        return True
-    if paths[0] != paths[1] or ends[0]:
-        return False
-    # A generator in native code cannot be seen, but shows if it runs on through a reset.
-    with variant.opened(seed=0) as env:
-        first = _path(env, thetas, 0)
-        with seeded(env, 0):
-            return _path(env, thetas, 0) != first
+    if ends[0]:
+        return bool(ends[0] & ends[1])
+    # Noise that was drawn in advance, or by native code, leaves no generator to be seen.
+    return paths[0] == paths[1] and _is_erratic(paths[0])
+
+
+def _is_erratic(steps: list[Json]) -> bool:
+    """The turning-point test, on the rewards under each θ."""
+    rewards = [np.ravel(step[1])[0] for step in steps if not isinstance(step, str)]
+    turns: list[bool] = []
+    for first in range(0, len(rewards), _STEPS_AT_EACH):
+        held = np.array(rewards[first : first + _STEPS_AT_EACH], float)
+        if not any(np.allclose(held[lag:], held[:-lag], 1e-9, 0) for lag in _PERIODS):
+            with np.errstate(invalid="ignore"):
+                turns += (np.diff(np.sign(np.diff(held))) != 0).tolist()
+    return len(turns) >= _STEPS_AT_EACH and _TURNS[0] < sum(turns) / len(turns) < _TURNS[1]
 
 
 def _generator_states(variant: EnvVariant, env: gym.Env) -> set[str]:
@@ -120,13 +131,13 @@ def _path(env: gym.Env, thetas: list[np.ndarray], seed: int) -> str:
     return digest([_attempt(lambda: env.reset(seed=seed)[0]), _steps(env, thetas)])
 
 
-def _steps(env: gym.Env, thetas: list[np.ndarray]) -> str:
+def _steps(env: gym.Env, thetas: list[np.ndarray]) -> list[Json]:
     steps = []
     for theta in np.repeat(thetas, _STEPS_AT_EACH, axis=0):
         steps.append(_attempt(step_through_endings, env, theta.copy()))
         if isinstance(steps[-1], str):
             break
-    return digest(steps)
+    return steps
 
 
 def _truth_at(variant: EnvVariant, thetas: list[np.ndarray]) -> Json:

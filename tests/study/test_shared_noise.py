@@ -11,13 +11,16 @@ from perfenv.study.probes import shares_noise
 from perfenv.study.variants import make_variant
 
 compare = study_helpers.compare
+TABLE = np.random.default_rng(0).normal(size=2000)
 
 
 class Noisy(Level):
+    steps = 0
+
     def __init__(self, seed_with, draw):
         self.seed_with, self.draw = seed_with, draw
         self.own, self.python = np.random.RandomState(0), random.Random(0)
-        self.unseen = iter(np.random.default_rng(0).random(2000).tolist())
+        self.unseen = iter(TABLE.tolist())
 
     def reset(self, *, seed=None, options=None):
         sample, info = super().reset(seed=seed)
@@ -25,11 +28,20 @@ class Noisy(Level):
         return sample, info
 
     def loss(self, action):
+        self.steps += 1
         return action[0] + self.draw(self)
 
 
 def nothing(env):
     return 0.0
+
+
+def rewind(env):
+    env.steps = 0
+
+
+def start_anywhere(env):
+    env.steps = env.np_random.integers(1000)
 
 
 def reseed_own(env):
@@ -46,9 +58,15 @@ SHARED = {
     "in part": (nothing, lambda env: env.own.normal() + env.np_random.normal()),
     "rare": (nothing, lambda env: float(env.own.random() < 1e-4)),
     "out of sight": (nothing, lambda env: next(env.unseen)),
+    "drawn in advance": (rewind, lambda env: TABLE[env.steps]),
+    "made at each step": (rewind, lambda env: np.random.default_rng(env.steps).random() < 0.3),
 }
 SOUND = {
     "no noise": (nothing, nothing),
+    "a trend that outlives a reset": (nothing, lambda env: env.steps**0.5),
+    "a weekly cycle": (rewind, lambda env: TABLE[env.steps % 7]),
+    "a damped zigzag": (rewind, lambda env: (-0.97) ** env.steps),
+    "a replay from a seeded start": (start_anywhere, lambda env: TABLE[env.steps]),
     "np_random": (nothing, lambda env: env.np_random.normal()),
     "global": (nothing, lambda env: random.random()),
     "seeded at reset": (reseed_own, lambda env: env.own.normal()),

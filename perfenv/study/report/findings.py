@@ -110,9 +110,9 @@ def cautions(study: Study) -> Iterator[str]:
         place, table = _place(entry["env"], entry["variant"]), ranking(rows, study.rank_by, entry)
         if entry["shared_noise"]:
             yield (
-                f"{place} draws from a generator that its seed does not set, so all seeds share "
-                "its noise, and there are no ranges and no winner. Draw from `self.np_random`, "
-                "after calling super().reset(seed=seed)."
+                f"{place} draws without regard to its seed, so all seeds share its noise, and "
+                "there are no ranges and no winner. Call super().reset(seed=seed), and draw from "
+                "`self.np_random`: for a replay of data, draw where it starts."
             )
         for row in table[table.infinite > 0].itertuples():
             yield (
