@@ -198,22 +198,33 @@ def first_drafts():
         print(f"{pair[1].__name__}: {drafted:.0f} ns, against {packed:.0f} ns packed by hand")
 
 
+class Drifting(problems.GaussianMean):
+    """A user's problem as cheap as they come, on which the comparison weighs most."""
+
+
 def comparison():
-    """All that starts a run, with the comparison with Python, as a share of 10^6 samples."""
-    for cls in (Subscriptions, Drafted, DraftedArrays, Idle):
-        env = perfenv.PerformativeEnv(cls())
+    """The start of a run, with its comparison with Python, as a share of 10^6 samples of `dfo`."""
+    for cls in (Drifting, Drafted, DraftedArrays, Subscriptions):
+        used = perfenv.PerformativeEnv(cls())
 
-        def starts(count, env=env):
-            for _ in range(count):
-                env.chain.refresh()
-                env.reset(seed=0)
-
-        def run(samples, env=env):
+        def run(samples, env=used):
             perfenv.run(DFOLambda.for_env(env, seed=0), env, samples, seed=0, engine="compiled")
 
-        cost = nanoseconds({"start": (starts, 100), "run": (run, 10**6)})
-        share = cost["start"] / (10**6 * cost["run"] - cost["start"])
-        print(f"{cls.__name__}: starting takes {cost['start'] / 1e6:.2f} ms, and adds {share:.1%}")
+        whole = 10**-3 * nanoseconds({"run": (run, 10**6)})["run"]
+        again = seconds_to_start([used] * 100)
+        first = seconds_to_start([perfenv.PerformativeEnv(cls()) for _ in range(100)])
+        print(
+            f"{cls.__name__}: the start adds {first / (whole - again):.1%} on a new env, "
+            f"and {again / (whole - again):.1%} ({1e3 * again:.1f} ms) on a used one"
+        )
+
+
+def seconds_to_start(envs):
+    started = time.process_time()
+    for env in envs:
+        env.chain.refresh()
+        env.reset(seed=0)
+    return (time.process_time() - started) / len(envs)
 
 
 def big_tables():

@@ -15,7 +15,6 @@ from reference import QUICK, jax_dfo, nanoseconds, only_draws, plain_dfo
 import perfenv
 from agents import DFOLambda, DFOPlus
 from perfenv.compiled import problem_kernel
-from perfenv.compiled.generators import numbas
 
 SETUP = """
 import resource, gymnasium as gym, perfenv, agents
@@ -64,26 +63,18 @@ def engines():
         print(f"{name:20} {value:8.0f} ns  {cost['plain NumPy'] / value:6.1f}× plain NumPy")
 
 
-def without_guards(name):
-    """A run whose step is the problem's methods and nothing else: no check of a shape or a draw."""
-    env = gym.make(f"perfenv/{name}-v0")
+def without_guards():
+    """A run whose step is the problem's methods and nothing else: no check of a shape."""
+    env = gym.make("perfenv/Pricing-v0")
     chain = env.unwrapped.chain
 
-    def pricing(transition, loss):
+    def bare(transition, loss):
         def step(s):
             return loss(s.fields, s.theta, transition(s.fields, s.state0, s.theta, s.rng))
 
         return step
 
-    def ride_share(transition, loss):
-        def step(s):
-            state = transition(s.fields, s.state0, s.theta, numbas(s.rng))
-            return loss(s.fields, s.theta, state[1])
-
-        return step
-
-    factory = pricing if name == "Pricing" else ride_share
-    chain.kernel = problem_kernel(chain.problem, factory, ("transition", "loss"), chain.struct)
+    chain.kernel = problem_kernel(chain.problem, bare, ("transition", "loss"), chain.struct)
     return env
 
 
@@ -91,10 +82,9 @@ def guards():
     def runs(env):
         return lambda samples: perfenv.run(DFOLambda.for_env(env, seed=0), env, samples, seed=0)
 
-    for name in ("Pricing", "RideShare"):
-        envs = {"with": gym.make(f"perfenv/{name}-v0"), "without": without_guards(name)}
-        cost = nanoseconds({key: (runs(env), 2_000_000) for key, env in envs.items()})
-        print(f"{name}: the guards cost {cost['with'] / cost['without'] - 1:.1%}")
+    envs = {"with": gym.make("perfenv/Pricing-v0"), "without": without_guards()}
+    cost = nanoseconds({key: (runs(env), 2_000_000) for key, env in envs.items()})
+    print(f"the guards cost {cost['with'] / cost['without'] - 1:.1%}")
 
 
 def growth():

@@ -24,6 +24,7 @@ from perfenv.core.user_code import closed_over, is_ours, names_in
 METHODS = ("transition", "observe", "loss", "loss_gradient")
 _LIBRARY_FOLDERS = ("site-packages", "dist-packages")
 _LONG = 100
+_MOST_BYTES_BAKED_IN = 10**6  # Numba reads a larger array where it lies, and so sees its edits
 _PLAIN = (int, float, complex, str, bytes, range, slice, np.generic)
 _STANDARD = sysconfig.get_path("stdlib")
 _CHECKED: weakref.WeakKeyDictionary[Dispatcher, Hashable] = weakref.WeakKeyDictionary()
@@ -62,8 +63,7 @@ class Reach:
     @functools.cached_property
     def key(self) -> tuple[Hashable, ...]:
         """Equal to another's only if the same machine code would do for both."""
-        tables = (np.asarray(table) for table in self.tables)
-        return *self._found, *(f"{t.dtype}{t.shape}{digest(t.tobytes())}" for t in tables)
+        return *self._found, *map(_table_key, self.tables)
 
     @property
     def has_jitted_helpers(self) -> bool:
@@ -171,6 +171,13 @@ class _Identity:
 
     def __hash__(self) -> int:
         return id(self._value)
+
+
+def _table_key(table: Any) -> Hashable:
+    if isinstance(table, np.ndarray) and table.nbytes > _MOST_BYTES_BAKED_IN:
+        return _Identity(table), table.ctypes.data, table.dtype, table.shape, table.strides
+    array = np.asarray(table)
+    return array.dtype, array.shape, digest(array.tobytes())
 
 
 def _attributes(holder: Any) -> list[object]:

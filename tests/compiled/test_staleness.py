@@ -87,6 +87,19 @@ def test_changed_globals_are_compiled_afresh(monkeypatch):
     assert by_run(env) == pytest.approx(math.e + 11)
 
 
+def test_a_global_table_edited_in_place_whatever_its_size(monkeypatch):
+    class Looking(Still):
+        def loss(self, theta, sample):
+            return VALUE[7]
+
+    for size in (10**6 // 8, 10**6 // 8 + 1):  # either side of what Numba copies
+        monkeypatch.setitem(globals(), "VALUE", np.ones(size))
+        env = PerformativeEnv(Looking())
+        assert by_hand(env) == 1
+        VALUE[7] = 5
+        assert by_hand(env) == 5
+
+
 def closure(x):
     return lambda: x
 
