@@ -119,6 +119,8 @@ class Reach:
             self.tables.append(value)  # read only if the key is asked for, as it may be large
         elif isinstance(value, tuple | list):
             yield from (type(value), len(value), *value)
+            if isinstance(value, list):  # it is compiled as one array, and so copied however large
+                yield from (digest(row.tobytes()) for row in value if isinstance(row, np.ndarray))
         elif isinstance(value, dict):
             yield from (len(value), *value, *value.values())
         elif isinstance(value, staticmethod | classmethod | property):

@@ -175,7 +175,7 @@ def test_a_world_to_come_is_compared_at_the_start():
 def test_a_study_scores_pythons_loss(tmp_path):
     with falls_back():
         study = perfenv.compare(WRAPS, ["keep"], samples=20, seeds=1, out=tmp_path, jobs=1)
-    assert study.results.mean_loss.iloc[-1] == pytest.approx(3.0**50)
+    assert study.frame.mean_loss.iloc[-1] == pytest.approx(3.0**50)
 
 
 @pytest.mark.parametrize("name", ["sgd-gd", "rrm"])

@@ -18,7 +18,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import perfenv
 from perfenv import PerformativeEnv
-from perfenv.measure.simulation import estimate_risk
+from perfenv.envs.stepping import hold
+from perfenv.measure.simulation import mean_of_series
 
 
 @pytest.mark.parametrize("name", ["dfo", "spsa", "sgd-gd"])
@@ -210,9 +211,13 @@ class SlowWeather(FastSubscriptions):
 @pytest.mark.parametrize(("problem", "settle"), [(FastSubscriptions(), 200), (SlowWeather(), 20)])
 def test_the_error_bar_holds_under_autocorrelation(problem, settle):
     env, price = PerformativeEnv(problem), 12 * np.log(2)  # at which 500 is the settled mean
-    estimates = np.array(
-        [estimate_risk(env, [price], settle=settle, samples=2000, seed=seed) for seed in range(200)]
-    )
+
+    def estimate(seed):
+        env.reset(seed=seed)
+        losses, _ = hold(env, np.array([price]), settle + 2000, keep=False)
+        return mean_of_series(losses[settle:], settle)
+
+    estimates = np.array([estimate(seed) for seed in range(200)])
     covered = abs(estimates[:, 0] - subscriptions_risk(price)) < 2.04 * estimates[:, 1]
     assert 0.89 <= covered.mean() <= 0.99
 
