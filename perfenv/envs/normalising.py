@@ -78,6 +78,14 @@ class Normalising:
             return None
         return cls() if model.env is not None or first_part(after).dtype != "f4" else if_unsure
 
+    def fits(self, space: Any) -> bool:
+        """Whether these are the statistics of observations with the shapes of `space`."""
+        parts = getattr(space, "spaces", {_WHOLE: space})
+        return all(
+            key in parts and np.shape(mean) == parts[key].shape
+            for key, (mean, _) in self.moments.items()
+        )
+
     def __call__(self, observation: Sample) -> Sample:
         if _WHOLE in self.moments:
             return self._normalised(observation, _WHOLE)

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from perfenv.core.contracts import Sample
 from perfenv.core.files import FilePath, replacing
@@ -15,6 +16,9 @@ from perfenv.envs.scaling import ATTRIBUTE, Scaling
 if TYPE_CHECKING:
     from stable_baselines3.common.base_class import BaseAlgorithm
     from stable_baselines3.common.policies import BasePolicy
+
+Memory = tuple[np.ndarray, ...] | None
+"""The hidden state of a recurrent model."""
 
 
 class Policy:
@@ -38,6 +42,10 @@ class Policy:
 
         found = Normalising() if statistics is None else Normalising.of(statistics)
         if isinstance(model, BaseAlgorithm):
+            if scaling is None and (unknown := unknown_vec_wrappers(model)):
+                raise ValueError(
+                    f"the model was trained under {unknown[0]}, which a Policy cannot repeat"
+                )
             if statistics is None:
                 found = normalising_of(model, vouched=bool(scaling) or ATTRIBUTE in vars(model))
             scaling = scaling or scaling_of(model)
@@ -47,6 +55,13 @@ class Policy:
             raise ValueError(
                 "the model has no PolicyWrapper, or another wrapper round that: pass scaling=, "
                 "that wrapper's scaling"
+            )
+        size = 1 if scaling.blind else np.size(scaling.sample_offset)
+        measured = scaling.blind or np.ndim(scaling.sample_offset) > 0
+        if measured and model.observation_space.shape != (size,):
+            raise ValueError(
+                f"the model sees {model.observation_space}, where this scaling gives {size} "
+                "numbers: a Policy cannot repeat wrappers, such as VecFrameStack, round its own"
             )
         self.model, self.scaling, self.normalising = model, scaling, found
 
@@ -59,19 +74,24 @@ class Policy:
     def predict(
         self,
         observation: Sample,
-        state: object = None,
-        episode_start: object = None,
+        state: Memory = None,
+        episode_start: ArrayLike | None = None,
         deterministic: bool = True,
-    ) -> tuple[np.ndarray, None]:
-        """θ for one sample, or a row of θ for each of a batch."""
+    ) -> tuple[np.ndarray, Memory]:
+        """θ for one sample, or a row of θ for each of a batch; and the model's memory.
+
+        As in SB3, give a recurrent model back that memory as `state`, with `episode_start` true
+        where an episode has just begun.
+        """
         scaling = self.scaling
         batch = scaling.is_batch(observation)
         seen = (
             scaling.observation(observation) if batch else scaling.observation_of(observation)[None]
         )
-        actions = self.model.predict(self.normalising(seen), deterministic=deterministic)[0]
+        starts = None if episode_start is None else np.full(len(seen), episode_start)
+        actions, state = self.model.predict(self.normalising(seen), state, starts, deterministic)
         thetas = scaling.theta(actions)
-        return thetas if batch else thetas[0], None
+        return thetas if batch else thetas[0], state
 
     def save(self, path: FilePath) -> None:
         """Write SB3's own format, with the scaling inside. The file is replaced atomically."""
@@ -100,6 +120,22 @@ def scaling_of(model: "BaseAlgorithm") -> Scaling | None:
         vars(space).get(ATTRIBUTE) for space in (source.action_space, source.observation_space)
     ]
     return Scaling.from_json(marks[0]) if marks[0] and marks[1] else None
+
+
+def unknown_vec_wrappers(model: "BaseAlgorithm") -> list[str]:
+    """Those of its training env, if it still holds that, which may change what it sees or does."""
+    from stable_baselines3.common import vec_env
+
+    known = [vec_env.VecMonitor, vec_env.VecCheckNan, vec_env.VecVideoRecorder]
+    known += [vec_env.VecTransposeImage, vec_env.VecNormalize]
+    env, unknown = model.env, []
+    while isinstance(env, vec_env.VecEnvWrapper):
+        if type(env) not in known:
+            unknown.append(type(env).__name__)
+        elif type(env) is vec_env.VecNormalize and env.norm_obs:
+            known.remove(vec_env.VecNormalize)  # we keep the statistics of only one
+        env = env.venv
+    return unknown
 
 
 def normalising_of(model: "BaseAlgorithm", *, vouched: bool = False) -> Normalising:

@@ -1,9 +1,8 @@
 """The fixed maps between a problem's own units and those that a neural policy likes."""
 
-import contextlib
 import dataclasses
 import functools
-import math
+from collections.abc import Callable
 from typing import Any, Self
 
 import gymnasium as gym
@@ -13,19 +12,17 @@ from perfenv.core.constraints import Polytope
 from perfenv.core.contracts import Sample
 from perfenv.core.errors import UnsuitableError
 from perfenv.core.extent import extent_of
-from perfenv.core.members import declared
 from perfenv.core.problem import polytope, start
 from perfenv.core.samples import Layout
-from perfenv.envs.copies import Copier, seeded
-from perfenv.envs.env import PerformativeEnv
-from perfenv.envs.stepping import hold, layout_of, problem_behind
+from perfenv.envs.copies import Copier
+from perfenv.envs.pilot import Pilot
+from perfenv.envs.stepping import problem_behind
 
 FORMAT = 2
 ATTRIBUTE = "perfenv_scaling"
 """SB3 saves every attribute of a model and of its spaces, so a scaling travels under this name."""
 
-_WIDE_PROBES, _LOCAL_PROBES = 24, 72
-_PILOT_BATCH = 50
+_OBSERVABLE = (gym.spaces.Box, gym.spaces.Tuple, gym.spaces.Dict)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -74,29 +71,40 @@ class Scaling:
     def measure(cls, env: gym.Env, *, blind: bool = False) -> Self:
         """Take the scales from a short pilot on a copy of `env`: the same for the same env."""
         plain = cls.of_actions(env)
-        if not isinstance(
-            env.observation_space, gym.spaces.Box | gym.spaces.Tuple | gym.spaces.Dict
-        ):
+        return plain.fitted(plain.pilot(Copier(env)), blind=blind)
+
+    def pilot(self, make: Callable[[], gym.Env]) -> Pilot:
+        """A trial of these actions, on an env from `make`."""
+        spare = make()
+        if not isinstance(spare.observation_space, _OBSERVABLE):
+            spare.close()
             raise UnsuitableError(
                 "a policy needs a Box of observations, or a Tuple or Dict of them, got "
-                f"{env.observation_space}"
+                f"{spare.observation_space}"
             )
-        with contextlib.closing(Copier(env)()) as twin, seeded(twin, 0):
-            layout = layout_of(twin)
-            rate = declared(problem_behind(env)).mixing_rate or 0.1
-            losses, samples, lowest = _pilot(twin, plain, rate)
+        return Pilot.run(spare, self.theta)
+
+    def fitted(self, pilot: Pilot, *, blind: bool = False) -> Self:
+        """With the scales of samples and rewards that `pilot` found."""
         # A policy must resolve the noise within a hold, yet not saturate across the box.
-        noise, spread = np.std(samples, axis=1).mean(axis=0), np.std(samples, axis=(0, 1))
+        noise, spread = pilot.sample_noise, pilot.sample_spread
         sample_scale = np.sqrt(np.maximum(noise, spread / 10) * spread)
+        # With a long discount, a critic learns far better from rewards near 0 where the policy
+        # ends up. But an offset is paid at each step, so it would reward short or long episodes.
+        typical = float(np.median(pilot.losses))
+        offset, scale = -pilot.lowest_loss, typical - float(pilot.losses.min())
+        if pilot.episodes:  # and returns of about ten
+            length = sum(pilot.episodes) / len(pilot.episodes)
+            offset, scale = 0.0, max(scale, abs(typical)) * max(1, length / 10)
         return dataclasses.replace(
-            plain,
-            sample_offset=np.mean(samples, axis=(0, 1)),
+            self,
+            sample_offset=pilot.sample_mean,
             sample_scale=np.where(sample_scale > 0, sample_scale, 1.0),
-            reward_offset=-lowest,
-            reward_scale=float(np.median(losses) - np.min(losses)) or 1.0,
+            reward_offset=offset,
+            reward_scale=scale or 1.0,
             blind=blind,
             blind_input=1.0,
-            layout=None if layout is None else _layout_from(_layout_json(layout)),
+            layout=None if pilot.layout is None else _layout_from(_layout_json(pilot.layout)),
         )
 
     def theta(self, action: np.ndarray) -> np.ndarray:
@@ -170,30 +178,3 @@ def _layout_from(stored: dict[str, Any]) -> Layout:
     return Layout(
         tuple(stored["shape"]), np.dtype(float), container, tuple(stored["keys"]), children
     )
-
-
-def _pilot(
-    env: gym.Env, scaling: Scaling, mixing_rate: float
-) -> tuple[np.ndarray, np.ndarray, float]:
-    """The mean losses and the samples of probes across the box, and a low loss near the best.
-
-    With a long discount, a critic learns far better from rewards near 0 where the policy ends up.
-    """
-    rng = np.random.default_rng(0)
-    env.reset(seed=0)
-    if isinstance(env.unwrapped, PerformativeEnv):
-        del env.unwrapped.chain.timeline[1:]  # no policy may know of changes to come
-
-    def probe(action: np.ndarray) -> tuple[float, np.ndarray]:
-        hold(env, scaling.theta(action), math.ceil(3 / mixing_rate), keep=False)
-        losses, samples = hold(env, scaling.theta(action), _PILOT_BATCH)
-        return float(losses.mean()), samples
-
-    actions = rng.uniform(-1, 1, (_WIDE_PROBES, *scaling.low.shape))
-    losses, samples = map(np.array, zip(*map(probe, actions), strict=True))
-    best, lowest = actions[losses.argmin()], float(losses.min())
-    for reach in np.geomspace(0.3, 0.05, _LOCAL_PROBES):
-        action = np.clip(best + reach * rng.standard_normal(best.shape), -1, 1)
-        if (loss := probe(action)[0]) < lowest:
-            best, lowest = action, loss
-    return losses, samples, lowest

@@ -11,8 +11,12 @@ from numpy.typing import ArrayLike
 
 from perfenv.core.arguments import real_number, reward_number, whole_number
 from perfenv.core.contracts import Sample
+from perfenv.core.members import declared
 from perfenv.core.samples import Layout
+from perfenv.envs.copies import Copier
+from perfenv.envs.pilot import ASSUMED_MIXING_RATE
 from perfenv.envs.scaling import ATTRIBUTE, Scaling
+from perfenv.envs.stepping import problem_behind
 
 _ACTION_LIMIT = 1 + 1e-6
 
@@ -57,23 +61,30 @@ class PolicyWrapper(Episodes):
     the constraints. Samples become one vector. They and the rewards are shifted and scaled by
     constants from a short pilot on a copy of the env. `info["loss"]` stays in the env's units.
 
+    An offset would pay a policy for the length of its episodes. So the first time that one
+    terminates, the last step pays back that episode's offsets, and from then on there are none.
+
     Args:
+        episode_length: By default the longest of 1,000 steps, 100 lags and 10 of `env`'s own.
         blind: Show the policy a constant, so that it must learn one θ.
         reward_offset, reward_scale: In place of the pilot's.
         scaling: In place of the whole pilot, such as a saved policy's, or its `to_json()`.
     """
 
+    _steps_since_restart = 0
+
     def __init__(
         self,
         env: gym.Env,
-        episode_length: int = 1000,
+        episode_length: int | None = None,
         *,
         blind: bool = False,
         reward_offset: float | None = None,
         reward_scale: float | None = None,
         scaling: Scaling | dict[str, Any] | None = None,
     ) -> None:
-        episode_length = whole_number("episode_length", episode_length)
+        if episode_length is not None:
+            episode_length = whole_number("episode_length", episode_length)
         if isinstance(scaling, dict):
             scaling = Scaling.from_json(scaling)
         given: dict[str, Any] = {}
@@ -81,7 +92,14 @@ class PolicyWrapper(Episodes):
             given["reward_offset"] = real_number("reward_offset", reward_offset)
         if reward_scale is not None:
             given["reward_scale"] = real_number("reward_scale", reward_scale, above=0)
-        self.scaling = dataclasses.replace(scaling or Scaling.measure(env, blind=blind), **given)
+        rate, longest = declared(problem_behind(env)).mixing_rate or ASSUMED_MIXING_RATE, 0
+        if scaling is None:
+            plain = Scaling.of_actions(env)
+            pilot = plain.pilot(Copier(env))
+            scaling = plain.fitted(pilot, blind=blind)
+            rate, longest = pilot.mixing_rate, max(pilot.episodes, default=0)
+        episode_length = episode_length or default_episode_length(rate, longest)
+        self.scaling = dataclasses.replace(scaling, **given)
         gym.utils.RecordConstructorArgs.__init__(
             self, episode_length=episode_length, scaling=self.scaling.to_json()
         )
@@ -95,19 +113,33 @@ class PolicyWrapper(Episodes):
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Sample, dict[str, Any]]:
+        if seed is not None or self._sample is None:
+            self._steps_since_restart = 0
         sample, info = super().reset(seed=seed, options=options)
         return self.scaling.observation_of(sample), info
 
     def step(self, action: ArrayLike) -> Step:
         scaling, action = self.scaling, np.asarray(action, dtype=float)
-        if action.shape != scaling.low.shape or not abs(action).max() <= _ACTION_LIMIT:
+        if np.isnan(action).any():
+            raise ValueError(f"action is {action}: the policy's training has diverged")
+        if action.shape != scaling.low.shape or abs(action).max() > _ACTION_LIMIT:
             raise ValueError(
                 f"action must have shape {scaling.low.shape} and lie in [-1, 1], got {action}. "
                 "For a θ in the env's own units, use perfenv.Episodes."
             )
         sample, reward, terminated, truncated, info = super().step(scaling.theta(action))
-        reward = (reward_number(reward) - scaling.reward_offset) / scaling.reward_scale
+        offset = scaling.reward_offset
+        if terminated and offset:
+            offset *= -self._steps_since_restart
+            self.scaling = dataclasses.replace(scaling, reward_offset=0.0)
+        self._steps_since_restart += 1
+        reward = (reward_number(reward) - offset) / scaling.reward_scale
         return scaling.observation_of(sample), reward, terminated, truncated, info
+
+
+def default_episode_length(mixing_rate: float, longest_episode: int = 0) -> int:
+    """A cut hides an action's later effect, so it comes only after 100 lags, or 10 episodes."""
+    return max(1000, round(100 / mixing_rate), 10 * longest_episode)
 
 
 def _copy(sample: Sample) -> Sample:

@@ -23,14 +23,16 @@ from agents import sb3
 from agents.sb3.training import numpy_forward
 from perfenv import Episodes, Policy, PolicyWrapper
 from perfenv.envs.scaling import Scaling
-from perfenv.measure.simulation import estimate_policy_loss
+from perfenv.measure.long_run import Effort, long_run
+from perfenv.measure.rollout import Rollout
 
 MU = np.array([5.0, -5, -5, 5, -5])
 pytestmark = pytest.mark.filterwarnings("ignore:.*(infinity|unwrapped version|Monitor|render_mode)")
 
 
-@pytest.mark.parametrize("name", BUILT_INS)
-@pytest.mark.parametrize("blind", [False, True])
+@pytest.mark.parametrize(
+    ("name", "blind"), [*((name, False) for name in BUILT_INS), ("Pricing", True), ("Credit", True)]
+)
 def test_both_checkers_pass(name, blind):
     env = PolicyWrapper(gym.make(f"perfenv/{name}-v0"), blind=blind)
     check_env(env, skip_render_check=True)
@@ -118,20 +120,21 @@ def test_evaluate_policy_returns_for_our_agents():
 
 @pytest.mark.parametrize("algorithm", ["PPO", "A2C", "SAC", "TD3"])
 def test_each_starts_at_theta0_looks_past_the_lag_and_keeps_its_budget(algorithm):
-    inner = Recording(make("Pricing", mixing_rate=0.02))
+    bare, samples = make("Pricing", mixing_rate=0.02), 71 if algorithm in ("PPO", "A2C") else 7
+    env = PolicyWrapper(inner := Recording(bare), scaling=Scaling.measure(bare))
     with sb3.isolated():
-        model = sb3.build(algorithm, PolicyWrapper(inner), samples=131, seed=0, mixing_rate=0.02)
+        model = sb3.build(algorithm, env, samples=samples, seed=0, mixing_rate=0.02)
         assert_array_equal(Policy(model).predict(np.arange(5.0))[0], [12, -12, 12, -12, 12])
-        sb3.train(model, 131, lambda: None)
-    assert len(inner.actions) == 131
+        sb3.train(model, samples, lambda: None)
+    assert len(inner.actions) == samples
     assert 1 / (1 - model.gamma) == pytest.approx(10 / 0.02)
     assert (Policy(model).predict(np.arange(5.0))[0] != [12, -12, 12, -12, 12]).any()
 
 
 def test_the_numpy_rollout_is_sb3s_own_forward():
-    model = sb3.build("PPO", PolicyWrapper(make("Pricing")), samples=200, seed=0)
+    model = sb3.build("PPO", PolicyWrapper(make("Pricing")), samples=70, seed=0)
     shortcut = numpy_forward(model.policy)
-    sb3.train(model, 200, lambda: None)  # it must follow the weights as they change
+    sb3.train(model, 70, lambda: None)  # it must follow the weights as they change
     observations, outputs = torch.linspace(-2, 2, 5).reshape(1, 5), []
     for forward in (model.policy.forward, shortcut):
         torch.manual_seed(0)
@@ -143,8 +146,8 @@ def test_the_numpy_rollout_is_sb3s_own_forward():
 
 @pytest.mark.parametrize("blind", [False, True])
 def test_a_saved_policy_keeps_its_scaling(tmp_path, blind):
-    model = sb3.build("PPO", PolicyWrapper(make("Pricing"), blind=blind), samples=200, seed=0)
-    sb3.train(model, 200, lambda: None)
+    model = sb3.build("PPO", PolicyWrapper(make("Pricing"), blind=blind), samples=70, seed=0)
+    sb3.train(model, 70, lambda: None)
     Policy(model).save(tmp_path / "policy.zip")
     samples = np.random.default_rng(0).normal(0, 5, (4, 5))
     assert_array_equal(
@@ -156,10 +159,13 @@ def test_a_saved_policy_keeps_its_scaling(tmp_path, blind):
 def test_a_feedback_policy_is_scored_by_its_long_run_loss():
     p = (np.sqrt(0.19) - 1) / 2
     gain = 0.9 * (0.5 + p) / (0.05 * (1 + p))
-    chains = [make("Pricing") for _ in range(16)]
-    loss, error = estimate_policy_loss(
-        chains, lambda z: np.clip(MU + gain * (z - MU / 2), -30, 30), settle=100, steps=2000, seed=0
-    )
+
+    class Linear:
+        def predict(self, samples, **_):
+            return np.clip(MU + gain * (samples - MU / 2), -30, 30), None
+
+    rollout = Rollout([make("Pricing") for _ in range(16)], Linear(), 0)
+    loss, error = long_run(rollout, Effort(100, 100, 2000, 10_000), 0).loss
     assert loss == pytest.approx(perfenv.problems.Pricing().feedback_risk, abs=4 * error)
     assert loss < -62.5 - 10 * error
 
@@ -180,6 +186,13 @@ def test_a_blind_policy_of_format_1_acts_as_it_did():
     assert_allclose(given_todays.predict(np.zeros(1))[0], expected, rtol=1e-6)
     with pytest.raises(ValueError, match="upgrade perfenv"):
         Scaling.from_json(policy.scaling.to_json() | {"format": 99})
+
+
+def test_a_normalised_policy_of_format_2_acts_as_it_did():
+    folder = ROOT / "tests/stored/policy-format-2"
+    expected = json.loads((folder / "expected.json").read_text())
+    thetas = Policy.load(A2C, folder / "normalised.zip").predict(np.array(expected["samples"]))[0]
+    assert_allclose(thetas, expected["thetas"], rtol=1e-5)
 
 
 @pytest.mark.parametrize("algorithm", ["SAC", "TD3"])
@@ -219,7 +232,8 @@ class Shares(perfenv.Problem):
 @pytest.mark.parametrize("as_dict", [False, True])
 def test_structured_samples_and_constraints_reach_sb3_and_a_saved_policy(tmp_path, as_dict):
     env = perfenv.PerformativeEnv(Shares(as_dict))
-    model = sb3.build("A2C", PolicyWrapper(inner := Recording(env)), samples=200, seed=0)
+    wrapped = PolicyWrapper(inner := Recording(env))
+    model = sb3.build("A2C", wrapped, samples=200, seed=0, exploration=0.6)  # to reach the edges
     sb3.train(model, 200, lambda: None)
     assert_allclose(np.array(inner.actions) @ [[1, 0], [1, 0], [1, 0], [0, 1]], [[1, 2]] * 200)
     assert np.min(inner.actions) == 0

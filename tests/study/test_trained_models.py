@@ -2,14 +2,23 @@
 
 from dataclasses import dataclass
 
+import gymnasium as gym
 import numpy as np
 import pytest
 import study_helpers
 import torch
-from gymnasium.wrappers import RescaleAction, TransformObservation, TransformReward
+from gymnasium.wrappers import (
+    FlattenObservation,
+    FrameStackObservation,
+    NormalizeObservation,
+    RescaleAction,
+    TimeLimit,
+    TransformObservation,
+    TransformReward,
+)
 from stable_baselines3 import A2C, TD3
-from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
-from study_helpers import final
+from stable_baselines3.common.vec_env import DummyVecEnv, VecEnvWrapper, VecFrameStack, VecNormalize
+from study_helpers import Level, final
 
 import perfenv
 
@@ -90,6 +99,72 @@ def test_other_wrappers_must_be_given(score, reloaded):
         with pytest.raises(ValueError, match="Give the wrappers that it was trained with"):
             score(ambiguous)
     assert score(reloaded(model), wrapper=wrapper) == 7.5
+
+
+class Shifted(gym.Wrapper):
+    """Changes the sample, though neither its class nor its spaces say so."""
+
+    def __init__(self, env, by):
+        super().__init__(env)
+        self.by = by
+
+    def step(self, action):
+        sample, *rest = self.env.step(action)
+        return sample + self.by, *rest
+
+
+class Halved(VecEnvWrapper):
+    def reset(self):
+        return self.venv.reset() / 2
+
+    def step_wait(self):
+        samples, *rest = self.venv.step_wait()
+        return samples / 2, *rest
+
+
+def test_any_wrapper_that_changes_what_it_sees_is_named(score):
+    assert score(linear(Shifted(echo(), 0))) == 1
+    envs = DummyVecEnv([echo])
+    twice = VecNormalize(VecNormalize(envs))
+    for env in (Shifted(echo(), 1), Halved(envs), VecFrameStack(envs, 2), twice):
+        with pytest.raises(ValueError, match=type(env).__name__):
+            score(linear(env))
+    wrapper = perfenv.PolicyWrapper(echo())
+    stacked = linear(VecFrameStack(DummyVecEnv([lambda: wrapper]), 2))
+    for scaling in (None, wrapper.scaling):
+        with pytest.raises(ValueError, match="VecFrameStack"):
+            perfenv.Policy(stacked, scaling)
+
+
+def test_statistics_that_would_differ_from_those_of_training_are_refused(score):
+    with pytest.raises(ValueError, match="update_running_mean"):
+        score(linear(NormalizeObservation(echo())), wrapper=NormalizeObservation)
+    with pytest.raises(ValueError, match="within another wrapper"):
+        score(
+            linear(VecFrameStack(normalised(echo), 2)),
+            wrapper=lambda env: FlattenObservation(FrameStackObservation(env, 2)),
+        )
+
+
+def test_a_time_limit_among_the_wrappers_does_not_restart_the_env(compare):
+    class Ageing(Level):
+        """It costs 1 for three steps, and then nothing. Its episodes last `life` steps."""
+
+        life = np.inf
+
+        def reset(self, *, seed=None, options=None):
+            self.age = 0
+            return super().reset(seed=seed)
+
+        def step(self, action):
+            self.age += 1
+            return np.zeros(1), -float(self.age <= 3), self.age >= self.life, False, {}
+
+    env, settings = Ageing(), {"wrapper": lambda env: TimeLimit(env, 2)}
+    agent = {"name": linear(Ageing()), "settings": settings}
+    for env.life, risk in ((np.inf, 0), (7, 3)):
+        study = compare([agent], env, samples=7, seeds=1, score_samples=600)
+        assert list(final(study).risk) == [risk]
 
 
 def test_vec_normalize_is_used_or_asked_for(score, reloaded, tmp_path):

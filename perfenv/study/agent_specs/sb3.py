@@ -1,16 +1,20 @@
 """Stable-Baselines3 algorithms, trained afresh in each run."""
 
 import copy
-import inspect
+import dataclasses
+import functools
+import math
 from typing import TYPE_CHECKING, Any
 
 import gymnasium as gym
+import numpy as np
 
 from agents import sb3
-from perfenv.core.members import declared
-from perfenv.envs.env import PerformativeEnv
+from perfenv.core.contracts import Sample
+from perfenv.envs.pilot import Pilot
 from perfenv.envs.policy import Policy
-from perfenv.envs.wrappers import PolicyWrapper
+from perfenv.envs.scaling import Scaling
+from perfenv.envs.wrappers import PolicyWrapper, Step, default_episode_length
 from perfenv.study.agent_specs.base import AgentSpec, SearchSpace
 from perfenv.study.fingerprint import describe
 from perfenv.study.former_names import accepts_former_names
@@ -21,6 +25,10 @@ from perfenv.study.variants import EnvVariant
 if TYPE_CHECKING:
     from stable_baselines3.common.base_class import BaseAlgorithm
 
+_OUR_SETTINGS = (*sb3.SEARCH_SPACE, "blind", "callback", "action_repeat")
+# ARS holds each candidate for an episode, so this is in effect the length of its probes.
+_LAGS_AN_EPISODE_OF_ARS = 10
+
 
 @accepts_former_names
 class SB3Spec(AgentSpec[str | type]):
@@ -29,7 +37,7 @@ class SB3Spec(AgentSpec[str | type]):
     def learn(self, env: gym.Env, samples: int, seeds: tuple[int, int], recorder: Recorder) -> None:
         meter = Meter(env)
         with sb3.isolated():
-            model = self._build(meter, samples, seeds[1])
+            model = self._build(meter, recorder.variant, samples, seeds[1])
             assert model.env is not None
             model.env.seed(seeds[0])  # the chain that every other agent starts from
             policy = Policy(model)
@@ -38,44 +46,119 @@ class SB3Spec(AgentSpec[str | type]):
                 model,
                 samples,
                 lambda: recorder.policy_if_due(policy, meter),
-                callback=copy.deepcopy(self.settings.get("callback")),
-                anneal=policy.scaling.blind,
+                callback=self._own("callback"),
+                anneal=self._is_blind(recorder.variant),
             )
         if (model.policy.parameters_to_vector() == first).all():
             recorder.stalled = "the budget ended before its first update"
 
     def check(self, variant: EnvVariant, samples: int) -> None:
-        own = inspect.signature(sb3.algorithm_class(self.maker)).parameters
-        if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in own.values()):
-            theirs = [name for name in own if name not in ("env", "seed", "_init_setup_model")]
-            self._check_names([*theirs, *sb3.SEARCH_SPACE, "blind", "callback", "action_repeat"])
+        theirs = set(sb3.parameters(self.maker)) - {"env", "seed", "_init_setup_model"}
+        self._check_names([*sorted(theirs), *_OUR_SETTINGS])
+        sb3.callback_list(self._own("callback"))
         with variant.opened(seed=0) as env, sb3.isolated():
             try:
-                self._build(env, samples, seed=0)
+                self._build(env, variant, samples, seed=0)
             except AssertionError as error:  # how SB3 refuses a setting
                 raise ValueError(error) from None
 
     def seconds_per_sample(self, variant: EnvVariant) -> float:
-        return sb3.SECONDS_PER_SAMPLE.get(sb3.family(self.maker) or "", 5e-3)
+        seconds = sb3.SECONDS_PER_SAMPLE
+        return seconds.get(sb3.family(self.maker) or "SAC", seconds["PPO"])
 
     def own_search_space(self) -> SearchSpace:
         return sb3.SEARCH_SPACE
 
     def resolved(self, variant: EnvVariant, samples: int) -> Json:
         with variant.opened(seed=0) as env:
-            arguments = sb3.arguments(self.maker, env, **self._options(env, samples))
+            arguments = sb3.arguments(self.maker, env, **self._options(variant, samples))
         return self.description | {"sb3": describe(arguments)}
 
-    def _options(self, env: gym.Env, samples: int) -> dict[str, Any]:
-        inner = env.unwrapped
-        rate = declared(inner.problem if isinstance(inner, PerformativeEnv) else None).mixing_rate
-        settings = {name: value for name, value in self.settings.items() if name != "callback"}
-        return {"samples": samples, "mixing_rate": rate, **copy.deepcopy(settings)}
-
-    def _build(self, env: gym.Env, samples: int, seed: int) -> "BaseAlgorithm":
-        wrapped = PolicyWrapper(env, blind=self.settings.get("blind", False))
-        options = self._options(env, samples)
-        repeat = sb3.arguments(self.maker, wrapped, **options)["action_repeat"]
-        # No hold is cut short, and a return is cut in one decision of a thousand.
-        wrapped.episode_length *= repeat
+    def _build(self, env: gym.Env, variant: EnvVariant, samples: int, seed: int) -> "BaseAlgorithm":
+        pilot, options = self._pilot(variant), self._options(variant, samples)
+        scaling = Scaling.of_actions(env).fitted(pilot, blind=self.settings.get("blind", False))
+        if not pilot.sample_spread.any():  # an input of 0 would leave the hidden layers dead
+            scaling = dataclasses.replace(scaling, sample_offset=pilot.sample_mean - 1)
+        if pilot.episodes or sb3.is_recurrent(self.maker):
+            length = samples + 1  # a cut would split a return, or clear a memory that scoring keeps
+        elif sb3.family(self.maker) == "ARS":
+            length = math.ceil(_LAGS_AN_EPISODE_OF_ARS / pilot.mixing_rate)
+        else:  # in whole decisions
+            repeat = sb3.arguments(self.maker, env, **options)["action_repeat"]
+            length = repeat * default_episode_length(min(repeat * pilot.mixing_rate, 1))
+        if pilot.episodes:
+            env = _FiniteHorizon(env)
+        elif variant.problem is None:
+            env = _Continuing(env, show_restarts=sb3.is_recurrent(self.maker))
+        wrapped = PolicyWrapper(env, length, scaling=scaling)
         return sb3.build(self.maker, wrapped, seed=seed, **options)
+
+    def _options(self, variant: EnvVariant, samples: int) -> dict[str, Any]:
+        pilot = self._pilot(variant)
+        return {name: self._own(name) for name in self.settings if name != "callback"} | {
+            "samples": samples,
+            "mixing_rate": pilot.mixing_rate,
+            "blind": self._is_blind(variant),
+            "longest_episode": max(pilot.episodes, default=None),
+        }
+
+    def _own(self, name: str) -> Any:
+        """A copy of a setting, since runs must not share its state."""
+        try:
+            return copy.deepcopy(self.settings.get(name))
+        except TypeError as error:
+            raise ValueError(f"each run needs a copy of the setting {name}: {error}") from None
+
+    def _is_blind(self, variant: EnvVariant) -> bool:
+        return self.settings.get("blind", False) or not self._pilot(variant).sample_spread.any()
+
+    def _pilot(self, variant: EnvVariant) -> Pilot:
+        """It has `episodes` just where SB3 is to seek their returns."""
+        if variant.title not in self._pilots:
+            with variant.opened(seed=0) as env:
+                actions = Scaling.of_actions(env)
+            pilot = actions.pilot(variant.build)
+            if variant.objective == "return":
+                episodes = (*pilot.episodes, max(variant.episode_steps, 1))
+            else:  # in a bandit, a step is a whole return
+                episodes = (1,) if set(pilot.episodes) == {1} and not pilot.has_lag else ()
+            self._pilots[variant.title] = dataclasses.replace(pilot, episodes=episodes)
+        return self._pilots[variant.title]
+
+    @functools.cached_property
+    def _pilots(self) -> dict[str, Pilot]:
+        """Run once for each env, when the study is checked, and sent with its runs."""
+        return {}
+
+
+class _FiniteHorizon(gym.Wrapper):
+    """A return ends at a time limit too, where SB3 would bootstrap as if it went on."""
+
+    def step(self, action: np.ndarray) -> Step:
+        sample, reward, terminated, truncated, info = self.env.step(action)
+        return sample, reward, terminated or truncated, False, info
+
+
+class _Continuing(gym.Wrapper):
+    """Goes on through the env's endings, as the mean reward of a step does.
+
+    With `show_restarts` each is reported as a truncation, so that a policy's memory is cleared.
+    """
+
+    def __init__(self, env: gym.Env, show_restarts: bool) -> None:
+        super().__init__(env)
+        self._show_restarts = show_restarts
+        self._restart: tuple[Sample, dict[str, Any]] | None = None
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Sample, dict[str, Any]]:
+        restart, self._restart = self._restart, None
+        return restart if restart and seed is None else self.env.reset(seed=seed, options=options)
+
+    def step(self, action: np.ndarray) -> Step:
+        sample, reward, terminated, truncated, info = self.env.step(action)
+        self._restart = self.env.reset() if terminated or truncated else None
+        if self._restart is None:
+            return sample, reward, False, False, info
+        return self._restart[0], reward, False, self._show_restarts, info

@@ -10,16 +10,19 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import gymnasium as gym
 import numpy as np
+from numpy.typing import ArrayLike
 
 from agents import sb3
+from perfenv.core.arguments import MAX_COUNT
 from perfenv.core.contracts import Sample
+from perfenv.core.episodes import Objective
 from perfenv.envs.copies import layers
 from perfenv.envs.normalising import Normalising
-from perfenv.envs.policy import Policy, normalising_of, scaling_of
+from perfenv.envs.policy import Memory, Policy, normalising_of, scaling_of, unknown_vec_wrappers
 from perfenv.envs.scaling import Scaling
-from perfenv.envs.stepping import step_through_endings
-from perfenv.envs.wrappers import Step
+from perfenv.envs.wrappers import Episodes, Step
 from perfenv.study.agent_specs.base import AgentSpec
+from perfenv.study.agent_specs.training_env import wrapper_kinds
 from perfenv.study.former_names import accepts_former_names
 from perfenv.study.recording import Deployable, Meter, Recorder
 from perfenv.study.scoring import Wrap
@@ -29,7 +32,6 @@ if TYPE_CHECKING:
     from stable_baselines3.common.base_class import BaseAlgorithm
     from stable_baselines3.common.policies import BasePolicy
 
-_CHANGE_UNITS = (gym.ActionWrapper, gym.ObservationWrapper)
 _REMEDY = (
     "Give the wrappers that it was trained with, as in {'name': model, 'settings': {'wrapper': "
     "lambda env: RescaleAction(env, -1, 1)}}, or enter it as perfenv.Policy(model, wrapper.scaling)"
@@ -43,16 +45,24 @@ class Trained(NamedTuple):
     vouched: bool = True
     """Whether the user gave the scaling, or else it was found in the model."""
     wrapper_kinds: tuple[type, ...] = ()
-    """Those of `_CHANGE_UNITS` that its training env has, if it still holds that."""
+    """Those that its training env needs, if it still holds that."""
 
     @classmethod
     def of(cls, source: "Policy | BaseAlgorithm", settings: dict[str, Any]) -> Self:
         given = Normalising.of(settings["statistics"]) if "statistics" in settings else None
         if isinstance(source, Policy):
             return cls(source.network, source.scaling, given or source.normalising)
-        env, scaling = source.env, None if "wrapper" in settings else scaling_of(source)
-        kinds = tuple(kind for kind in _CHANGE_UNITS if env and any(env.env_is_wrapped(kind)))
-        return cls(source.policy, scaling, given or normalising_of(source), False, kinds)
+        wrapped = "wrapper" in settings
+        if not wrapped and (unknown := unknown_vec_wrappers(source)):
+            raise ValueError(
+                f"the model was trained under {unknown[0]}, which a study cannot repeat: give the "
+                "setting `wrapper`, a function that does the same to one Gymnasium env"
+            )
+        scaling, normalising = (
+            None if wrapped else scaling_of(source),
+            given or normalising_of(source),
+        )
+        return cls(source.policy, scaling, normalising, False, wrapper_kinds(source))
 
 
 @accepts_former_names
@@ -62,13 +72,20 @@ class TrainedSpec(AgentSpec[Trained]):
     def learn(self, env: gym.Env, samples: int, seeds: tuple[int, int], recorder: Recorder) -> None:
         meter, wrap = Meter(env), None
         if "wrapper" in self.settings:
-            wrap = functools.partial(_TrueReward, wrapper=self.settings["wrapper"])
+            wrap = functools.partial(
+                _AsTrained, wrapper=self.settings["wrapper"], objective=recorder.variant.objective
+            )
         with sb3.isolated():
             seen = meter if wrap is None else wrap(meter)
             policy, sample = self._policy(seen), seen.reset(seed=seeds[0])[0]
+            memory, ended = None, True
             for step in range(1, samples + 1):
-                action = policy.predict(sample, deterministic=True)[0]
-                sample = step_through_endings(seen, action)[0]
+                action, memory = policy.predict(
+                    sample, state=memory, episode_start=np.array([ended]), deterministic=True
+                )
+                sample, _, terminated, truncated, _ = seen.step(action)
+                if ended := bool(terminated or truncated):
+                    sample = seen.reset()[0]
                 if meter.samples != step:
                     raise ValueError("`wrapper` must take one sample at each step")
                 recorder.policy_if_due(policy, meter, wrap)
@@ -79,14 +96,27 @@ class TrainedSpec(AgentSpec[Trained]):
             raise ValueError(f"wrapper must be a function from an env to an env, got {wrapper!r}")
         with variant.opened(seed=0) as env:
             seen = wrapper(env)
-            seen.step(self._policy(seen).predict(seen.reset(seed=0)[0], deterministic=True)[0])
+            if any(_keeps_learning(layer) for layer in layers(seen) if layer not in layers(env)):
+                raise ValueError(
+                    "`wrapper` has a NormalizeObservation that starts afresh, so the model would "
+                    "not see what it saw in training: give it the trained `obs_rms`, and set "
+                    "`update_running_mean` to False"
+                )
+            policy, sample = self._policy(seen), seen.reset(seed=0)[0]
+            first = np.ones(1, bool)
+            seen.step(
+                policy.predict(sample, state=None, episode_start=first, deterministic=True)[0]
+            )
 
     def _policy(self, env: gym.Env) -> Deployable:
         network, scaling, normalising, vouched, kinds = Trained(*self.maker)
+        wrapped = "wrapper" in self.settings
         for kind in kinds:
-            if not any(isinstance(layer, kind) for layer in layers(env)):
+            # `wrapper` may do a plain Wrapper's work by other means, or say that it needs none.
+            excused = wrapped and kind not in (gym.ActionWrapper, gym.ObservationWrapper)
+            if not (excused or any(isinstance(layer, kind) for layer in layers(env))):
                 raise ValueError(
-                    f"its training env has an {kind.__name__} that this lacks. {_REMEDY}"
+                    f"its training env has a wrapper that this lacks: {kind.__name__}. {_REMEDY}"
                 )
         if scaling is not None:
             box = Scaling.of_actions(env) if not vouched else scaling
@@ -95,15 +125,26 @@ class TrainedSpec(AgentSpec[Trained]):
                     f"it was trained on a box from {scaling.low} to {scaling.high}. {_REMEDY}"
                 )
             return Policy(network, scaling, normalising)
-        if (network.action_space, network.observation_space) != (
-            env.action_space,
-            env.observation_space,
-        ):
+        theirs, ours = network.observation_space, env.observation_space
+        # A network takes no notice of their bounds, in which frame stacks differ.
+        alike = theirs == ours or (
+            wrapped and ours.shape is not None and theirs.shape == ours.shape
+        )
+        if network.action_space != env.action_space or not alike:
             raise ValueError(
                 f"cannot tell its units: it maps {network.observation_space} to "
                 f"{network.action_space}, which are not this env's spaces. {_REMEDY}"
             )
+        if not normalising.fits(theirs):
+            raise ValueError(
+                f"its VecNormalize is not for the {theirs} that it sees, so it was within another "
+                'wrapper: normalise in `wrapper`, and say "statistics": False'
+            )
         return _Unscaled(network, normalising)
+
+
+def _keeps_learning(layer: gym.Env) -> bool:
+    return isinstance(layer, gym.wrappers.NormalizeObservation) and layer.update_running_mean
 
 
 @dataclasses.dataclass(frozen=True)
@@ -111,18 +152,45 @@ class _Unscaled:
     network: "BasePolicy"
     normalising: Normalising
 
-    def predict(self, observation: Sample, *, deterministic: bool) -> tuple[np.ndarray, None]:
+    def predict(
+        self, observation: Sample, *, state: Memory, episode_start: np.ndarray, deterministic: bool
+    ) -> tuple[np.ndarray, Memory]:
         seen = self.normalising(observation)
-        return self.network.predict(seen, deterministic=deterministic)[0], None
+        return self.network.predict(seen, state, episode_start, deterministic)
 
 
-class _TrueReward(gym.Wrapper):
-    """The user's wrappers for actions and samples, with the env's own reward and `info`."""
+class _AsTrained(gym.Wrapper):
+    """The user's wrappers for actions and samples, with the env's own reward and `info`.
 
-    def __init__(self, env: gym.Env, wrapper: Wrap) -> None:
-        self._meter = Meter(env)
-        super().__init__(wrapper(self._meter))
+    An ending that they add, such as a time limit, restarts them and not the env, whose long run
+    or return is what every agent is scored by.
+    """
+
+    def __init__(self, env: gym.Env, wrapper: Wrap, objective: Objective) -> None:
+        self._meter, self._objective = Meter(env), objective
+        self._endings = _Endings(self._meter)
+        super().__init__(wrapper(self._endings))
 
     def step(self, action: np.ndarray) -> Step:
-        sample, _, terminated, truncated, _ = self.env.step(action)
+        sample, _, *endings, _ = self.env.step(action)
+        terminated, truncated = self._endings.last
+        if any(endings) and not (terminated or truncated):
+            if self._objective == "return":
+                sample = self.env.reset()[0]
+            else:
+                truncated = True
         return sample, self._meter.last[0], terminated, truncated, self._meter.last[1]
+
+
+class _Endings(Episodes):
+    """Lets a reset through only where the env itself has ended, and notes how it did."""
+
+    last = False, False
+
+    def __init__(self, env: gym.Env) -> None:
+        super().__init__(env, MAX_COUNT)
+
+    def step(self, action: ArrayLike) -> Step:
+        outcome = super().step(action)
+        self.last = outcome[2], outcome[3]
+        return outcome
