@@ -2,6 +2,8 @@ PYTHON ?= python3
 BIN := .venv/bin
 # pip speaks only if it fails.
 INSTALL = @$(@D)/bin/pip install $(1) > $(@D)/pip.log 2>&1 || { cat $(@D)/pip.log; exit 1; }
+# One interpreter for all the examples, since starting it takes as long as most of them.
+RUN_EACH = import runpy, sys; [runpy.run_path(path, run_name='__main__') for path in sys.argv[1:]]
 
 .PHONY: demo test test-slow test-lowest lint examples
 
@@ -26,7 +28,7 @@ lint: .venv/.dev
 	$(BIN)/lint-imports
 
 examples: .venv/.dev
-	for example in examples/*.py; do $(BIN)/python $$example || exit 1; done
+	$(BIN)/python -c "$(RUN_EACH)" examples/*.py
 	$(BIN)/perfenv compare examples/study.toml --out runs/examples/study
 
 # torch comes first and pinned. Left to choose, Stable-Baselines3 may fetch gigabytes of CUDA.

@@ -61,5 +61,5 @@ if __name__ == "__main__":
     env.reset(seed=0)
     print("start", long_run(env, MODEL.theta0))
     for kind in (GreedySGD, SPSA):
-        theta = perfenv.run(kind.for_env(env, seed=0), env, 5000, seed=0).theta
+        theta = perfenv.run(kind.for_env(env, seed=0), env, 3000, seed=0).theta
         print(kind.__name__, long_run(env, theta))

@@ -12,6 +12,7 @@ from perfenv.envs.stepping import hold
 
 # Long enough to time, and short enough to stop near a deadline.
 _STRETCH_SECONDS = 0.1
+_FAST_STRETCH = 1000  # steps
 # A sample may be a whole population. This many of its numbers show how it mixes.
 _MAX_FEATURES = 64
 
@@ -51,6 +52,13 @@ class BudgetedEnv:
     @property
     def steps_left(self) -> float:
         return min(self.budget.steps, self._steps_in(self.budget.seconds))
+
+    def renew(self, budget: Budget) -> None:
+        """Go on under another budget. Short holds make a fast step seem slow, so time it again."""
+        self.budget = budget
+        if 0 < budget.seconds < math.inf and self._steps_in(_STRETCH_SECONDS) > _FAST_STRETCH:
+            self._timed_seconds = 0.0
+            self._time_some_steps()
 
     def reset(self, seed: int) -> None:
         self.budget.spend()

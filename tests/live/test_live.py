@@ -62,6 +62,7 @@ def test_every_price_keeps_the_limits_whatever_staff_charge(live):
         live.record(day, sales(last, -1.2, rng), last)
 
 
+@pytest.mark.slow
 def test_a_shop_that_is_too_cheap_is_told_so(tmp_path):
     live = Live.start(tmp_path / "shop.db", PLAN | {"probe_periods": 28})
     rng = np.random.default_rng(0)

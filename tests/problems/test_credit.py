@@ -24,6 +24,7 @@ def test_the_reference_risks(sensitivity, stable, best):
     )
 
 
+@pytest.mark.slow
 @needs_taiwan
 def test_sgd_ends_at_the_stable_point_of_the_real_table():
     env = make("Credit", **TAIWAN_FIELDS)

@@ -164,8 +164,8 @@ class _Session:
         self._run("the env contract", lambda _: behaviour.env_contract(problem, seed))
 
     def _mixing(self, budget: Budget) -> Iterator[str]:
-        self._env.budget, claimed = budget, self._claimed_rate
-        mixing = measure_mixing(self._env, self._seed)
+        self._env.renew(budget)
+        claimed, mixing = self._claimed_rate, measure_mixing(self._env, self._seed)
         if "never moves" in (mixing.fault or "") and rate.moves_rarely(self._env, self._seed):
             self._simulator.rate, self._rate_is_tested = claimed or 1.0, True  # θ moves nothing
             return
@@ -200,7 +200,7 @@ class _Session:
         hint = f" It was compared with `{basis}`, which is itself untested."
 
         def findings(budget: Budget) -> Iterator[str]:
-            self._env.budget = budget
+            self._env.renew(budget)
             for fault in verdict.fine():
                 yield fault + hint * (basis in self._report.untested)
 
