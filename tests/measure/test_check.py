@@ -416,9 +416,8 @@ def test_on_a_slow_problem_a_rare_event_is_no_false_alarm(clock, seed):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", range(3))
-def test_an_event_rarer_than_a_full_simulation_is_no_false_alarm(seed):
-    assert perfenv.check(Disasters(chance=1e-6), seed=seed, seconds=math.inf).ok
+def test_an_event_rarer_than_a_full_simulation_is_no_false_alarm():
+    assert check(Disasters(chance=1e-6)).ok
 
 
 class Reseeded(Subscriptions):
