@@ -119,9 +119,14 @@ class AutoDFO(ProbingAgent):
             )
         if d > _MAX_SIZE:
             raise UnsuitableError(f"AutoDFO takes up to {_MAX_SIZE} coordinates, got {d}: use SPSA")
-        none = np.empty((0, d))
-        self._state = State(probes=none, frame=none, offsets=none, history=np.empty((0, 2 * d + 2)))
         self._begin()
+
+    def _start_state(self, stage: float = 0) -> None:
+        none, history = (
+            np.empty((0, size)) for size in (self._region.size, 2 * self._region.size + 2)
+        )
+        block = max(1, int(stage / (self._sweep * BLOCKS)))
+        self._state = State(probes=none, frame=none, offsets=none, history=history, min_block=block)
 
     @property
     def status(self) -> str:
@@ -174,7 +179,7 @@ class AutoDFO(ProbingAgent):
         noise, spread = self._remember(settled)
         theta = self._fit(noise, spread)
         radii = np.linalg.norm((theta - self._theta) / self._region.scales) / self._state.radius
-        typical = math.sqrt(np.sort(settled.variances)[len(blocks) // 2])
+        typical = math.sqrt(np.sort(settled.variances)[len(blocks) // 2] + self._tail_variance)
         return Proposal(theta, spread * float(radii), typical)
 
     def _lengthen(self, blocks: np.ndarray) -> Proposal:
@@ -199,8 +204,7 @@ class AutoDFO(ProbingAgent):
     def _remember(self, settled: Settled) -> tuple[float, float]:
         """Store a stage. Returns the noise of a wide hold, and the spread of the stage's means."""
         s, spread = self._state, float(settled.means.std())
-        rare = self._outliers.kept_variance / (BLOCKS * s.block)
-        variances = np.maximum(settled.variances, rare)
+        variances = settled.variances + self._tail_variance
         variances += (_NOISE_FLOOR * spread) ** 2 + rounding(settled.means) ** 2
         wide = np.linalg.norm(s.offsets, axis=1) > _WIDE
         outer, inner = (np.exp(np.log(variances[side]).mean()) for side in (wide, ~wide))
@@ -239,7 +243,7 @@ class AutoDFO(ProbingAgent):
             s.steady_reviews = s.steady_reviews + 1 if factor == 1 and s.watch else 0
             s.stages_to_review = min(2**s.steady_reviews - 1, _MAX_UNREVIEWED)
         signal = np.sum(values**2 / variances) > _SIGNAL[0] * len(values) + _SIGNAL[1]
-        if not (signal or self._outliers.real):
+        if not (signal or (s.watch and s.watch.outliers.dominant)):
             return self._theta
         gradient, hessian = surface.derivatives(values, remainder)
         step = self._newton_point(gradient, hessian, s.radius / factor) - self._theta

@@ -11,6 +11,7 @@ from agents.core import settings
 from agents.core.fitting.outliers import Outliers
 from agents.core.holding import HoldingAgent
 from agents.core.saving.state import Count, Shape
+from agents.core.tails import RECURRENCES
 from perfenv.core.constraints import Constraints
 from perfenv.core.errors import UnsuitableError
 
@@ -18,11 +19,10 @@ if TYPE_CHECKING:
     import cmaes
 
 _MAX_SIZE, _MAX_ENTRIES = 1000, 10**8  # an update holds population·d² numbers: here 800 MB
-_CLIFF = 300  # a gap between scores of this many times the spread of those below it
-_MIN_BELOW = 4  # fewer scores can lie close together by chance
-_WARY_GENERATIONS = 10  # after a cliff, in which the mean is not trusted to be off it
-# Ranks are blind to rare losses, unless each hold has a few and the probes lie far enough apart.
-_RARE_PER_HOLD, _MAX_GENERATION_SHARE = 4, 1 / 8
+# The mean is recommended unless it does worse than the best few probes by this many of their ranges.
+_GOOD, _MARGIN = 4, 30
+# Ranks favour the noisiest probes, unless each hold has this many of the rare losses.
+_RARE_PER_HOLD = 8
 _RARE_NOISE = 0.2  # of the scores' spread: with more noise than that from them, the search widens
 _WIDENING = 1.5  # a generation: more than the search narrows by itself
 
@@ -60,23 +60,21 @@ class State:
     batch: float
     candidates: Annotated[np.ndarray, Shape(None, "directions")]
     scores: list[float] = field(default_factory=list)
-    """Of the candidates held so far."""
+    """Of the candidates held so far. Once all have one, their new mean is held."""
     search: Search | None = None
     """None at a start or a restart."""
-    outliers: Outliers | None = None
-    """None in an agent from a file of format 1, which goes on without the guards."""
-    wary: Count = 0
-    """The generations left in which to recommend only a θ that has been held."""
+    outliers: Outliers = field(default_factory=Outliers)
 
 
 class CMA(HoldingAgent):
     """CMA-ES from the `cmaes` package, holding each probe until it settles.
 
-    It searches in half-widths of the box and recommends the mean of its search distribution.
-    It never stops early: where `cmaes` would, it restarts around that mean.
+    It searches in half-widths of the box, and projects its probes into the region. It never stops
+    early: where `cmaes` would, it restarts around its recommendation.
 
-    Two guards wake only on awkward losses. Near a cliff it recommends the good probe nearest the
-    mean. Where rare losses dominate, it keeps its probes wide and long enough to weigh them.
+    After each generation it holds the mean of its search distribution, and recommends it unless it
+    does far worse than the good probes. Then it recommends the nearest of those. Where rare losses
+    dominate, it keeps its probes wide and long enough to weigh them.
 
     Args:
         sigma0: The initial standard deviation, in half-widths.
@@ -126,7 +124,7 @@ class CMA(HoldingAgent):
             max_batch=max(batch, 2**16),
             growth=settings.number("growth", growth, "[1, 10]"),
         )
-        self._state = State(float(batch), np.empty((0, d)), outliers=Outliers.none_yet(d))
+        self._state = State(float(batch), np.empty((0, d)))
         self._begin_generation()
 
     @property
@@ -140,64 +138,71 @@ class CMA(HoldingAgent):
         optimiser.reseed_rng(int(self._rng.integers(2**32)))
         s.candidates = np.array([optimiser.ask() for _ in range(self._settings.population)])
         s.scores = []
-        if s.outliers:
-            s.outliers.cuts = np.zeros(len(s.candidates))
-        self._deploy_next()
+        self._hold_at(s.candidates[0])
 
-    def _deploy_next(self) -> None:
-        probe = self._in_own_units(self._state.candidates[len(self._state.scores)])
-        self._deploy(probe, wait=self._settings.wait, batch=int(self._state.batch))
+    def _hold_at(self, point: np.ndarray) -> None:
+        batch = int(min(self._state.batch, self._settings.max_batch))
+        self._deploy(self._in_own_units(point), wait=self._settings.wait, batch=batch)
 
     def _learn(self, losses: np.ndarray, samples: None) -> None:
         s = self._state
-        if s.outliers:
-            screened = s.outliers.screen(losses, len(s.scores))[0]
-            losses = screened if s.outliers.dominant else losses
-        s.scores.append(float(losses.sum() / len(losses)))
-        if len(s.scores) < self._settings.population:
-            self._deploy_next()
+        if len(s.scores) == len(s.candidates):
+            self._recommend(float(losses.mean()))
+            self._begin_generation()
             return
-        optimiser, scores = self._optimiser, np.array(s.scores)
+        split = s.outliers.split(losses)
+        if split.restart:
+            self._theta, s.outliers = self._region.start.copy(), Outliers(s.outliers.winsoriser)
+            s.batch = max(s.batch, _RARE_PER_HOLD * s.outliers.winsoriser.samples / RECURRENCES)
+            self._forget_search()
+            self._begin_generation()
+            return
+        s.scores.append(float(split.bulk.sum() + split.tail) / len(losses))
+        if len(s.scores) < len(s.candidates):
+            self._hold_at(s.candidates[len(s.scores)])
+        else:
+            self._end_generation(np.array(s.scores))
+
+    def _end_generation(self, scores: np.ndarray) -> None:
+        s, optimiser = self._state, self._optimiser
         optimiser.tell(list(zip(s.candidates, self._with_penalty(scores), strict=True)))
-        self._theta = self._region.project(self._in_own_units(optimiser.mean))
+        self._hold_at(optimiser.mean)
         s.batch *= self._settings.growth
-        if s.outliers:
-            self._mind_cliffs(scores)
-            self._mind_outliers(s.outliers, scores)
+        if s.outliers.dominant:
+            self._mind_outliers(scores)
+        s.outliers.end_stage()
         s.batch = min(s.batch, self._settings.max_batch)
         s.search = Search(*(vars(optimiser)[f"_{item.name}"] for item in fields(Search)))
         if optimiser.should_stop():
-            s.search = None
-            del self._optimiser
-        self._rng.integers(2**32)  # unused, but seeded runs depend on its being drawn
-        self._begin_generation()
+            self._forget_search()
+
+    def _forget_search(self) -> None:
+        self._state.search = None
+        vars(self).pop("_optimiser", None)
 
     def _with_penalty(self, scores: np.ndarray) -> np.ndarray:
-        """Probes are projected onto the constraints, so beyond them the scores alone are flat."""
-        if not self._region.constrained:
-            return scores
+        """Probes are projected into the region, so beyond it the scores alone are flat."""
         points = self._state.candidates
         beyond = points - self._as_point(self._region.project(self._in_own_units(points)))
-        return scores + (scores.std() or 1) * (beyond**2).sum(axis=1) / points.var(axis=0).sum()
+        spread = points.var(axis=0).sum() or 1
+        return scores + (scores.std() or 1) * (beyond**2).sum(axis=1) / spread
 
-    def _mind_cliffs(self, scores: np.ndarray) -> None:
-        """The mean of good probes can lie on a cliff between them."""
-        s, order = self._state, scores.argsort()
-        rises = scores[order[_MIN_BELOW - 1 :]] - scores[order[0]]
-        cliff = ((np.diff(rises) > _CLIFF * rises[:-1]) & (rises[:-1] > 0)).any()
-        s.wary = _WARY_GENERATIONS if cliff else max(s.wary - 1, 0)
-        if s.wary:
-            good = s.candidates[order[:_MIN_BELOW]]
-            nearest = np.linalg.norm(good - self._optimiser.mean, axis=1).argmin()
-            self._theta = self._region.project(self._in_own_units(good[nearest]))
+    def _recommend(self, score: float) -> None:
+        """Given the mean's score. The mean of good probes can lie on a penalty between them."""
+        s, scores = self._state, np.array(self._state.scores)
+        good = scores.argsort()[: min(_GOOD, len(scores) // 2)]
+        spread = np.ptp(scores[good]) + math.sqrt(s.outliers.variance / len(self._losses))
+        if score <= scores[good[-1]] + _MARGIN * spread:
+            self._theta = self._probe
+        else:
+            nearest = np.linalg.norm(s.candidates[good] - self._as_point(self._probe), axis=1)
+            self._theta = self._region.project(
+                self._in_own_units(s.candidates[good[nearest.argmin()]])
+            )
 
-    def _mind_outliers(self, outliers: Outliers, scores: np.ndarray) -> None:
-        s, search = self._state, vars(self._optimiser)
-        outliers.judge(s.candidates)
-        if not outliers.dominant:
-            return
-        share = min(_RARE_PER_HOLD / outliers.count, _MAX_GENERATION_SHARE / len(scores))
-        s.batch = max(s.batch, share * self.samples)
+    def _mind_outliers(self, scores: np.ndarray) -> None:
+        s, search, outliers = self._state, vars(self._optimiser), self._state.outliers
+        s.batch = max(s.batch, _RARE_PER_HOLD * outliers.samples / max(outliers.count, RECURRENCES))
         if outliers.variance / s.batch > (_RARE_NOISE * scores.std()) ** 2:
             widest = self._settings.sigma0 / math.sqrt(search["_C"].diagonal().mean())
             search["_sigma"] = max(search["_sigma"], min(_WIDENING * search["_sigma"], widest))
@@ -206,12 +211,9 @@ class CMA(HoldingAgent):
     def _optimiser(self) -> "cmaes.CMA":
         import cmaes  # it imports scipy.stats, which is slow
 
-        region = self._region
-        bounds = None if region.constrained else self._as_point(np.stack([region.low, region.high]))
         optimiser = cmaes.CMA(
             self._as_point(self._theta),
             self._settings.sigma0,
-            bounds=None if bounds is None else bounds.T,
             population_size=self._settings.population,
         )
         # It stops when past scores are all alike, and would read them from uninitialised memory.

@@ -23,8 +23,9 @@ from agents.core.steering.audit import (
     include,
     judge,
     new_audit,
+    start_again,
 )
-from agents.core.steering.faces import middle, nearest, slide
+from agents.core.steering.faces import middle, nearest, place, slide, tether_by_face
 from agents.core.steering.gauge import Gauge, new_gauge, size, standardise
 from agents.core.steering.pace import (
     Pace,
@@ -106,7 +107,7 @@ def _end_hold(s: _Members, loss: float) -> float:
         _end_audit(s)
     elif s.calibration.running:
         add_probe(s.calibration, s.schedule, loss - _baseline(s), len(s.u))
-        record(s.screen, s.u)
+        record(s.screen)
     else:
         _end_epoch(s)
     _begin_epoch(s)
@@ -121,7 +122,11 @@ def _baseline(s: _Members) -> float:
 @helper
 def _move(s: _Members, step: float) -> None:
     """`dfo.move`, in each coordinate's own unit."""
-    if s.constrained or s.adaptive:
+    if s.adaptive:  # θ has moved already, once for the epoch
+        tether_by_face(s.edge, s.theta, s.delta, s.units)
+        place(s.edge, s.theta, s.delta, s.way, s.probe)
+        return
+    if s.constrained:
         move_and_project(s, step, s.way)
         return
     for i in range(len(s.theta)):
@@ -156,7 +161,10 @@ def _end_epoch(s: _Members) -> None:
     include(s.audit, middle(s.edge, s.theta, s.delta, s.way), s.tau)
     if s.adaptive and s.screen.holds >= LEAST_HOLDS:
         _adaptive_step(s)
-    record(s.screen, s.u)
+    if record(s.screen) and s.adaptive:
+        start_again(s.audit, s.unit_rule.origin, s.theta)
+        copy(s.theta, s.pace.anchor)
+        s.pace.haste, s.pace.path = 1.0, 0.0
     s.k += 1
     if (s.averaging or s.adaptive) and s.k % AUDIT_INTERVAL == 0:
         begin_audit(s.audit, s.edge.fence)
@@ -184,7 +192,7 @@ def _adaptive_step(s: _Members) -> None:
 def _end_audit(s: _Members) -> None:
     if s.adaptive and not s.audit.on_incumbent:
         watch_cost(s.pace, s.screen, s.gauge, s.k, s.schedule.beta, s.unit_rule.widest)
-    judge(s.audit, plain_mean(s.screen), s.screen.bound, s.theta)
+    judge(s.audit, plain_mean(s.screen), s.screen.bound, s.gauge.tail, s.theta)
     discard(s.screen)
 
 
@@ -198,7 +206,7 @@ class DFOPlus(OnlineAgent):
         baseline: Subtract from ℓ the median loss of recent epochs, so that its level is no matter.
         averaging: Recommend the running average of θ, once a hold there has shown it to do well.
         adaptive: Move once an epoch, by gain·δ₀/(100+k)^(α−β) times the epoch's mean loss over its
-            usual size. Clip outliers unless they are a real risk, narrow δ where probes cost
+            usual size. Cut back huge losses until they recur, narrow δ where probes cost
             much, lengthen τ with the samples and the lag, and let θ reach a bound.
         per_coordinate: Measure each coordinate in its own half-width, or where it is open, in
             max(1, |θ₀|). δ is then the radius in the narrowest coordinate.
@@ -278,7 +286,7 @@ class DFOPlus(OnlineAgent):
             Calibration(running=False) if fixed.fits_step else calibration_for(eta0),
             u=np.zeros(d),
             random_iterate=start.copy(),
-            screen=new_screen(d),
+            screen=new_screen(),
             gauge=new_gauge(),
             pace=new_pace(start),
             audit=new_audit(start),

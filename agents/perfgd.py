@@ -29,6 +29,7 @@ class Settings:
     history: Count
     noise: Vector
     eta: StepRule
+    wait: Count = 0
 
 
 @dataclass
@@ -44,6 +45,7 @@ class _PerformativeDescent(LocationAgent):
     search_space: ClassVar = {"gain": (0.01, 1.0), "noise": (0.01, 0.5), "batch": (5, 5000)}
     _remedy = "lower eta"
     _default_batch: ClassVar[int]
+    _fits_the_lag: ClassVar[bool] = False
     _settings: Settings
     _state: State
 
@@ -60,6 +62,8 @@ class _PerformativeDescent(LocationAgent):
         noise: float = 0.05,
         eta: float | None = None,
         gain: float = 0.15,
+        wait: int | None = None,
+        mixing_rate: float | None = None,
     ) -> None:
         super().__init__(space, theta0, seed=seed, loss=loss, loss_gradient=loss_gradient)
         d = self._region.size
@@ -68,6 +72,9 @@ class _PerformativeDescent(LocationAgent):
             history=settings.count("history", 100 + 10 * d if history is None else history, d + 3),
             noise=settings.number("noise", noise) * self._region.scales,
             eta=step_rule("eta", eta, gain, self._region.scale),
+            wait=settings.waiting_steps(
+                0 if wait is None and self._fits_the_lag else wait, mixing_rate
+            ),
         )
         self._state = State(probes=np.empty((0, d)), means=np.empty((0, 0)))
         self._begin_round()
@@ -78,7 +85,8 @@ class _PerformativeDescent(LocationAgent):
 
     def _begin_round(self) -> None:
         draw = self._rng.standard_normal(self._region.size)
-        self._deploy(self._theta + self._settings.noise * draw, batch=self._settings.batch)
+        fixed = self._settings
+        self._deploy(self._theta + fixed.noise * draw, wait=fixed.wait, batch=fixed.batch)
 
     def _learn(self, losses: np.ndarray, samples: np.ndarray) -> None:
         s, kept = self._state, self._settings.history
@@ -112,10 +120,12 @@ class PerfGD(_PerformativeDescent):
 
     Each round deploys θ plus a little noise, and takes the mean f of its samples. J = ∂f/∂θ is
     fitted over the last rounds, and θ ← θ − η(mean ∇_θℓ + Jᵀ mean ∇_zℓ), with ∇_zℓ by finite
-    differences. Rounds shorter than the lag see only part of J, which biases it.
+    differences.
 
     Args:
         batch: The samples in a round. By default 1,000.
+        wait: The samples dropped before them. By default, until 1% of a transient is left. As
+            published it is 0, and then rounds shorter than the lag see only part of J.
         history: The rounds in the fit. By default 100 + 10d.
         noise: The standard deviation added to θ, in half-widths, which keeps the fit well posed.
         eta: A constant η. By default gain·R/(G√k) at step k, where R is the box's smallest
@@ -138,12 +148,13 @@ class StatefulPerfGD(_PerformativeDescent):
     """PerfGD for a population that remembers its past, which need not settle in a round.
 
     It fits f_t ≈ Aθ_t + Bf_{t−1} + c over the last rounds, and takes J = (I − B)⁻¹A and the samples
-    as they would settle. The settings are `PerfGD`'s, with 200 samples in a round by default.
+    as they would settle. The settings are `PerfGD`'s, by default with rounds of 200 and no wait.
 
     Reference: Izzo, Zou and Ying, "How to Learn when Data Gradually Reacts to Your Model", 2022.
     """
 
     _default_batch = 200
+    _fits_the_lag = True
 
     def _response(self) -> tuple[np.ndarray, np.ndarray] | None:
         probes, means, d = self._state.probes, self._state.means, self._region.size

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from agents.core import settings
+from agents.core.fitting.settling import rounding
 from agents.core.holding import HoldingAgent, Progress
 from agents.core.saving.state import Count, Shape, Vector
 from perfenv.core.arguments import real_number
@@ -18,6 +19,8 @@ from perfenv.core.pricing.shop import History, Shop, nearest_allowed
 _ByPeriod = Annotated[np.ndarray, Shape("periods", "d")]
 # Until the rewards have shown an item's cost, it is taken to be this share of the old price.
 _COST_GUESS = 0.5
+# In standard errors: how clear the rewards' unit must be, and how far from that of the prices.
+_CLEAR = 4
 
 
 @dataclass(frozen=True)
@@ -38,13 +41,37 @@ class State:
     target: Vector
 
 
+def _reward_unit(state: State) -> float | None:
+    """What one unit of the prices adds to the reward, such as 100 for cents. None while unclear.
+
+    It is the coefficient of the revenue, in a regression of the reward on that and the units sold.
+    """
+    revenues = (state.prices * state.units).sum(axis=1)
+    both = np.column_stack([revenues, state.profits])
+    units, centred = state.units - state.units.mean(axis=0), both - both.mean(axis=0)
+    fit, _, rank, _ = np.linalg.lstsq(units, centred)
+    revenue, profit = (centred - units @ fit).T
+    freedom, spread = len(units) - rank - 2, float(np.linalg.norm(revenue))
+    if freedom < 1 or spread <= rounding(revenues) * len(units):
+        return None
+    unit = float(revenue @ profit) / spread**2
+    margin = _CLEAR * float(np.linalg.norm(profit - unit * revenue)) / spread / freedom**0.5
+    if unit < -_CLEAR * margin:
+        raise UnsuitableError(
+            "Planner needs rewards that are profits, but these fall as revenue rises"
+        )
+    if unit <= margin:
+        return None
+    return unit if abs(unit - 1) > margin else 1.0
+
+
 class Planner(HoldingAgent):
     """Sets prices from hundreds of periods, by a model of sales.
 
     θ holds prices, `theta0` the old ones, a sample the units sold at each, and the reward is the
-    profit, from which it reads the unit costs. It models an immediate and a lagged response, the
-    season and drift. It aims at the best long-run prices, and probes round them at random, as far
-    as the doubt about them warrants. `perfenv.Live` follows the same rule.
+    profit in any unit, from which it reads the unit costs. It models an immediate and a lagged
+    response, the season and drift. It aims at the best long-run prices, and probes round them at
+    random, as far as the doubt about them warrants. `perfenv.Live` follows the same rule.
 
     Args:
         max_step: The largest change between periods, as a share of the price.
@@ -134,8 +161,8 @@ class Planner(HoldingAgent):
         """With a `state`, the costs are the least change to the guess that explains its profits."""
         region = self._region
         cost = _COST_GUESS * region.start
-        if state is not None:
-            unexplained = ((state.prices - cost) * state.units).sum(axis=1) - state.profits
+        if state is not None and (unit := _reward_unit(state)):
+            unexplained = ((state.prices - cost) * state.units).sum(axis=1) - state.profits / unit
             # Differences from the mean, so that a fixed cost a period does no harm.
             units = state.units - state.units.mean(axis=0)
             cost = cost + np.linalg.lstsq(units, unexplained - unexplained.mean())[0]

@@ -10,7 +10,7 @@ from agents.core import settings
 from agents.core.online import OnlineAgent, Progress, Shared, end_hold
 from agents.core.region import clamp
 from agents.core.rewards import losses_of
-from agents.core.saving.state import Count, Series, Vector
+from agents.core.saving.state import Count, Vector
 from agents.core.schedules import Sizes, StepRule, step_constant, step_rule
 from agents.core.steering.audit import (
     AUDIT_INTERVAL,
@@ -20,32 +20,26 @@ from agents.core.steering.audit import (
     include,
     judge,
     new_audit,
+    start_again,
 )
-from agents.core.steering.faces import edge_of, middle, nearest, place, slide, tether
-from agents.core.steering.gauge import Gauge, new_gauge, standardise
+from agents.core.steering.faces import edge_of, middle, nearest, place, slide, tether_by_face
+from agents.core.steering.gauge import Gauge, new_gauge, standardise, widening
 from agents.core.steering.screen import (
-    BOUND,
-    SUSPECT_WIDENING,
-    WINDOW,
     Screen,
     discard,
     new_screen,
-    plain_mean,
     read,
     record,
     screened_mean,
 )
-from agents.core.steering.summation import pairwise_sum, summation_space
 from perfenv.compiled import Struct, helper
 from perfenv.core.constraints import Constraints
 from perfenv.core.contracts import Sample
 
 # Spall's practical exponents, and an offset that keeps the first steps small.
 _ALPHA, _GAMMA, _OFFSET = 0.602, 0.101, 10
-# A loss this many spreads from the recent ones is awkward. No built-in problem comes near.
-_AWKWARD_SPREADS = 300.0
-# So is a bound that has stopped a coordinate in this share of about the last hundred rounds.
-_AWKWARD_SHARE, _SHARE_WEIGHT = 0.15, 0.01
+# After n samples, wait and batch are each at least this times √(n/d), which outlasts any lag.
+_GROWTH = 0.4
 
 
 @dataclass(frozen=True)
@@ -54,18 +48,14 @@ class Settings:
     radius: float
     wait: Count
     batch: Count
-    watchful: bool
-    """Whether it turns robust on meeting something awkward."""
+    grows: bool = False
+    """Whether the holds lengthen, which they do unless the user has chosen them."""
 
 
 @dataclass
 class State:
     delta: Vector
     centre: Vector
-    losses: Series
-    """Those of the hold's batch, filled in as they come."""
-    stopped: Vector
-    """The share of recent rounds in which a bound stopped each coordinate."""
     screen: Screen
     gauge: Gauge
     audit: Audit
@@ -73,13 +63,14 @@ class State:
     c: float = 0.0
     round: Count = 0
     hold: Count = 1
+    kept: Count = 1
+    """How many of the hold's last samples count, and the `total` of their losses so far."""
+    total: float = 0.0
     on_lower: bool = False
     """Whether the hold at θ + cΔ is over. Then its mean, bulk and tail are kept."""
     upper_loss: float = 0.0
     upper_bulk: float = 0.0
     upper_tail: float = 0.0
-    peak: float = 0.0
-    """The largest deviation that has not yet been compared with the spread."""
     sizes: Sizes = field(default_factory=Sizes)
 
 
@@ -88,31 +79,30 @@ class _Members(Settings, State, Shared):
 
     scales: np.ndarray
     edge: Struct
-    u: np.ndarray
-    halves: np.ndarray
+    start: np.ndarray
 
 
 def _update(s: _Members, loss: float) -> None:
-    if s.hold <= s.batch:
-        s.losses[s.batch - s.hold] = loss
+    if s.hold <= s.kept:
+        s.total += loss
+        read(s.screen, loss, 1.0, 0)
     s.hold -= 1
     if s.hold == 0:
         end_hold(s, loss)
 
 
 def _end_hold(s: _Members, loss: float) -> float:
-    _screen_batch(s)
+    mean = s.total / s.kept
     if s.audit.running:
-        judge(s.audit, plain_mean(s.screen), s.screen.bound, s.theta)
+        judge(s.audit, mean, s.screen.bound, s.gauge.tail, s.theta)
         discard(s.screen)
     else:
-        mean = pairwise_sum(s.losses, s.halves) / s.batch
         bulk, tail = screened_mean(s.screen)
-        for i in range(len(s.u)):
-            s.u[i] = (-1 if s.on_lower else 1) * s.delta[i] / s.scales[i] / math.sqrt(len(s.u))
-        record(s.screen, s.u)
         s.on_lower = not s.on_lower
-        if s.on_lower:
+        if record(s.screen) and s.robust:
+            start_again(s.audit, s.start, s.theta)
+            s.on_lower = False
+        elif s.on_lower:
             s.upper_loss, s.upper_bulk, s.upper_tail = mean, bulk, tail
         elif s.robust:
             _robust_step(s, (s.upper_bulk - bulk) / 2, (s.upper_tail - tail) / 2)
@@ -124,20 +114,21 @@ def _end_hold(s: _Members, loss: float) -> float:
 
 @helper
 def _begin_hold(s: _Members) -> None:
-    s.hold = s.wait + s.batch
+    if not s.on_lower:  # the two holds of a round are alike
+        s.kept = max(s.batch, int(_GROWTH * math.sqrt(s.samples / len(s.theta))) if s.grows else 0)
+    s.hold, s.total = s.kept + (max(s.wait, s.kept) if s.kept > s.batch else s.wait), 0.0
     if s.audit.running:
         deploy_audit(s.audit, s.probe)
         return
     if not s.on_lower:
         s.c = s.radius / (s.round + 1) ** _GAMMA
         if s.robust:
-            s.c *= SUSPECT_WIDENING if s.screen.suspect else 1.0
-            tether(s.edge, s.theta, s.c * math.sqrt(len(s.theta)), s.scales)
+            s.c *= widening(s.gauge)
+            tether_by_face(s.edge, s.theta, s.c * math.sqrt(len(s.theta)), s.scales)
         for i in range(len(s.theta)):
             s.delta[i] = s.scales[i] * (2.0 * s.rng.integers(0, 2) - 1)
             margin = -math.inf if s.robust else s.c * s.scales[i]
             s.centre[i] = clamp(s.theta[i], s.low[i] + margin, s.high[i] - margin)
-            s.stopped[i] += _SHARE_WEIGHT * ((s.centre[i] != s.theta[i]) - s.stopped[i])
     place(s.edge, s.centre, -s.c if s.on_lower else s.c, s.delta, s.probe)
 
 
@@ -147,33 +138,16 @@ def _plain_step(s: _Members, slope: float) -> None:
     step = step_constant(s.gain, s.sizes, slope * slope) / (s.round + _OFFSET) ** _ALPHA
     for i in range(len(s.theta)):
         s.theta[i] = clamp(s.centre[i] - step * slope * s.delta[i], s.low[i], s.high[i])
-        s.robust |= s.watchful and s.stopped[i] > _AWKWARD_SHARE
 
 
 @helper
 def _robust_step(s: _Members, bulk: float, tail: float) -> None:
     s.round += 1
-    include(s.audit, middle(s.edge, s.centre, s.c, s.delta), s.batch)
+    include(s.audit, middle(s.edge, s.centre, s.c, s.delta), s.kept)
     slope = standardise(s.gauge, s.screen, s.screen.centre, bulk, tail)
     slide(s.theta, -s.gain.constant * slope / (s.round + _OFFSET) ** _ALPHA, s.delta)
     if s.round % AUDIT_INTERVAL == 0:
         begin_audit(s.audit, s.edge.fence)
-
-
-@helper
-def _screen_batch(s: _Members) -> None:
-    peak = s.peak
-    for i in range(s.batch):
-        read(s.screen, s.losses[i], 1.0, 0)
-        peak = max(peak, abs(s.losses[i] - s.screen.centre))
-    s.robust |= s.watchful and peak > _AWKWARD_SPREADS * s.screen.bound / BOUND
-    s.peak = peak if s.screen.holds < WINDOW else 0.0  # an outlier may have set the first spreads
-
-
-def _new_state(start: np.ndarray, batch: int, robust: bool) -> State:
-    d = start.size
-    vectors = np.zeros(d), start.copy(), np.zeros(batch), np.zeros(d)
-    return State(*vectors, new_screen(d), new_gauge(), new_audit(start), robust)
 
 
 class SPSA(OnlineAgent):
@@ -189,10 +163,10 @@ class SPSA(OnlineAgent):
     Args:
         wait: The samples dropped at each probe. By default, until 1% of a transient is left.
         batch: The samples averaged at each probe. By default `wait`, and at least 10.
-        robust: Take `DFOPlus`'s precautions: clip outliers unless they are a real risk, let θ
-            reach a bound, and recommend its average once a hold there has shown it to do well.
-            By default they begin with the first extreme loss or the first bound that keeps
-            stopping θ, or at once under constraints.
+        robust: Take `DFOPlus`'s precautions: cut back huge losses until they recur, let θ reach
+            a bound, and recommend its average once a hold there has shown it to do well. Unless
+            `wait` or `batch` is given, each is also at least 0.4√(n/d) after n samples.
+            False gives the rule above alone, which recommends a θ that it has never deployed.
 
     Reference: Spall, "Multivariate Stochastic Approximation Using a Simultaneous Perturbation
     Gradient Approximation", 1992.
@@ -217,37 +191,38 @@ class SPSA(OnlineAgent):
         radius: float = 0.25,
         wait: int | None = None,
         batch: int | None = None,
-        robust: bool | None = None,
+        robust: bool | None = True,
         mixing_rate: float | None = None,
     ) -> None:
         super().__init__(space, theta0, seed=seed, constraints=constraints)
+        robust = robust is None or settings.switch("robust", robust)
+        grows = robust and wait is None and batch is None
         wait = settings.waiting_steps(wait, mixing_rate)
         fixed = Settings(
             gain=step_rule("gain", None, gain, 1.0),
             radius=settings.number("radius", radius, "(0, 1]"),
             wait=wait,
             batch=settings.averaging_steps(batch, wait),
-            watchful=robust is None,
+            grows=grows,
         )
-        robust = self._region.constrained if robust is None else settings.switch("robust", robust)
         if self._region.constrained and not robust:
             raise ValueError("robust=False cannot keep to constraints or pinned coordinates")
-        _begin_hold(self._begin(fixed, _new_state(self._region.start, fixed.batch, robust)))
+        start = self._region.start
+        vectors = np.zeros_like(start), start.copy()
+        state = State(*vectors, new_screen(), new_gauge(), new_audit(start), robust)
+        _begin_hold(self._begin(fixed, state))
 
     def _scratch(self) -> dict[str, object]:
         scales = self._region.scales.copy()
         return {
             "scales": scales,
             "edge": edge_of(self._region, scales),
-            "u": np.zeros_like(scales),
-            "halves": summation_space(),
+            "start": self._region.start.copy(),
         }
 
     def _resume(self, progress: Progress) -> None:
-        if not self._state.hold:
+        if not (self._state.hold and self._state.kept and self._settings.batch):
             raise ValueError("state must have a hold under way")
-        if not 0 < len(self._state.losses) == self._settings.batch:
-            raise ValueError(f"state.losses must have the batch's length {self._settings.batch}")
         super()._resume(progress)
 
     @property

@@ -26,7 +26,7 @@ _PROBE_COST = 1.1  # in units of d√(V/n). With a known curvature ½ is best, b
 _GAIN_SHARE = 0.3  # while steps still gain more than that, a probe may cost this share of it
 _MIN_CURVATURE_SHARE = 0.1  # of the mean: a flatter direction is more likely a misfit one
 _MIN_PROVEN_SHARE = 0.3  # of a curvature that is lost in noise, so that the probes widen by degrees
-_ON_A_FACE = 0.01  # in reaches
+_ON_A_FACE, _BLOCKED = 0.01, 0.25  # in reaches
 _SHRINKAGE = 2  # a step is halved where the slope's χ² is only this many times that of noise
 
 _LAGS_PER_HOLD = 4  # with the transient fitted, a hold need not outlast it
@@ -119,16 +119,18 @@ class Thrifty(ProbingAgent):
             )
         lag = settings.steps_per_e_fold(settings.lag_factor(mixing_rate))
         self._settings = Settings(_FIRST_HOLD if mixing_rate is None else _LAGS_PER_HOLD * lag)
-        d = self._region.basis.shape[1]
+        self._begin()
+
+    def _start_state(self, stage: float = 0) -> None:
+        size, d = self._region.basis.shape
         self._state = State(
             probes=np.empty((0, size)),
             reach=_FIRST_REACH * d**0.25 * np.eye(d),
             points=np.empty((0, 2 * d + 1, d)),
             means=np.empty((0, 2 * d + 1)),
             variances=np.empty(0),
-            min_hold=self._settings.first_hold,
+            min_hold=max(self._settings.first_hold, stage / (2 * d + 1)),
         )
-        self._begin()
 
     @property
     def status(self) -> str:
@@ -150,7 +152,16 @@ class Thrifty(ProbingAgent):
         s, region = self._state, self._region
         s.reach = narrowing * s.reach
         moves = random_frame(self._rng, len(s.reach)) @ s.reach @ region.basis.T * region.scales
-        return region.project(self._theta + np.hstack([moves, -moves]).reshape(-1, region.size))
+        moves = np.hstack([moves, -moves]).reshape(-1, region.size)
+        probes = region.project(self._theta + moves)
+        # Two points on a line cannot tell slope from curvature, so a probe with no room turns back.
+        left, whole = (
+            np.linalg.norm(x / region.scales, axis=1) for x in (probes - self._theta, moves)
+        )
+        blocked = left < _BLOCKED * whole
+        if blocked.any():
+            probes[blocked] = region.project(self._theta - moves[blocked] / 2)
+        return probes
 
     def _forget(self, shift: float | None) -> None:
         s = self._state
@@ -181,8 +192,7 @@ class Thrifty(ProbingAgent):
             s.born = min((s.born + self.samples) / 2, oldest)
 
         theta, gain = self._newton_step(fit, unit)
-        # Outliers that were cut may yet turn out to depend on θ, and only wide probes can tell.
-        variance = max(calm * s.variance, self._outliers.variance)
+        variance = calm * s.variance + self._tail_variance * self._length
         balanced = _PROBE_COST * d * math.sqrt(variance / (self.samples - s.born))
         s.cost = max(balanced, _GAIN_SHARE * gain * noise)
         self._fit_reach(fit, theta, unit, s.cost / noise)
@@ -198,7 +208,7 @@ class Thrifty(ProbingAgent):
         latest = held.variance * length
         # One round's figure is rough. But the noise can fall fast as θ improves.
         s.variance = (s.variance + latest) / 2 if 0 < s.variance < 2 * latest else latest
-        variance = max(s.variance, latest, self._outliers.kept_variance) / length
+        variance = max(s.variance, latest) / length + self._tail_variance
         variance += (_MISFIT * held.spread) ** 2 + rounding(blocks) ** 2
 
         kept = min(_ROUNDS, _MAX_HOLDS // len(blocks))

@@ -13,6 +13,8 @@ from perfenv.core.contracts import Loss, LossGradient
 
 # Once the answer is deployed nothing is learnt, so any long hold will do.
 _IDLE_HOLD = 10_000
+# By default the draws take about this many samples, but each coordinate gets a few of them.
+_DRAW_SAMPLES, _MAX_DRAWS, _DRAWS_PER_COORDINATE = 60_000, 10_000, 10
 
 
 @dataclass(frozen=True)
@@ -39,10 +41,10 @@ class TwoStage(LocationAgent):
     Collect `base_samples` samples z at θ₀. Deploy the minimiser of the mean of ℓ(θ; z + M(θ − θ₀)),
     found by L-BFGS-B from θ₀.
 
-    On a chain the fit finds γM and not M, so with `wait=0` it misses the optimum.
-
     Args:
-        wait: How many samples to drop at each draw, while the population settles.
+        draws: By default 10,000, or fewer if they would take more than 60,000 samples.
+        wait: The samples dropped at each draw. By default, until 1% of a transient is left. As
+            published it is 0, and then on a chain the fit finds γM and not M.
         spread: The draws' standard deviation, as a share of each half-width.
 
     Reference: Miller, Perdomo and Zrnic, "Outside the Echo Chamber: Optimizing the Performative
@@ -62,14 +64,18 @@ class TwoStage(LocationAgent):
         seed: int | None = None,
         loss: Loss | None = None,
         loss_gradient: LossGradient | None = None,
-        draws: int = 10_000,
+        draws: int | None = None,
         base_samples: int = 10_000,
-        wait: int = 0,
+        wait: int | None = None,
         spread: float = 0.5,
         mixing_rate: float | None = None,
     ) -> None:
         super().__init__(space, theta0, seed=seed, loss=loss, loss_gradient=loss_gradient)
-        d, wait = self._region.size, settings.count("wait", wait, least=0)
+        d, wait = self._region.size, settings.waiting_steps(wait, mixing_rate)
+        if draws is None:
+            draws = max(
+                min(_DRAW_SAMPLES // (wait + 1), _MAX_DRAWS), _DRAWS_PER_COORDINATE * (d + 1)
+            )
         self._settings = Settings(
             base_samples=settings.count("base_samples", base_samples),
             wait=wait,
@@ -78,6 +84,10 @@ class TwoStage(LocationAgent):
         )
         self._state = State(settings.count("draws", draws, least=d + 1), np.zeros((d + 1, d + 1)))
         self._deploy_draw()
+
+    @property
+    def status(self) -> str:
+        return "" if self._state.solved else "it was still collecting the samples for its one fit"
 
     def _learn(self, losses: np.ndarray, samples: np.ndarray) -> None:
         if self._state.draws_left:

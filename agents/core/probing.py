@@ -12,10 +12,11 @@ from typing import Annotated, ClassVar, NamedTuple
 
 import numpy as np
 
-from agents.core.fitting.outliers import Outliers
+from agents.core.fitting.outliers import Outliers, Split
 from agents.core.fitting.watch import Refuge, Watch, no_blocks, settled_part
 from agents.core.holding import HoldingAgent
 from agents.core.saving.state import Count, Series, Shape
+from agents.core.tails import RECURRENCES
 
 MAX_BLOCK = 2**18  # bounds the memory that a hold takes
 # A hold is looked at after this many samples, and again each time that they have quadrupled.
@@ -25,6 +26,8 @@ _WORSE, _CHANGED = 4, 5  # in standard errors. A false alarm costs a hold, or al
 _TOO_GOOD = 3  # times the gain that the fit expected
 _CALM_AND_LOW = 2  # standard deviations of its blocks, added to a probe's mean. θ's gets one
 _MAX_TRIALS = 3  # each of half the last step
+_RARE_PER_STAGE = 4  # after a restart: a stage that met no rare loss would take θ astray again
+_OVERRATED = 4  # times the last stage's noise: earlier holds had missed a tail as large as that
 
 
 class Proposal(NamedTuple):
@@ -71,15 +74,20 @@ class ProbingAgent(HoldingAgent):
     def _forget(self, shift: float | None) -> None:
         """Old holds mislead: the loss has moved by `shift`, or if None, is counted anew."""
 
+    @abstractmethod
+    def _start_state(self, stage: float = 0) -> None:
+        """Set a state that has learnt nothing, and whose stages take `stage` samples or more."""
+
     @property
     def _length(self) -> int:
         """The samples kept from each hold of this stage."""
         return self._blocks_per_hold * self._state.block
 
     @property
-    def _outliers(self) -> Outliers:
+    def _tail_variance(self) -> float:
+        """What rare losses add to the variance of a hold's mean."""
         watch = self._state.watch
-        return watch.outliers if watch else Outliers.none_yet(self._region.size)
+        return watch.tail_error(self._length) ** 2 if watch else 0.0
 
     @property
     def _near_cliff(self) -> bool:
@@ -89,8 +97,10 @@ class ProbingAgent(HoldingAgent):
     def _has_moved(self) -> bool:
         return bool((self._theta != self._region.start).any())
 
-    def _begin(self) -> None:
-        self._state.watch = Watch(self._theta, Outliers.none_yet(self._region.size))
+    def _begin(self, outliers: Outliers | None = None, stage: float = 0) -> None:
+        self._start_state(stage)
+        self._theta = self._region.start.copy()
+        self._state.watch = Watch(self._theta, outliers or Outliers())
         self._begin_stage()
         self._deploy_next()
 
@@ -111,7 +121,7 @@ class ProbingAgent(HoldingAgent):
             theta, done = watch.candidate, len(watch.held)
         else:
             probe, done = divmod(len(s.blocks), self._blocks_per_hold)
-            theta = s.probes[probe]
+            theta, done = s.probes[probe], len(watch.held) if watch else done
         look = min(max(_FIRST_LOOK, _LOOK_GROWTH * done * s.block), _MAX_LOOK)
         blocks = min(max(look // s.block, 1), self._blocks_per_hold - done)
         self._deploy(theta, wait=0 if done else s.wait, batch=blocks * s.block)
@@ -124,43 +134,52 @@ class ProbingAgent(HoldingAgent):
                 self._theta = self._improve(no_blocks(), s.blocks.reshape(len(s.probes), -1)).theta
                 self._begin_stage()
         else:
-            probing = watch.retreats is None and len(watch.centre) > 0
-            probe = len(s.blocks) // self._blocks_per_hold if probing else None
-            losses, median = watch.outliers.screen(losses, probe)
-            blocks = losses.reshape(-1, s.block).sum(axis=1) / s.block
-            # A few rare losses raise the mean alone, and a skewed loss the median alone.
-            typical = min(median, blocks.sum() / len(blocks))
-            cliff = watch.is_cliff(typical, len(blocks) / self._blocks_per_hold)
-            if probe is not None:
-                self._after_probe(watch, probe, None if cliff else blocks)
-            elif watch.retreats is not None:
-                self._after_retreat(watch, watch.retreats, blocks)
-            else:
-                self._after_trial(watch, None if cliff else blocks)
+            transient = max(self._length // 4 - len(watch.held) * s.block, 0)
+            split = watch.outliers.split(losses, transient)
+            if split.restart:
+                gap = self.samples / RECURRENCES
+                self._begin(Outliers(watch.outliers.winsoriser), _RARE_PER_STAGE * gap)
+                return
+            self._add_to_hold(watch, split)
         self._deploy_next()
 
-    def _after_trial(self, watch: Watch, blocks: np.ndarray | None) -> None:
-        if blocks is None:
+    def _add_to_hold(self, watch: Watch, split: Split) -> None:
+        blocks = split.bulk.reshape(-1, self._state.block).sum(axis=1) / self._state.block
+        watch.held, watch.tail = np.append(watch.held, blocks), watch.tail + split.tail
+        # A few rare losses raise the mean alone, and a skewed loss the median alone.
+        typical = min(split.median, (blocks.sum() + split.tail / self._state.block) / len(blocks))
+        share = len(blocks) / self._blocks_per_hold
+        cliff = watch.retreats is None and watch.is_cliff(typical, share)
+        if not cliff and len(watch.held) < self._blocks_per_hold:
+            return
+        # Spread evenly, the tail counts in the hold's mean but not in its scatter or its trend.
+        watch.held += watch.tail / (self._length - self._length // 4)
+        if watch.retreats is not None:
+            self._after_retreat(watch, watch.retreats)
+        elif not len(watch.centre):
+            self._after_trial(watch, cliff)
+        elif cliff:
+            self._step_back(watch, len(self._state.blocks) // self._blocks_per_hold)
+        else:
+            self._after_probe(watch)
+        watch.held, watch.tail = no_blocks(), 0.0
+
+    def _after_trial(self, watch: Watch, cliff: bool) -> None:
+        if cliff:
             watch.note_cliff()
         else:
-            watch.held = np.append(watch.held, blocks)
-            if len(watch.held) < self._blocks_per_hold:
-                return
             rise, margin = watch.compare(_WORSE, self._length)
             if rise < -margin - _TOO_GOOD * watch.gain:  # ask the recommendation, then believe it
-                watch.gain, watch.retreats, watch.held = math.inf, [], no_blocks()
+                watch.gain, watch.retreats = math.inf, []
                 return
             if rise < margin:
                 self._theta = watch.candidate
                 self._begin_probes(watch)
                 return
         watch.candidate = self._halfway_to(watch.candidate)
-        watch.trials, watch.retreats, watch.held = watch.trials + 1, [], no_blocks()
+        watch.trials, watch.retreats = watch.trials + 1, []
 
-    def _after_retreat(self, watch: Watch, earlier: list[float], blocks: np.ndarray) -> None:
-        watch.held = np.append(watch.held, blocks)
-        if len(watch.held) < self._blocks_per_hold:
-            return
+    def _after_retreat(self, watch: Watch, earlier: list[float]) -> None:
         rise, margin = watch.compare(_CHANGED, self._length)
         # A backlog takes time to clear, so wait for as long as the loss keeps falling.
         if rise > margin and (len(earlier) < 2 or rise < earlier[-2] - watch.error):
@@ -180,45 +199,40 @@ class ProbingAgent(HoldingAgent):
             watch.retreats = None
             if watch.trials >= _MAX_TRIALS and not len(watch.centre):
                 self._begin_probes(watch)
-        watch.held = no_blocks()
 
     def _begin_probes(self, watch: Watch) -> None:
         watch.level, watch.error = watch.mean_and_error(self._length)
-        watch.centre, watch.held = watch.held, no_blocks()
+        watch.centre = watch.held
         probes = self._choose_probes(_NARROWING ** min(watch.cliffs, _MAX_NARROWINGS))
-        self._state.probes, watch.outliers.cuts, watch.cliffs = probes, np.zeros(len(probes)), 0
+        self._state.probes, watch.cliffs = probes, 0
 
-    def _after_probe(self, watch: Watch, probe: int, blocks: np.ndarray | None) -> None:
+    def _after_probe(self, watch: Watch) -> None:
         s = self._state
-        if blocks is None:
-            self._step_back(watch, probe)
-            return
-        s.blocks = np.append(s.blocks, blocks)
+        s.blocks = np.append(s.blocks, watch.held)
         if len(s.blocks) < self._blocks_per_hold * len(s.probes):
             return
         rows, first = s.blocks.reshape(len(s.probes), -1), watch.effect is None
-        rises = settled_part(rows).mean(axis=1) - watch.level
-        if (on_cliff := watch.note_probes(rises)) is not None:
+        rises, tail = settled_part(rows).mean(axis=1) - watch.level, watch.tail_error(self._length)
+        if (on_cliff := watch.note_probes(rises, tail)) is not None:
             self._step_back(watch, on_cliff)
             return
-        recounted = watch.outliers.judge(s.probes / self._region.scales)
-        if first and watch.above_all(rises):
+        watch.outliers.end_stage()
+        if tail > _OVERRATED * watch.noise:
+            self._forget(None)
+        if first and watch.above_all(rises, tail):
             watch.candidate, watch.effect = self._best_probe(rows), None
         else:
             watch.candidate, watch.gain, watch.noise = self._improve(watch.centre, rows)
         if not watch.cliffs and math.isfinite(watch.gain):
             watch.refuge = Refuge(self._theta, watch.level, watch.error)
         watch.wary = max(watch.wary - 1, 0)
-        if recounted and watch.outliers.variance > watch.noise**2 * self._length:
-            self._forget(None)
-            watch.effect = None
         self._begin_stage()
 
     def _step_back(self, watch: Watch, probe: int) -> None:
         """Leave a probe that met a cliff, to hold it again at half the distance."""
         s = self._state
         s.probes[probe] = self._halfway_to(s.probes[probe])
-        s.blocks, watch.outliers.cuts[probe:] = s.blocks[: probe * self._blocks_per_hold], 0
+        s.blocks = s.blocks[: probe * self._blocks_per_hold]
         watch.note_cliff()
         watch.retreats = []
 
@@ -228,7 +242,7 @@ class ProbingAgent(HoldingAgent):
         assert s.watch
         own, others = settled_part(s.watch.centre), settled_part(blocks)
         highs = others.mean(axis=1) + _CALM_AND_LOW * others.std(axis=1)
-        better = highs.min() < own.mean() + own.std()
+        better = highs.min() + _WORSE * math.sqrt(self._tail_variance) < own.mean() + own.std()
         return s.probes[highs.argmin()].copy() if better else self._theta
 
     def _halfway_to(self, theta: np.ndarray) -> np.ndarray:

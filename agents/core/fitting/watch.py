@@ -43,7 +43,8 @@ class Watch:
     centre: Series = field(default_factory=no_blocks)
     """The blocks of this stage's hold at the recommendation. Empty during the trial."""
     held: Series = field(default_factory=no_blocks)
-    """Those of a trial or a retreat under way."""
+    """The bulk's blocks in the hold under way, and the sum of its `tail`."""
+    tail: float = 0.0
     level: float = 0.0
     """The mean loss at the recommendation, with its standard `error`."""
     error: float = 0.0
@@ -72,32 +73,37 @@ class Watch:
     def note_cliff(self) -> None:
         self.cliffs, self.wary = self.cliffs + 1, _WARY_STAGES
 
-    def note_probes(self, rises: np.ndarray) -> int | None:
+    def note_probes(self, rises: np.ndarray, tail: float) -> int | None:
         """Learn what is usual. In a first stage, returns any probe that was on a cliff."""
         first, ordered = self.effect is None, np.sort(abs(rises))
         # Not the largest rise, which may be a cliff's. On a slope the largest fall matches it.
         self.effect = max(float(ordered[(len(rises) - 1) // 2]), -float(rises.min()))
-        if first and (cliffs := rises > _FIRST_CLIFF * max(self.effect, self.error)).any():
+        if first and (cliffs := rises > _FIRST_CLIFF * max(self.effect, self.error, tail)).any():
             return int(cliffs.argmax())
         self.highest = max(float(rises.max()), 0 if first else self.highest / 2)
         return None
 
-    def above_all(self, rises: np.ndarray) -> bool:
+    def above_all(self, rises: np.ndarray, tail: float) -> bool:
         """Whether the probes show that the recommendation itself is on a cliff."""
-        return bool(rises.max() < -_FIRST_CLIFF * max(np.ptp(rises), self.error))
+        return bool(rises.max() < -_FIRST_CLIFF * max(np.ptp(rises), self.error, tail))
 
     def compare(self, errors: float, length: int) -> tuple[float, float]:
         """How far `held`, of `length` samples, lay above the level, and could by chance."""
         if self.effect is None:
             return 0.0, math.inf
         mean, error = self.mean_and_error(length)
-        chance = math.hypot(min(error, _MAX_ERROR * self.error), self.error)
+        own = max(min(error, _MAX_ERROR * self.error), self.tail_error(length))
+        chance = math.hypot(own, self.error)
         return mean - self.level, errors * chance + _NEGLIGIBLE * self.effect
+
+    def tail_error(self, length: int) -> float:
+        """What the tail adds to the standard error of a hold of `length` samples."""
+        return math.sqrt(self.outliers.variance / (length - length // 4))
 
     def mean_and_error(self, length: int) -> tuple[float, float]:
         blocks = settled_part(self.held)
         quarters = blocks.reshape(4, -1).mean(axis=1)
         noise = min(self.noise, float(blocks.std()))  # the last stage may have been far wilder
-        rare = math.sqrt(self.outliers.kept_variance / length)
+        rare = self.tail_error(length)
         error = max(float(quarters.std(ddof=1)) / 2, noise, rare, rounding(quarters))
         return float(quarters.mean()), error

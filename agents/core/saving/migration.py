@@ -1,7 +1,8 @@
-"""Format 1, which held an agent's private attributes by name, as the records of format 2.
+"""Files of earlier formats, from dict to dict.
 
-Each rule takes the attributes that it knows, and gives the settings and the state. Whatever is
-left belongs to a user's subclass.
+Format 1 held an agent's private attributes by name. Each of its rules takes the attributes that it
+knows, and gives the settings and the state of format 2. Whatever is left belongs to a user's
+subclass. Format 2 had other records of outliers, which are now measured afresh.
 """
 
 from collections.abc import Callable
@@ -17,6 +18,43 @@ from agents.core.steering.screen import new_screen
 
 Fields = dict[str, Any]
 Records = tuple[Fields, Fields]
+
+
+def upgraded(cls: type, contents: Fields, version: int) -> Fields:
+    """The contents of an agent's file, as the present format has them."""
+    if version < 2:
+        contents = from_format_1(cls, contents)
+    return from_format_2(cls, contents) if version < 3 else contents
+
+
+def from_format_2(cls: type, contents: Fields) -> Fields:
+    names, settings, state = _our_names(cls), contents["settings"], contents["state"]
+    if names & {"DFOPlus", "SPSA"}:
+        _drop(state["screen"], "evidence ceiling suspect tail")
+        _drop(state["screen"]["reading"], "tail")
+    if "SPSA" in names:
+        losses, batch = state.pop("losses"), settings["batch"]
+        if len(losses) != batch:
+            raise ValueError(f"state.losses must have the batch's shape ({batch},)")
+        state |= {"kept": batch, "total": float(losses[: max(batch - state["hold"], 0)].sum())}
+        state["robust"] |= settings.pop("watchful")
+        _drop(state, "stopped peak")
+    if "CMA" in names:
+        _drop(state, "outliers wary")
+    if "ProbingAgent" in names and (watch := state.get("watch")):
+        watch["outliers"] = {}
+        if begun := len(state["blocks"]) % (32 if "AutoDFO" in names else 16):
+            state["blocks"], watch["held"] = np.split(state["blocks"], [-begun])
+    return contents
+
+
+def _our_names(cls: type) -> set[str]:
+    return {base.__name__ for base in cls.__mro__ if base.__module__.startswith("agents.")}
+
+
+def _drop(record: Fields, names: str) -> None:
+    for name in names.split():
+        record.pop(name, None)
 
 
 def from_format_1(cls: type, attributes: Fields) -> Fields:
@@ -95,7 +133,7 @@ def _spsa(old: Fields) -> Records:
     upper, d = old.pop("_upper_loss"), state["centre"].size
     state |= {"on_lower": upper is not None, "upper_loss": upper or 0.0, "stopped": np.zeros(d)}
     unused: Fields = {
-        "screen": new_screen(d),
+        "screen": new_screen(),
         "gauge": new_gauge(),
         "audit": new_audit(np.zeros(d)),
     }

@@ -14,7 +14,7 @@ import numpy as np
 from perfenv.compiled import Struct
 from perfenv.core.files import FilePath, replacing
 
-FORMAT = 2
+FORMAT = 3
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, LookupError, OSError, TypeError, ValueError)
 
 

@@ -67,10 +67,18 @@ def deploy_audit(audit: Audit, probe: np.ndarray) -> None:
 
 
 @helper
-def judge(audit: Audit, loss: float, bound: float, theta: np.ndarray) -> None:
+def start_again(audit: Audit, start: np.ndarray, theta: np.ndarray) -> None:
+    audit.samples, audit.strikes, audit.measured = 0, 0, False
+    for vector in (audit.average, audit.incumbent, theta):
+        copy(start, vector)
+
+
+@helper
+def judge(audit: Audit, loss: float, bound: float, tail: float, theta: np.ndarray) -> None:
     """Take in the mean loss of the audit's hold. A lost search is sent back to the incumbent.
 
-    The tolerance is at most `bound`, so that one outlier cannot excuse all later candidates.
+    The tolerance is at most `bound`, so that one outlier cannot excuse all later candidates. But
+    most holds miss a rare loss, so the `tail`'s usual part in a hold's mean is always allowed for.
     """
     if audit.on_incumbent:
         audit.tolerance = _TOLERANCE * abs(loss - audit.incumbent_loss) if audit.measured else 0.0
@@ -78,7 +86,8 @@ def judge(audit: Audit, loss: float, bound: float, theta: np.ndarray) -> None:
     else:
         audit.candidate_loss = loss
     audit.tolerance = min(audit.tolerance, bound)
-    if audit.measured and audit.candidate_loss <= audit.incumbent_loss + audit.tolerance:
+    allowed = audit.incumbent_loss + audit.tolerance + _TOLERANCE * tail
+    if audit.measured and audit.candidate_loss <= allowed:
         copy(audit.candidate, audit.incumbent)
         audit.incumbent_loss, audit.strikes, audit.running = audit.candidate_loss, 0, False
     elif not audit.on_incumbent:

@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from agents.core.region import Region
+from agents.core.region import Region, clamp
 from perfenv.compiled import Struct, helper
 from perfenv.compiled.projection import confine
 
@@ -51,6 +51,17 @@ def tether(edge: Struct, theta: np.ndarray, radius: float, units: np.ndarray) ->
     if distance > slack:
         for i in range(len(theta)):
             theta[i] = edge.nearest[i] + slack / distance * (theta[i] - edge.nearest[i])
+
+
+@helper
+def tether_by_face(edge: Struct, theta: np.ndarray, radius: float, units: np.ndarray) -> None:
+    """`tether`, with that slack beyond each bound. In a corner, one shared slack is too little."""
+    slack, inside = _SLACK * radius / math.sqrt(len(theta)), edge.side
+    for i in range(len(theta)):
+        inside[i] = clamp(theta[i], edge.fence.low[i], edge.fence.high[i])
+        theta[i] = clamp(theta[i] - inside[i], -slack * units[i], slack * units[i])
+    tether(edge, inside, radius, units)
+    slide(theta, 1.0, inside)
 
 
 @helper

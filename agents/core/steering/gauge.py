@@ -13,6 +13,7 @@ from perfenv.compiled import helper
 _MEMORY = 5.0
 # A difference counts for at most this many usual ones, so that a penalty only nudges θ away.
 _LIMIT = 5.0
+_WIDENING = 2.0
 
 
 @dataclass
@@ -22,7 +23,7 @@ class Gauge:
     bulk: float = 0.0
     """The running root mean square of the differences in the bulk of the losses."""
     tail: float = 0.0
-    """Likewise in their trusted tail, which is rare by nature and so is never limited."""
+    """Likewise in their tail, which is rare by nature and so is never limited."""
     tail_mean: float = 0.0
 
 
@@ -33,6 +34,12 @@ def new_gauge() -> Gauge:
 @helper
 def size(gauge: Gauge) -> float:
     return math.hypot(gauge.bulk, gauge.tail)
+
+
+@helper
+def widening(gauge: Gauge) -> float:
+    """Where rare losses are most of the noise, only wide probes show how they depend on θ."""
+    return _WIDENING if gauge.tail > gauge.bulk else 1.0
 
 
 @helper

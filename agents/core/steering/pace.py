@@ -16,8 +16,8 @@ from agents.core.steering.dependence import (
     forget,
     new_dependence,
 )
-from agents.core.steering.gauge import Gauge, size
-from agents.core.steering.screen import SUSPECT_WIDENING, Screen, screened_mean, shifted
+from agents.core.steering.gauge import Gauge, size, widening
+from agents.core.steering.screen import Screen, screened_mean, shifted
 from perfenv.compiled import helper
 
 # An epoch's first sample has the weight e^−2.5 of its last: in effect, 68% of the samples count.
@@ -34,8 +34,6 @@ _LEAST_EPOCHS = 30
 _COST, _COST_EPOCH = 4.0, 100
 # The factor on the radius at each audit.
 _NARROWING = 0.9
-# Where rare losses are most of the noise, only wide probes can show how they depend on θ.
-_WIDEST = 2.0
 _NARROWEST = 1e-6
 # A longer step than this share of δ would change the loss as much as the probe does.
 _LONGEST_STEP = 0.3
@@ -123,6 +121,4 @@ def watch_cost(
     cost = (screen.centre - bulk) + (gauge.tail_mean - tail)
     too_wide = k > AUDIT_INTERVAL and cost > _COST * noise * (_COST_EPOCH / k) ** (2 * beta)
     zoom = pace.zoom * (_NARROWING if too_wide else 1 / _NARROWING)
-    pace.zoom = clamp(zoom, _NARROWEST, widest * (_WIDEST if gauge.tail > gauge.bulk else 1.0))
-    if screen.suspect:
-        pace.zoom = max(pace.zoom, SUSPECT_WIDENING)
+    pace.zoom = clamp(zoom, _NARROWEST, widest * widening(gauge))
