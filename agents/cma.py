@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     import cmaes
 
 _MAX_SIZE, _MAX_ENTRIES = 1000, 10**8  # an update holds population·d² numbers: here 800 MB
-# The mean is recommended unless it does worse than the best few probes by this many of their ranges.
+# The mean is recommended unless it is worse than the best few probes by this times their range.
 _GOOD, _MARGIN = 4, 30
 # Ranks favour the noisiest probes, unless each hold has this many of the rare losses.
 _RARE_PER_HOLD = 8
