@@ -38,8 +38,8 @@ from perfenv.core.contracts import Sample
 
 # Spall's practical exponents, and an offset that keeps the first steps small.
 _ALPHA, _GAMMA, _OFFSET = 0.602, 0.101, 10
-# After n samples, wait and batch are each at least this times √(n/d), which outlasts any lag.
-_GROWTH = 0.4
+# After n samples a batch is at least 0.6√(n/d), and the wait a third of that, to outlast any lag.
+_GROWTH, _KEPT_PER_DROPPED = 0.6, 3
 
 
 @dataclass(frozen=True)
@@ -94,7 +94,8 @@ def _update(s: _Members, loss: float) -> None:
 def _end_hold(s: _Members, loss: float) -> float:
     mean = s.total / s.kept
     if s.audit.running:
-        judge(s.audit, mean, s.screen.bound, s.gauge.tail, s.theta)
+        tail = math.sqrt(2) * s.gauge.tail  # of one hold, from that of half the difference of two
+        judge(s.audit, mean, s.screen.bound, tail, s.theta)
         discard(s.screen)
     else:
         bulk, tail = screened_mean(s.screen)
@@ -116,12 +117,14 @@ def _end_hold(s: _Members, loss: float) -> float:
 def _begin_hold(s: _Members) -> None:
     if not s.on_lower:  # the two holds of a round are alike
         s.kept = max(s.batch, int(_GROWTH * math.sqrt(s.samples / len(s.theta))) if s.grows else 0)
-    s.hold, s.total = s.kept + (max(s.wait, s.kept) if s.kept > s.batch else s.wait), 0.0
+    s.hold, s.total = s.kept + max(s.wait, s.kept // _KEPT_PER_DROPPED if s.grows else 0), 0.0
     if s.audit.running:
         deploy_audit(s.audit, s.probe)
         return
     if not s.on_lower:
-        s.c = s.radius / (s.round + 1) ** _GAMMA
+        # Longer holds must not keep the probes wide for longer, since wide ones bias the slope.
+        rounds = s.samples // (2 * (s.wait + s.batch)) if s.grows else s.round
+        s.c = s.radius / (rounds + 1) ** _GAMMA
         if s.robust:
             s.c *= widening(s.gauge)
             tether_by_face(s.edge, s.theta, s.c * math.sqrt(len(s.theta)), s.scales)
@@ -145,7 +148,8 @@ def _robust_step(s: _Members, bulk: float, tail: float) -> None:
     s.round += 1
     include(s.audit, middle(s.edge, s.centre, s.c, s.delta), s.kept)
     slope = standardise(s.gauge, s.screen, s.screen.centre, bulk, tail)
-    slide(s.theta, -s.gain.constant * slope / (s.round + _OFFSET) ** _ALPHA, s.delta)
+    gain = s.gain.constant * (s.kept / s.batch) ** 0.25  # longer holds leave fewer rounds
+    slide(s.theta, -gain * slope / (s.round + _OFFSET) ** _ALPHA, s.delta)
     if s.round % AUDIT_INTERVAL == 0:
         begin_audit(s.audit, s.edge.fence)
 
@@ -165,7 +169,7 @@ class SPSA(OnlineAgent):
         batch: The samples averaged at each probe. By default `wait`, and at least 10.
         robust: Take `DFOPlus`'s precautions: cut back huge losses until they recur, let θ reach
             a bound, and recommend its average once a hold there has shown it to do well. Unless
-            `wait` or `batch` is given, each is also at least 0.4√(n/d) after n samples.
+            `wait` or `batch` is given, they grow to 0.2 and 0.6 times √(n/d) after n samples.
             False gives the rule above alone, which recommends a θ that it has never deployed.
 
     Reference: Spall, "Multivariate Stochastic Approximation Using a Simultaneous Perturbation

@@ -19,11 +19,11 @@ from agents.core.offers import may_terminate, offer_of
 from agents.core.offers import start_of as start_of
 from agents.core.oracle import Oracle
 from agents.core.region import Region, SavedRegion
-from agents.core.rewards import all_finite
+from agents.core.rewards import LARGEST, all_finite, out_of_range
 from agents.core.saving import storage
 from agents.core.saving.declarations import our_attributes, record_types
-from agents.core.saving.migration import from_format_1
-from agents.core.saving.state import Nothing, checked, members
+from agents.core.saving.migration import from_format_2, unpickled, upgraded
+from agents.core.saving.state import Nothing, checked, hints, members
 from perfenv.core.arguments import reward_number, whole_number
 from perfenv.core.constraints import Constraints
 from perfenv.core.contracts import Loss, LossGradient, Sample
@@ -302,7 +302,7 @@ class Agent(storage.Stored, ABC):
         return contents | {"undeclared": {name: own[name] for name in own if name not in ours}}
 
     def _from_file(self, contents: dict[str, Any], version: int) -> None:
-        contents = from_format_1(type(self), contents) if version == 1 else contents
+        contents = upgraded(type(self), contents, version)
         lengths: dict[str, int] = {}
 
         def part(name: str, declared: object) -> Any:
@@ -324,17 +324,35 @@ class Agent(storage.Stored, ABC):
         self._resume(part("progress", progress))
 
     def __getstate__(self) -> tuple[dict[str, Any]]:
-        return (vars(self) | {"_untried_env": None},)
+        return (vars(self) | {"_untried_env": None, "format": storage.FORMAT},)
 
     def __setstate__(self, state: tuple[dict[str, Any]] | dict[str, Any]) -> None:
         if isinstance(state, tuple):
             vars(self).update(state[0])
+            if vars(self).pop("format", None) is None:
+                self._upgrade_pickle()
             return
         # A pickle from the time of format 1 holds the same attributes as a file of that time.
         oracle = state.pop("_oracle", None)
         self._from_file(state, version=1)
         if oracle is not None:
             self._connect(*oracle.functions)
+
+    def _upgrade_pickle(self) -> None:
+        """One from the time of format 2 holds the records that a file of that time does."""
+        progress, lengths = self._progress(), {"d": self._region.size}
+        if "_struct" in vars(self):
+            vars(self)["_state"] = None
+        found = vars(self) | {"_state": vars(self).get("_struct") or vars(self).get("_state")}
+        old = {name: unpickled(found.get(f"_{name}")) for name in ("settings", "state")}
+        records = zip(
+            from_format_2(type(self), old).items(), record_types(type(self)), strict=False
+        )
+        for (name, fields), record in records:
+            if record is not Nothing:
+                own = {key: fields[key] for key in fields.keys() & hints(record).keys()}
+                setattr(self, f"_{name}", checked(record, own, lengths, name))
+        self._resume(progress)
 
     def _connect(self, loss: Loss | None, loss_gradient: LossGradient | None) -> None:
         if self.needs not in _NEEDS_A_LOSS:
@@ -395,7 +413,9 @@ def _unshared(argument: object) -> object:
 
 
 def loss_of(reward: float) -> float:
-    if not math.isfinite(number := reward if type(reward) is float else reward_number(reward)):
+    if not abs(number := reward if type(reward) is float else reward_number(reward)) <= LARGEST:
+        if math.isfinite(number):
+            raise out_of_range(-number)
         raise ValueError(f"reward must be a finite number, got {reward!r}")
     return -number
 

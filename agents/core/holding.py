@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from agents.core.base import Agent, loss_of
-from agents.core.rewards import losses_of
+from agents.core.rewards import MAX_TINY, SMALLEST, losses_of, out_of_range
 from agents.core.saving.state import Count, Shape, Vector
 from perfenv.core.contracts import Sample
 
@@ -37,13 +37,15 @@ class HoldingAgent(Agent):
     _losses: np.ndarray
     _samples: np.ndarray | None
     _told: int
+    _tiny: int | None = None
+    """How many tiny losses it has been told, until there is one that is not."""
 
     def __init__(
         self, space: gym.spaces.Box, theta0: ArrayLike | None = None, **shared: Any
     ) -> None:
         super().__init__(space, theta0, **shared)
         self._theta = self._region.start.copy()
-        self._told = 0
+        self._told = self._tiny = 0
 
     @abstractmethod
     def _learn(self, losses: np.ndarray, samples: Sample) -> None:
@@ -107,6 +109,8 @@ class HoldingAgent(Agent):
 
     def _take(self, losses: list[float] | np.ndarray, samples: Sample) -> None:
         self._require_sound()
+        if self._tiny is not None:
+            self._count_tiny(np.asarray(losses))
         count, batch = len(losses), len(self._losses)
         rows = None if self.needs == "reward" else self._checked_samples(samples, count)
         end = batch - (self._hold - count)
@@ -118,6 +122,12 @@ class HoldingAgent(Agent):
         self._told += count
         if self._hold == 0:
             self._finish_hold(count)
+
+    def _count_tiny(self, losses: np.ndarray) -> None:
+        largest, tiny = losses[abs(losses).argmax()], (self._tiny or 0) + np.count_nonzero(losses)
+        if abs(largest) < SMALLEST and tiny > MAX_TINY:
+            raise out_of_range(largest)
+        self._tiny = int(tiny) if abs(largest) < SMALLEST else None
 
     def _keep(self, rows: np.ndarray, end: int) -> None:
         if self._samples is None:

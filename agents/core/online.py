@@ -9,6 +9,7 @@ import gymnasium as gym
 import numpy as np
 
 from agents.core.base import Agent, loss_of
+from agents.core.rewards import LARGEST, MAX_TINY, SMALLEST, out_of_range
 from agents.core.saving.state import Count, Vector
 from perfenv.compiled import Kernel, Struct, helper, invoke
 from perfenv.compiled.loops import CompiledUpdate
@@ -31,6 +32,8 @@ class Shared:
     rng: np.random.Generator
     samples: int
     diverged: bool
+    tiny_losses: int
+    """How many it has been told, or −1 once there is one that is not tiny."""
     own_address: int
     end_hold_entry: int
 
@@ -85,6 +88,8 @@ class OnlineAgent(Agent):
 
     def _take(self, loss: float) -> None:
         if not self._kernel.call(self._struct.address, loss):
+            if not self._struct.diverged:
+                raise out_of_range(loss)
             self._blown_up = True
             self._require_sound()
 
@@ -151,6 +156,7 @@ class OnlineAgent(Agent):
             rng=self._rng,
             samples=progress.samples,
             diverged=progress.diverged,
+            tiny_losses=-1 if progress.samples else 0,
             own_address=0,
             end_hold_entry=0,
             **self._scratch(),
@@ -186,8 +192,12 @@ def _guarded(owner: type[OnlineAgent]) -> Callable[[Struct, float], float]:
     update = helper(owner._update)
 
     def guarded_update(state: Struct, loss: float) -> float:
-        if state.diverged:
+        if state.diverged or abs(loss) > LARGEST:
             return False
+        if state.tiny_losses >= 0 and loss != 0:
+            if abs(loss) < SMALLEST and state.tiny_losses == MAX_TINY:
+                return False
+            state.tiny_losses = state.tiny_losses + 1 if abs(loss) < SMALLEST else -1
         state.samples += 1
         update(state, loss)
         if state.unbounded:

@@ -1,7 +1,22 @@
-"""The checks on what `tell_many` is given."""
+"""The checks on rewards."""
 
 import numpy as np
 from numpy.typing import ArrayLike
+
+from perfenv.core.errors import UnsuitableError
+
+# Agents sum the squares of losses, which a float can hold only well within 10^±154.
+LARGEST, SMALLEST = 1e100, 1e-100
+# One tiny loss may be chance. This many, and none larger, are the unit of the rewards.
+MAX_TINY = 500
+
+
+def out_of_range(loss: float) -> UnsuitableError:
+    return UnsuitableError(
+        f"rewards such as {-loss:.3g} are too {'large' if abs(loss) > 1 else 'small'} to learn "
+        f"from, since their squares are out of a float's range: scale them to between {SMALLEST:g} "
+        f"and {LARGEST:g}"
+    )
 
 
 def all_finite(values: np.ndarray) -> bool:
@@ -19,6 +34,8 @@ def losses_of(rewards: ArrayLike, hold: int) -> np.ndarray:
             f"rewards must be a list of at most hold={hold} numbers, after which θ changes; got "
             f"shape {losses.shape}"
         )
-    if not all_finite(losses):
-        raise ValueError("rewards must be finite numbers")
+    if np.count_nonzero(abs(losses) <= LARGEST) < len(losses):
+        if not all_finite(losses):
+            raise ValueError("rewards must be finite numbers")
+        raise out_of_range(losses[abs(losses).argmax()])
     return losses

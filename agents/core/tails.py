@@ -29,7 +29,8 @@ class Winsoriser:
     usual: float = 0.0
     """The least of them, when all had last grown to a new size."""
     withheld: float = 0.0
-    """The sum of what was cut off since then."""
+    """The sum of what was cut off since then, in this many `cut_holds`."""
+    cut_holds: Count = 0
     holds: Count = 0
     samples: Count = 0
 
@@ -50,6 +51,7 @@ def note_hold(winsoriser: Winsoriser, peak: float, withheld: float, samples: int
     """
     peaks = winsoriser.peaks
     winsoriser.withheld += withheld
+    winsoriser.cut_holds += withheld != 0
     winsoriser.holds += 1
     winsoriser.samples += samples
     peaks[0] = max(peaks[0], peak)
@@ -58,5 +60,6 @@ def note_hold(winsoriser: Winsoriser, peak: float, withheld: float, samples: int
     if peaks[0] <= _ALIKE * winsoriser.usual or _ALIKE * ceiling(winsoriser) < peaks[-1]:
         return False
     material = abs(winsoriser.withheld) > _MATERIAL * winsoriser.usual * winsoriser.samples
-    winsoriser.usual, winsoriser.withheld = peaks[0], 0.0
-    return material and winsoriser.holds > RECURRENCES
+    recurred = winsoriser.holds > RECURRENCES and 2 * winsoriser.cut_holds > RECURRENCES
+    winsoriser.usual, winsoriser.withheld, winsoriser.cut_holds = peaks[0], 0.0, 0
+    return material and recurred

@@ -15,6 +15,7 @@ _FENCE = 4  # in widths of the middle three quarters: nine standard deviations o
 _RECENT, _WIDER = 11, 3  # a hold's width counts up to 3 times the median of so many holds'
 _QUANTILE_SAMPLES = 128  # enough to place a fence, and quick to sort
 _ROUNDING = 1e-12  # of the median: nearer losses are the same number
+_DOMINANT = 3  # squared widths: 16 times the variance of a normal loss
 _MEMORY = 0.85  # the weight of earlier stages in the tail's variance, which moves with θ
 
 
@@ -33,6 +34,8 @@ class Outliers:
     winsoriser: Winsoriser = field(default_factory=Winsoriser)
     recent: list[float] = field(default_factory=list)
     """The widths of the last few holds."""
+    level: float | None = None
+    """The median of the last."""
     samples: float = 0.0
     count: float = 0.0
     """Of the rare losses in those samples. One that lasts for several samples counts once."""
@@ -48,8 +51,8 @@ class Outliers:
 
     @property
     def dominant(self) -> bool:
-        """Whether the tail makes several times the noise that the bulk does."""
-        return self.squares > self.widths
+        """Whether the tail makes far more noise than the bulk does."""
+        return self.squares > _DOMINANT * self.widths
 
     def split(self, losses: np.ndarray, transient: int = 0) -> Split:
         """Losses from one θ. The tail of the first `transient` is left out, as it is not rare."""
@@ -57,8 +60,8 @@ class Outliers:
         edge = len(ordered) // 8
         median, width = ordered.item(len(ordered) // 2), float(ordered[-1 - edge] - ordered[edge])
         self.recent = [*self.recent[1 - _RECENT :], width]  # a lasting disaster widens its own hold
-        width = min(width, _WIDER * sorted(self.recent)[len(self.recent) // 2])
-        fence = _FENCE * width + _ROUNDING * abs(median)
+        usual = sorted(self.recent)[len(self.recent) // 2]
+        fence = _FENCE * min(width, _WIDER * usual) + _ROUNDING * abs(median)
         bulk, settled = losses.clip(median - fence, median + fence), losses[transient:]
         if not len(settled):
             return Split(bulk, median)
@@ -74,6 +77,9 @@ class Outliers:
             self.count += int(np.count_nonzero(tails))
             self.squares += float(tails @ tails)
             tail, withheld = float(tails.sum()), float((far - counted).sum())
+        # A change of level is a deviation too, so that the probes' own effect sets the scale.
+        peak = max(peak, 0.0 if self.level is None else abs(median - self.level))
+        self.level = median
         return Split(bulk, median, tail, note_hold(self.winsoriser, peak, withheld, len(settled)))
 
     def end_stage(self) -> None:

@@ -6,7 +6,7 @@ subclass. Format 2 had other records of outliers, which are now measured afresh.
 """
 
 from collections.abc import Callable
-from dataclasses import asdict
+from dataclasses import asdict, is_dataclass
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from agents.core.saving import released  # noqa: F401  (it has a class that form
 from agents.core.steering.audit import new_audit
 from agents.core.steering.gauge import new_gauge
 from agents.core.steering.screen import new_screen
+from perfenv.compiled import Struct
 
 Fields = dict[str, Any]
 Records = tuple[Fields, Fields]
@@ -46,6 +47,14 @@ def from_format_2(cls: type, contents: Fields) -> Fields:
         if begun := len(state["blocks"]) % (32 if "AutoDFO" in names else 16):
             state["blocks"], watch["held"] = np.split(state["blocks"], [-begun])
     return contents
+
+
+def unpickled(value: Any) -> Any:
+    """A record or a struct as nested dicts, with the fields that it had when it was pickled."""
+    if not (isinstance(value, Struct) or is_dataclass(value)):
+        return value
+    fields = value.members() if isinstance(value, Struct) else vars(value)
+    return {name: unpickled(item) for name, item in fields.items()}
 
 
 def _our_names(cls: type) -> set[str]:
