@@ -27,6 +27,7 @@ def test_it_seldom_changes_the_model():
     assert perfenv.run(AutoDFO.for_env(env, seed=0), env, 1e6).deployments[-1] < 2000
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [name for name, problem in HELD_OUT.items() if problem.d <= 10])
 def test_it_closes_95_percent_on_the_family(name):
     problem = HELD_OUT[name]
@@ -34,6 +35,7 @@ def test_it_closes_95_percent_on_the_family(name):
     assert mean_excess(problem, thetas) < 0.05 * mean_excess(problem, [problem.theta0])
 
 
+@pytest.mark.slow
 @needs_taiwan
 def test_it_beats_retraining_on_the_credit_table():
     env = make("Credit", **TAIWAN_FIELDS)
@@ -115,6 +117,7 @@ def test_an_open_box_is_refused_with_the_remedy():
         AutoDFO.for_env(make("Pricing", bounds=(-30, np.inf)))
 
 
+@pytest.mark.slow
 def test_a_lag_not_yet_measured_is_not_taken_for_a_change():
     problem = HELD_OUT["d=5, 100:1, γ=0.01"]
     env = perfenv.PerformativeEnv(problem)

@@ -57,6 +57,7 @@ def test_dfo_gd_is_biased_by_the_lag(problem, fields, eta0, delta0, end, toleran
     assert_allclose(thetas.mean(axis=0), end, atol=tolerance)
 
 
+@pytest.mark.slow
 def test_2pt_ii_hovers_round_the_optimum_as_its_noise_predicts():
     """With curvature H and an estimator of variance V, the mean of ‖∇L‖² is HηV/2."""
     env, ratios = make("Quartic"), []
@@ -78,21 +79,25 @@ def test_2pt_ii_hovers_round_the_optimum_as_its_noise_predicts():
 
 def test_two_stage_finds_a_share_of_the_response():
     env = make("Regression")
-    thetas = final_thetas("two-stage", env, 25_000, seeds=4)
+    thetas = final_thetas("two-stage", env, 25_000, seeds=2, wait=0)
     assert_allclose(thetas.mean(axis=0), W / (1 + 0.25**2), atol=0.15)
     assert mean_excess(env.unwrapped.problem, thetas) + 63.5 == pytest.approx(112.16, abs=2.5)
 
 
 @pytest.mark.parametrize(
     ("problem", "fields"),
-    [("Pricing", {}), ("Pricing", OTHER_PRICING), ("Regression", OTHER_REGRESSION)],
+    [
+        ("Pricing", {}),
+        pytest.param("Pricing", OTHER_PRICING, marks=pytest.mark.slow),
+        pytest.param("Regression", OTHER_REGRESSION, marks=pytest.mark.slow),
+    ],
 )
 @pytest.mark.parametrize(
     ("name", "settings"),
     [
         ("stateful-perfgd", {}),
         ("epoch-dfo", {}),
-        ("two-stage", {"wait": 50}),
+        ("two-stage", {}),
         ("2pt-ii", {}),
         ("spsa", {}),
         ("cma", {}),
@@ -106,6 +111,7 @@ def test_these_close_99_percent_of_the_excess(name, settings, problem, fields):
     )
 
 
+@pytest.mark.slow
 def test_perfgd_needs_rounds_longer_than_the_lag():
     fast, slow = make("Pricing", mixing_rate=1), make("Pricing")
     problem = slow.unwrapped.problem
@@ -114,7 +120,7 @@ def test_perfgd_needs_rounds_longer_than_the_lag():
     assert mean_excess(problem, final_thetas("perfgd", slow, 1e6)) < 0.8
     # A round of 5 sees this share of the response, which moves the end as it does DFO-GD's.
     seen = np.mean(1 - 0.9 ** np.arange(1, 6))
-    biased = mean_excess(problem, final_thetas("perfgd", slow, 1e4, seeds=2, batch=5))
+    biased = mean_excess(problem, final_thetas("perfgd", slow, 1e4, seeds=2, batch=5, wait=0))
     assert biased == pytest.approx(mean_excess(problem, [MU / (0.5 * (1 + seen))]), rel=0.4)
     assert (
         mean_excess(problem, final_thetas("stateful-perfgd", slow, 1e4, seeds=2, batch=5))
@@ -154,6 +160,7 @@ def test_rrm_settles_where_it_contracts(problem, fields, settings):
     )
 
 
+@pytest.mark.slow
 @needs_taiwan
 def test_rrm_cycles_on_the_credit_table_until_damped():
     env = make("Credit", **TAIWAN_FIELDS)

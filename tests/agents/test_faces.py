@@ -36,7 +36,10 @@ def learn(cls, case, samples, **options):
     return np.array([*deployed, agent.theta])
 
 
-@pytest.mark.parametrize("case", CASES)
+# A polytope costs each agent a compilation of its own.
+@pytest.mark.parametrize(
+    "case", [pytest.param(case, marks=pytest.mark.slow) if CASES[case][1] else case for case in CASES]
+)
 @pytest.mark.parametrize(
     ("cls", "samples"),
     [
@@ -56,6 +59,7 @@ def test_it_keeps_to_the_region_and_reaches_its_edge(cls, samples, case):
     assert_allclose(thetas[-1], optimum, atol=0.05)
 
 
+@pytest.mark.slow
 def test_dfo_plus_with_its_switches_off_is_dfo_here_too():
     off = dict.fromkeys(["baseline", "averaging", "adaptive", "per_coordinate"], False)
     assert_array_equal(learn(DFOPlus, "face", 2000, **off), learn(agents.DFOLambda, "face", 2000))

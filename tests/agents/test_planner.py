@@ -55,6 +55,29 @@ def test_it_resumes_exactly(tmp_path):
     assert_array_equal(loop(agents.load(tmp_path / "planner"), twin_env, 60), loop(agent, env, 60))
 
 
+def prices_after(periods, reward):
+    env = gym.wrappers.TransformReward(make("Retail"), reward)
+    return perfenv.run(agents.Planner.for_env(env, seed=0), env, periods, seed=0).theta
+
+
+@pytest.mark.parametrize(("unit", "offset"), [(100, 0), (1e-3, 0), (1.2, -500), (1e9, 1e9)])
+def test_the_unit_of_the_rewards_does_not_matter(unit, offset):
+    whole = prices_after(120, lambda profit: profit)
+    assert_allclose(prices_after(120, lambda profit: unit * profit + offset), whole, rtol=1e-6)
+
+
+def test_it_reads_the_unit_through_noise():
+    rng, problem = np.random.default_rng(0), make("Retail").unwrapped.problem
+    prices = prices_after(365, lambda profit: 100 * (profit + 20 * rng.standard_normal()))
+    assert problem.risk(prices) / problem.risk(problem.theta0) > 1.03
+
+
+def test_rewards_of_the_wrong_sign_are_refused():
+    with pytest.raises(agents.UnsuitableError, match="fall as revenue rises"):
+        prices_after(60, lambda profit: -profit)
+
+
+@pytest.mark.slow
 def test_it_goes_on_past_its_memory():
     env = make("Retail", theta0=7.0, cost=4, volume=150)
     agent = agents.Planner.for_env(env, seed=0, probe_periods=60)

@@ -7,7 +7,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 import agents
 import perfenv
 from agents import SPSA
-from agents.core.steering.summation import pairwise_sum, summation_space
 
 SQUARE = gym.spaces.Box(-3, 3, (2,), float)
 
@@ -26,7 +25,7 @@ def bowl(theta, centre=1.5):
 
 
 def test_the_rule_round_by_round():
-    agent, rng = SPSA(SQUARE, seed=0, wait=2, batch=300), np.random.default_rng(0)
+    agent, rng = SPSA(SQUARE, seed=0, wait=2, batch=300, robust=False), np.random.default_rng(0)
     theta, slopes = np.zeros(2), []
     for k in range(20):
         c, means, upper = 0.25 / (k + 1) ** 0.101, [], agent.ask()
@@ -42,20 +41,16 @@ def test_the_rule_round_by_round():
         assert_allclose(agent.theta, theta)
 
 
-@pytest.mark.parametrize("length", [1, 7, 8, 44, 128, 129, 1000, 20_001])
-def test_it_sums_as_numpy_does(length):
-    values = np.random.default_rng(length).lognormal(0, 3, length)
-    assert pairwise_sum(values, summation_space()) == values.sum()
-
-
-def test_on_a_built_in_it_stays_plain_and_moves_in_the_compiled_loop(monkeypatch):
+def test_it_moves_in_the_compiled_loop(monkeypatch):
     monkeypatch.setattr(SPSA, "tell_many", None)
     env = make("Regression")
-    plain, default = (
-        perfenv.run(SPSA.for_env(env, seed=0, **options), env, 2e5, seed=0)
-        for options in ({"robust": False}, {})
-    )
-    assert_array_equal(plain.thetas, default.thetas)
+    assert perfenv.run(SPSA.for_env(env, seed=0), env, 2000, seed=0).engine == "compiled"
+
+
+def test_it_outlasts_a_lag_that_nobody_declared():
+    env = make("Pricing", mixing_rate=0.01)
+    theta = perfenv.run(SPSA.for_env(env, seed=0, mixing_rate=None), env, 1e7, seed=0).theta
+    assert env.unwrapped.problem.risk(theta) < -0.99 * 62.5
 
 
 @pytest.mark.parametrize("spike_at", [0, 1, 30])
@@ -71,14 +66,14 @@ def test_it_reaches_a_corner():
     assert_array_equal(learn(SPSA(SQUARE, seed=0), lambda theta: bowl(theta, 4), 1500), [3, 3])
 
 
-def test_when_robust_it_sees_a_penalty_that_no_probe_lands_on():
+def test_it_sees_a_penalty_that_no_probe_lands_on():
     def pitted(theta):
         return bowl(theta) + 1e6 * (bowl(theta) < 0.05**2)
 
-    assert 0.05**2 <= bowl(learn(SPSA(SQUARE, seed=0, robust=True), pitted, 2000)) < 0.5
+    assert 0.05**2 <= bowl(learn(SPSA(SQUARE, seed=0), pitted, 2000)) < 0.5
 
 
-def test_it_resumes_exactly_once_robust(tmp_path):
+def test_it_resumes_exactly_after_a_huge_loss(tmp_path):
     agent = SPSA(SQUARE, seed=0)
     learn(agent, bowl, 101, spike_at=30)
     agent.save(tmp_path / "agent")

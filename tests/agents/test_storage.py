@@ -19,6 +19,27 @@ from agents.core.saving import storage
 # Written by the release that introduced each format. Never write these again.
 FORMAT_1 = Path(__file__).parents[1] / "stored" / "format-1"
 EXPECTED = json.loads((FORMAT_1 / "expected.json").read_text())
+FORMAT_2 = FORMAT_1.with_name("format-2")
+EXPECTED_2 = json.loads((FORMAT_2 / "expected.json").read_text())
+# These now learn by other rules. Every other agent takes the very steps that it took.
+CHANGED = ("dfo-plus", "auto", "thrifty", "spsa", "cma")
+
+
+@pytest.mark.parametrize("path", sorted(FORMAT_2.glob("*.[np]*")), ids=lambda path: path.name)
+def test_agents_of_format_2_open_whole_and_go_on_learning(path, tmp_path):
+    name, expected = path.stem, EXPECTED_2[path.stem]
+    env = make("Retail") if name == "planner" else make("Regression", coefficients=(5, -5))
+    agent = agents.load(path, env) if path.suffix == ".npz" else pickle.loads(path.read_bytes())
+    agent.save(tmp_path / "again")
+    for own in (agent, agents.load(tmp_path / "again", env)):
+        assert (own.theta.tolist(), own.ask().tolist()) == (expected["theta"], expected["probe"])
+        assert own.samples == expected["samples"]
+        if name in CHANGED:
+            theta = perfenv.run(own, env, 1e5, seed=2).theta
+            assert np.linalg.norm(theta - env.unwrapped.problem.optimum) < 1
+        else:
+            theta = perfenv.run(own, env, 45 if name == "planner" else 1000, seed=2).theta
+            assert_allclose(theta, expected["later"], rtol=1e-6)
 
 
 @pytest.mark.parametrize("name", EXPECTED)
@@ -90,11 +111,11 @@ def rewrite(path, edit):
 
 
 @pytest.mark.parametrize("name", ["dfo", "spsa", "conditional-gradient"])
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("version", [1, 3])
 def test_every_array_of_the_wrong_length_is_refused(name, version, tmp_path):
     env, path = make("Regression", coefficients=(5, -5)), tmp_path / "agent.npz"
     shutil.copy(FORMAT_1 / f"{name}.npz", path)
-    if version == 2:
+    if version == 3:
         agents.load(path, env).save(path)
     whole = path.read_bytes()
     with np.load(path) as archive:
@@ -110,7 +131,7 @@ def test_every_array_of_the_wrong_length_is_refused(name, version, tmp_path):
         else:  # format 1 also held scratch space, which is now rebuilt
             assert version == 1
             assert_allclose(loop(agent, copy.deepcopy(env), 50), expected)
-    assert refused >= (len(vectors) if version == 2 else 5)
+    assert refused >= (len(vectors) if version == 3 else 5)
 
 
 @pytest.mark.parametrize(

@@ -30,6 +30,7 @@ def learn(agent, losses_at, samples):
     return agent.theta
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "target"), [("Pricing", 2.05), ("GaussianMean", 0.038), ("RideShare", 0.47)]
 )

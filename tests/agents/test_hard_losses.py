@@ -1,0 +1,171 @@
+"""Each kind of hard loss, on every agent to which it applies. A new agent is tested at once."""
+
+import dataclasses
+import inspect
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from hard_losses import BOWL, CASES, SLOPE, cube, excesses
+from helpers import agent_for, make
+from scipy.optimize import LinearConstraint
+
+import agents
+import perfenv
+from agents.core.fitting.outliers import Outliers
+from agents.core.steering.screen import new_screen, read, record, screened_mean
+
+SEEKERS = [
+    name
+    for name, (cls, _) in agents.STUDY_NAMES.items()
+    if cls.needs == "reward" and cls is not agents.Keep
+]
+# These keep to their papers, which hold θ a probe's radius inside the box and never try it.
+AS_PUBLISHED = ("dfo", "dfo-gd", "2pt-ii", "epoch-dfo")
+guarded = pytest.mark.parametrize("name", [name for name in SEEKERS if name not in AS_PUBLISHED])
+QUICK = "disaster-0.2%", "disaster-by-chance", "disaster-lasting", "sales-2%"
+
+
+def cases(*kinds):
+    chosen = [case for case in CASES if case.startswith(kinds)]
+    marked = [c if c in QUICK else pytest.param(c, marks=pytest.mark.slow) for c in chosen]
+    return pytest.mark.parametrize("case", marked)
+
+
+@guarded
+@cases("disaster", "windfall")
+def test_rare_disasters_decide_the_optimum(name, case):
+    problem, samples = CASES[case]
+    # Without them the best x is 10, at an excess of 16 in each coordinate.
+    assert np.median(excesses(name, problem, samples, range(7))) < 0.3 * len(problem.theta0)
+
+
+@guarded
+@cases("sales")
+def test_rare_sales_are_not_taken_for_outliers(name, case):
+    assert np.median(excesses(name, *CASES[case], range(5))) < 0.03  # a price of 7.3 loses 0.044
+
+
+@pytest.mark.parametrize("name", AS_PUBLISHED)
+def test_the_published_rules_count_rare_losses_too(name):
+    assert np.median(excesses(name, CASES["disaster-2%"][0], 5e4, range(3))) < 0.3
+
+
+@guarded
+@pytest.mark.parametrize("case", ["penalty", "penalty-1d", "penalty-5d"])
+def test_no_penalised_theta_is_recommended(name, case):
+    assert excesses(name, *CASES[case], range(10)).max() < 0.7  # the penalty is 1,000 or more
+
+
+@guarded
+@pytest.mark.parametrize("case", ["corner", "corner-16d-uneven"])
+def test_it_reaches_a_corner(name, case):
+    assert np.mean(excesses(name, *CASES[case], range(3))) < 0.25
+
+
+@pytest.mark.slow
+@guarded
+@pytest.mark.parametrize(
+    ("constraint", "start", "best"),
+    [
+        (LinearConstraint(np.ones(8), 1, 1), 1 / 8, np.eye(8)[-1]),
+        (LinearConstraint(np.eye(8)[:-1] - np.eye(8)[1:], ub=0), np.linspace(0.2, 0.8, 8), 0),
+    ],
+    ids=["simplex", "ladder"],
+)
+def test_it_reaches_a_vertex(name, constraint, start, best):
+    weights, space = np.linspace(1, 0.3, 8), gym.spaces.Box(0, 1, (8,), float)
+    agent = agents.STUDY_NAMES[name][0](space, start, seed=0, constraints=constraint)
+    for noise in 0.02 * np.random.default_rng(0).standard_normal(60_000):
+        agent.tell(noise - weights @ agent.ask())
+    assert weights @ (agent.theta - best) < 0.02 * weights @ (np.ones(8) * start - best)
+
+
+@pytest.mark.parametrize("name", SEEKERS)
+@pytest.mark.parametrize("engine", ["step", "compiled"])
+@pytest.mark.parametrize(("scale", "fault"), [(1e200, "large"), (-1e200, "large"), (1e-200, "small")])
+def test_both_engines_refuse_losses_out_of_range(name, engine, scale, fault):
+    env = perfenv.PerformativeEnv(cube(BOWL, 2, scale=scale))
+    with pytest.raises(agents.UnsuitableError, match=f"too {fault}.*scale them"):
+        perfenv.run(agent_for(name, env), env, 2000, seed=0, engine=engine)
+
+
+@pytest.mark.parametrize("name", [name for name in agents.STUDY_NAMES if name not in SEEKERS])
+@pytest.mark.parametrize(("scale", "fault"), [(1e200, "large"), (1e-200, "small")])
+def test_the_other_agents_refuse_them_too(name, scale, fault):
+    env = make("Retail" if name == "planner" else "Regression")
+    agent = agent_for(name, env)
+    with pytest.raises(agents.UnsuitableError, match=f"too {fault}"):
+        for _ in range(600):
+            sample, reward, *_ = env.step(agent.ask())
+            agent.tell(scale * reward, sample)
+
+
+@guarded
+@pytest.mark.parametrize("scale", [1e95, 1e-95])
+def test_losses_within_range_are_learnt_from(name, scale):
+    assert excesses(name, cube(SLOPE, 2, scale=scale), 2e4, [0])[0] < 0.25
+
+
+@pytest.mark.parametrize(
+    "name",
+    [name for name, (cls, _) in agents.STUDY_NAMES.items() if "wait" in inspect.signature(cls).parameters],
+)
+def test_a_default_hold_outlasts_the_lag(name):
+    env = make("Pricing", mixing_rate=0.001)
+    # It fits the lag in place of waiting, which test_endpoints.py holds it to.
+    assert name == "stateful-perfgd" or 0.999 ** agent_for(name, env).hold < 0.01
+
+
+@pytest.mark.parametrize(
+    ("name", "rate", "samples"), [("two-stage", 0.1, 1e5), ("two-stage", 0.01, 1e5), ("perfgd", 0.002, 1e6)]
+)
+def test_a_location_model_is_not_biased_by_the_lag(name, rate, samples):
+    env = make("Pricing", mixing_rate=rate)
+    theta = perfenv.run(agent_for(name, env), env, samples, seed=0).theta
+    assert env.unwrapped.problem.risk(theta) < -62.5 + 0.5
+
+
+def streamed(holds):
+    screen = new_screen()
+    for losses in holds:
+        for loss in losses.tolist():
+            read(screen, loss, 1.0, 0)
+        yield sum(screened_mean(screen)), record(screen)
+
+
+def at_once(holds):
+    outliers = Outliers()
+    for losses in holds:
+        split = outliers.split(losses)
+        yield split.bulk.mean() + split.tail / len(losses), split.restart
+
+
+@pytest.mark.parametrize("reader", [streamed, at_once])
+@pytest.mark.parametrize("size", [1e9, -1e9, 3e3])
+def test_a_huge_loss_counts_in_full_once_it_has_recurred(reader, size):
+    holds = np.random.default_rng(0).standard_normal((120, 50))
+    holds[19::10, 7] += size
+    means, restarts = np.transpose(list(reader(holds)))
+    assert abs(means[:70]).max() < 1
+    assert np.flatnonzero(restarts).tolist() == [69]  # the sixth
+    np.testing.assert_allclose(means[70:], holds[70:].mean(axis=1), atol=1e-6)
+
+
+@pytest.mark.parametrize("reader", [streamed, at_once])
+def test_a_heavy_tail_keeps_its_mean(reader):
+    holds = np.random.default_rng(0).lognormal(0, 1.5, (400, 100))
+    assert np.mean([mean for mean, _ in reader(holds)]) == pytest.approx(holds.mean(), rel=0.01)
+
+
+@guarded
+def test_it_resumes_exactly_across_a_restart(name, tmp_path):
+    env = perfenv.PerformativeEnv(dataclasses.replace(CASES["disaster-0.2%"][0], noise=0.1))
+    agent, twin = agent_for(name, env), agent_for(name, env)
+    expected = perfenv.run(agent, env, 40_000, seed=0).theta
+    env.reset(seed=0)
+    for _ in range(20):
+        perfenv.run(twin, env, 2000)
+        twin.save(tmp_path / "agent")
+        twin = agents.load(tmp_path / "agent")
+    assert (twin.theta == expected).all()
