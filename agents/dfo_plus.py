@@ -26,7 +26,7 @@ from agents.core.steering.audit import (
     start_again,
 )
 from agents.core.steering.faces import middle, nearest, place, slide, tether_by_face
-from agents.core.steering.gauge import Gauge, new_gauge, size, standardise
+from agents.core.steering.gauge import Gauge, expect_tail, new_gauge, size, standardise
 from agents.core.steering.pace import (
     Pace,
     epoch_length,
@@ -163,6 +163,7 @@ def _end_epoch(s: _Members) -> None:
         _adaptive_step(s)
     if record(s.screen) and s.adaptive:
         start_again(s.audit, s.unit_rule.origin, s.theta)
+        expect_tail(s.gauge, s.screen, s.tau)
         copy(s.theta, s.pace.anchor)
         s.pace.haste, s.pace.path = 1.0, 0.0
     s.k += 1

@@ -23,7 +23,7 @@ from agents.core.steering.audit import (
     start_again,
 )
 from agents.core.steering.faces import edge_of, middle, nearest, place, slide, tether_by_face
-from agents.core.steering.gauge import Gauge, new_gauge, standardise, widening
+from agents.core.steering.gauge import Gauge, expect_tail, new_gauge, standardise, widening
 from agents.core.steering.screen import (
     Screen,
     discard,
@@ -102,6 +102,7 @@ def _end_hold(s: _Members, loss: float) -> float:
         s.on_lower = not s.on_lower
         if record(s.screen) and s.robust:
             start_again(s.audit, s.start, s.theta)
+            expect_tail(s.gauge, s.screen, s.kept)
             s.on_lower = False
         elif s.on_lower:
             s.upper_loss, s.upper_bulk, s.upper_tail = mean, bulk, tail

@@ -16,12 +16,12 @@ import perfenv
 
 # Short rounds, so that a few thousand samples reach every phase.
 SHORT = {
-    "two-stage": {"draws": 100, "base_samples": 100},
+    "two-stage": {"draws": 100, "base_samples": 100, "wait": 3},
     "rrm": {"batch": 200, "damping": 0.5},
     "perfgd": {"batch": 20},
     "stateful-perfgd": {"batch": 20},
     "cma": {"wait": 3},
-    "planner": {"probe_periods": 150},
+    "planner": {"probe_periods": 600},
 }
 # `planner` takes only positive prices and the units sold at each, so `pair` gives it a shop, and
 # test_planner.py has the rest.

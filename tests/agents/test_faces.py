@@ -38,7 +38,8 @@ def learn(cls, case, samples, **options):
 
 # A polytope costs each agent a compilation of its own.
 @pytest.mark.parametrize(
-    "case", [pytest.param(case, marks=pytest.mark.slow) if CASES[case][1] else case for case in CASES]
+    "case",
+    [pytest.param(case, marks=pytest.mark.slow) if CASES[case][1] else case for case in CASES],
 )
 @pytest.mark.parametrize(
     ("cls", "samples"),

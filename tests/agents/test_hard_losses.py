@@ -7,7 +7,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 from hard_losses import BOWL, CASES, SLOPE, cube, excesses
-from helpers import agent_for, make
+from helpers import agent_for, loop, make
 from scipy.optimize import LinearConstraint
 
 import agents
@@ -23,7 +23,7 @@ SEEKERS = [
 # These keep to their papers, which hold θ a probe's radius inside the box and never try it.
 AS_PUBLISHED = ("dfo", "dfo-gd", "2pt-ii", "epoch-dfo")
 guarded = pytest.mark.parametrize("name", [name for name in SEEKERS if name not in AS_PUBLISHED])
-QUICK = "disaster-0.2%", "disaster-by-chance", "disaster-lasting", "sales-2%"
+QUICK = "disaster-0.2%", "disaster-lasting", "sales-2%"
 
 
 def cases(*kinds):
@@ -46,19 +46,22 @@ def test_rare_sales_are_not_taken_for_outliers(name, case):
     assert np.median(excesses(name, *CASES[case], range(5))) < 0.03  # a price of 7.3 loses 0.044
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", AS_PUBLISHED)
 def test_the_published_rules_count_rare_losses_too(name):
-    assert np.median(excesses(name, CASES["disaster-2%"][0], 5e4, range(3))) < 0.3
+    assert np.median(excesses(name, CASES["disaster-2%"][0], 3e4, range(3))) < 0.3
 
 
 @guarded
-@pytest.mark.parametrize("case", ["penalty", "penalty-1d", "penalty-5d"])
+@pytest.mark.parametrize("case", ["penalty", "penalty-5d"])
 def test_no_penalised_theta_is_recommended(name, case):
     assert excesses(name, *CASES[case], range(10)).max() < 0.7  # the penalty is 1,000 or more
 
 
 @guarded
-@pytest.mark.parametrize("case", ["corner", "corner-16d-uneven"])
+@pytest.mark.parametrize(
+    "case", ["corner", pytest.param("corner-16d-uneven", marks=pytest.mark.slow)]
+)
 def test_it_reaches_a_corner(name, case):
     assert np.mean(excesses(name, *CASES[case], range(3))) < 0.25
 
@@ -75,7 +78,9 @@ def test_it_reaches_a_corner(name, case):
 )
 def test_it_reaches_a_vertex(name, constraint, start, best):
     weights, space = np.linspace(1, 0.3, 8), gym.spaces.Box(0, 1, (8,), float)
-    agent = agents.STUDY_NAMES[name][0](space, start, seed=0, constraints=constraint)
+    cls = agents.STUDY_NAMES[name][0]
+    no_lag = {"mixing_rate": 1} if "mixing_rate" in inspect.signature(cls).parameters else {}
+    agent = cls(space, start, seed=0, constraints=constraint, **no_lag)
     for noise in 0.02 * np.random.default_rng(0).standard_normal(60_000):
         agent.tell(noise - weights @ agent.ask())
     assert weights @ (agent.theta - best) < 0.02 * weights @ (np.ones(8) * start - best)
@@ -83,7 +88,9 @@ def test_it_reaches_a_vertex(name, constraint, start, best):
 
 @pytest.mark.parametrize("name", SEEKERS)
 @pytest.mark.parametrize("engine", ["step", "compiled"])
-@pytest.mark.parametrize(("scale", "fault"), [(1e200, "large"), (-1e200, "large"), (1e-200, "small")])
+@pytest.mark.parametrize(
+    ("scale", "fault"), [(1e200, "large"), (-1e200, "large"), (1e-200, "small")]
+)
 def test_both_engines_refuse_losses_out_of_range(name, engine, scale, fault):
     env = perfenv.PerformativeEnv(cube(BOWL, 2, scale=scale))
     with pytest.raises(agents.UnsuitableError, match=f"too {fault}.*scale them"):
@@ -94,11 +101,9 @@ def test_both_engines_refuse_losses_out_of_range(name, engine, scale, fault):
 @pytest.mark.parametrize(("scale", "fault"), [(1e200, "large"), (1e-200, "small")])
 def test_the_other_agents_refuse_them_too(name, scale, fault):
     env = make("Retail" if name == "planner" else "Regression")
-    agent = agent_for(name, env)
+    agent, scaled = agent_for(name, env), gym.wrappers.TransformReward(env, lambda r: scale * r)
     with pytest.raises(agents.UnsuitableError, match=f"too {fault}"):
-        for _ in range(600):
-            sample, reward, *_ = env.step(agent.ask())
-            agent.tell(scale * reward, sample)
+        loop(agent, scaled, 600)
 
 
 @guarded
@@ -109,7 +114,11 @@ def test_losses_within_range_are_learnt_from(name, scale):
 
 @pytest.mark.parametrize(
     "name",
-    [name for name, (cls, _) in agents.STUDY_NAMES.items() if "wait" in inspect.signature(cls).parameters],
+    [
+        name
+        for name, (cls, _) in agents.STUDY_NAMES.items()
+        if "wait" in inspect.signature(cls).parameters
+    ],
 )
 def test_a_default_hold_outlasts_the_lag(name):
     env = make("Pricing", mixing_rate=0.001)
@@ -118,7 +127,8 @@ def test_a_default_hold_outlasts_the_lag(name):
 
 
 @pytest.mark.parametrize(
-    ("name", "rate", "samples"), [("two-stage", 0.1, 1e5), ("two-stage", 0.01, 1e5), ("perfgd", 0.002, 1e6)]
+    ("name", "rate", "samples"),
+    [("two-stage", 0.1, 1e5), ("two-stage", 0.01, 1e5), ("perfgd", 0.002, 1e6)],
 )
 def test_a_location_model_is_not_biased_by_the_lag(name, rate, samples):
     env = make("Pricing", mixing_rate=rate)

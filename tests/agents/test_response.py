@@ -52,7 +52,7 @@ class Labelled(perfenv.Problem):
 @pytest.mark.parametrize(
     ("name", "settings"),
     [
-        ("two-stage", {"draws": 200, "base_samples": 200}),
+        ("two-stage", {"draws": 200, "base_samples": 200, "wait": 0}),
         ("perfgd", {"batch": 20}),
         ("stateful-perfgd", {"batch": 20}),
     ],

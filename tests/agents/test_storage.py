@@ -42,7 +42,13 @@ def test_agents_of_format_2_open_whole_and_go_on_learning(path, tmp_path):
             assert_allclose(theta, expected["later"], rtol=1e-6)
 
 
-@pytest.mark.parametrize("name", EXPECTED)
+def test_cma_of_format_1_goes_on_learning():
+    env = make("Regression", coefficients=(5, -5))
+    theta = perfenv.run(agents.load(FORMAT_1 / "cma.npz"), env, 1e5).theta
+    assert np.linalg.norm(theta - env.unwrapped.problem.optimum) < 1
+
+
+@pytest.mark.parametrize("name", [name for name in EXPECTED if name != "cma"])
 def test_agents_of_format_1_go_on_as_they_did(name):
     env = make("Regression", coefficients=(5, -5))
     agent = agents.load(FORMAT_1 / f"{name}.npz", env)

@@ -34,8 +34,8 @@ class Outliers:
     winsoriser: Winsoriser = field(default_factory=Winsoriser)
     recent: list[float] = field(default_factory=list)
     """The widths of the last few holds."""
-    level: float | None = None
-    """The median of the last."""
+    levels: list[float] = field(default_factory=list)
+    """Their medians."""
     samples: float = 0.0
     count: float = 0.0
     """Of the rare losses in those samples. One that lasts for several samples counts once."""
@@ -77,9 +77,10 @@ class Outliers:
             self.count += int(np.count_nonzero(tails))
             self.squares += float(tails @ tails)
             tail, withheld = float(tails.sum()), float((far - counted).sum())
-        # A change of level is a deviation too, so that the probes' own effect sets the scale.
-        peak = max(peak, 0.0 if self.level is None else abs(median - self.level))
-        self.level = median
+        # So that where there is no noise, the probes' own effect sets the scale.
+        self.levels = [*self.levels[1 - _RECENT :], median]
+        ranked, quarter = sorted(self.levels), len(self.levels) // 4
+        peak = max(peak, ranked[-1 - quarter] - ranked[quarter])
         return Split(bulk, median, tail, note_hold(self.winsoriser, peak, withheld, len(settled)))
 
     def end_stage(self) -> None:

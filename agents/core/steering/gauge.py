@@ -7,6 +7,7 @@ import numpy as np
 
 from agents.core.region import clamp
 from agents.core.steering.screen import WINDOW, Screen, Window, median
+from agents.core.tails import RECURRENCES
 from perfenv.compiled import helper
 
 # Hold k has the weight 5/(k + 5), so the sizes are those of about the last fifth of the run.
@@ -14,6 +15,8 @@ _MEMORY = 5.0
 # A difference counts for at most this many usual ones, so that a penalty only nudges θ away.
 _LIMIT = 5.0
 _WIDENING = 2.0
+# Of the rare losses' size where they were met: at the start they may be far smaller.
+_EXPECTED = 0.1
 
 
 @dataclass
@@ -40,6 +43,14 @@ def size(gauge: Gauge) -> float:
 def widening(gauge: Gauge) -> float:
     """Where rare losses are most of the noise, only wide probes show how they depend on θ."""
     return _WIDENING if gauge.tail > gauge.bulk else 1.0
+
+
+@helper
+def expect_tail(gauge: Gauge, screen: Screen, length: int) -> None:
+    """After a restart, or θ would run off again before the next rare loss. Holds have `length`."""
+    winsoriser = screen.winsoriser
+    share = RECURRENCES / (winsoriser.samples * length)
+    gauge.tail = max(gauge.tail, _EXPECTED * winsoriser.peaks[0] * math.sqrt(share))
 
 
 @helper
