@@ -152,8 +152,9 @@ class CMA(HoldingAgent):
             return
         split = s.outliers.split(losses)
         if split.restart:
+            gap = s.outliers.winsoriser.samples / (RECURRENCES + s.outliers.count)
             self._theta, s.outliers = self._region.start.copy(), Outliers(s.outliers.winsoriser)
-            s.batch = max(s.batch, _RARE_PER_HOLD * s.outliers.winsoriser.samples / RECURRENCES)
+            s.batch = _RARE_PER_HOLD * gap
             self._forget_search()
             self._begin_generation()
             return

@@ -179,7 +179,9 @@ def _adaptive_step(s: _Members) -> None:
         beta, alpha = s.schedule.beta, s.schedule.alpha
         share = s.schedule.gain * (1 + s.k) ** beta / (_STEP_OFFSET + s.k) ** (alpha - beta)
         length = s.delta * hasten(s.pace, share, s.theta, s.units, s.k)
-        s.pace.path += (length * difference) ** 2
+        # Between two rare losses θ drifts one way, which is no sign that it has far to go.
+        chance = s.gauge.tail / size(s.gauge) if s.gauge.tail else 0.0
+        s.pace.path += (length * max(abs(difference), chance)) ** 2
     else:
         length = s.eta * s.screen.reading.weight * (len(s.u) / s.delta) * size(s.gauge)
     slide(s.theta, -length * difference, s.way)
