@@ -9,7 +9,7 @@ RUN_EACH = import runpy, sys; [runpy.run_path(path, run_name='__main__') for pat
 
 demo: .venv/.demo
 	$(BIN)/perfenv reproduce --quick --out runs/paper-quick
-	$(BIN)/perfenv compare perfenv/Pricing-v0 --agents dfo,dfo-plus,auto,sgd-gd,ppo --samples 3e4 --seeds 4 --out runs/demo
+	$(BIN)/perfenv compare perfenv/Pricing-v0 --agents dfo,dfo-plus,auto,sgd-gd,ppo --samples 3e4 --seeds 5 --out runs/demo
 	@echo "Open runs/demo/report.html"
 
 test: .venv/.dev

@@ -1,6 +1,5 @@
 """Stepping any env under one θ, in compiled code where that gives the same numbers."""
 
-import math
 from typing import Any, cast
 
 import gymnasium as gym
@@ -65,18 +64,6 @@ def layout_of(env: gym.Env) -> Layout | None:
         return chain.layout if chain.layout.structured else None
     structured = isinstance(env.observation_space, gym.spaces.Tuple | gym.spaces.Dict)
     return Layout.of_space(env.observation_space) if structured else None
-
-
-def mean_metrics(env: PerformativeEnv, theta: np.ndarray, rows: np.ndarray) -> dict[str, float]:
-    """Each metric's mean over the rows on which it is given, and is not NaN."""
-    metrics, layout = env.chain.metrics, env.chain.layout
-    if metrics is None:
-        return {}
-    seen: dict[str, list[float]] = {}
-    for row in rows:
-        for name, value in metrics(theta, layout.sample(row)).items():
-            seen.setdefault(name, []).extend([] if math.isnan(value) else [value])
-    return {name: float(np.mean(values)) if values else math.nan for name, values in seen.items()}
 
 
 def problem_behind(env: gym.Env) -> Problem | None:

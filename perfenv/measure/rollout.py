@@ -156,7 +156,8 @@ class Rollout:
         if isinstance(space, gym.spaces.Box):  # several times as fast
             batch: Sample = np.array(self._samples)
         else:
-            batch = concatenate(space, self._samples, create_empty_array(space, len(self._envs)))
+            batch = create_empty_array(space, len(self._envs))
+            batch = concatenate(space, self._samples, batch)
         actions, self._memory = self._actor.predict(
             batch, state=self._memory, episode_start=self._starts.copy(), deterministic=True
         )
