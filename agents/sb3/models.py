@@ -62,7 +62,9 @@ def arguments(
         peak_learning_rate = 0.05 if name == "ARS" else 1e-3
     task = horizons.Task(samples, 1 - lag_factor(mixing_rate), blind, longest_episode)
     rollout = overrides.get("n_steps", 1) if name in ON_POLICY else 1
-    repeat = overrides.pop("action_repeat", None) or horizons.action_repeat(name, task, rollout)
+    # A memory counts steps, so it must be trained at the pace at which it is deployed.
+    usual = 1 if is_recurrent(algorithm) else horizons.action_repeat(name, task, rollout)
+    repeat = overrides.pop("action_repeat", None) or usual
     ours = {
         "policy": "MlpLstmPolicy" if is_recurrent(algorithm) else "MlpPolicy",
         "device": "cpu",
@@ -76,6 +78,8 @@ def arguments(
         ours.pop("n_steps", None)  # which only SB3's own n-step buffer can give
     if name in ON_POLICY:
         ours["normalize_advantage"] = _can_normalise(known_base(algorithm), ours | overrides)
+    if known_base(algorithm) == "CrossQ" and overrides.get("batch_size") == 1:
+        raise ValueError("batch_size=1 leaves CrossQ's batch normalisation no variance")
     accepted = parameters(algorithm)
     ours = {key: value for key, value in ours.items() if key in accepted}
     if "policy_kwargs" in ours and "policy_kwargs" in overrides:

@@ -12,6 +12,7 @@ from perfenv.core.files import FilePath, replacing
 from perfenv.envs import normalising
 from perfenv.envs.normalising import Normalising, Statistics
 from perfenv.envs.scaling import ATTRIBUTE, Scaling
+from perfenv.envs.training_env import outer_wrappers, unknown_vec_wrappers
 
 if TYPE_CHECKING:
     from stable_baselines3.common.base_class import BaseAlgorithm
@@ -44,7 +45,13 @@ class Policy:
         if isinstance(model, BaseAlgorithm):
             if scaling is None and (unknown := unknown_vec_wrappers(model)):
                 raise ValueError(
-                    f"the model was trained under {unknown[0]}, which a Policy cannot repeat"
+                    f"the model was trained under {unknown[0]}, which a Policy cannot repeat. If "
+                    "that changes neither samples nor actions, pass scaling="
+                )
+            if outer := outer_wrappers(model):
+                raise ValueError(
+                    f"the model was trained with {outer[0]} round its PolicyWrapper, which a "
+                    "Policy cannot repeat: put it within"
                 )
             if statistics is None:
                 found = normalising_of(model, vouched=bool(scaling) or ATTRIBUTE in vars(model))
@@ -120,22 +127,6 @@ def scaling_of(model: "BaseAlgorithm") -> Scaling | None:
         vars(space).get(ATTRIBUTE) for space in (source.action_space, source.observation_space)
     ]
     return Scaling.from_json(marks[0]) if marks[0] and marks[1] else None
-
-
-def unknown_vec_wrappers(model: "BaseAlgorithm") -> list[str]:
-    """Those of its training env, if it still holds that, which may change what it sees or does."""
-    from stable_baselines3.common import vec_env
-
-    known = [vec_env.VecMonitor, vec_env.VecCheckNan, vec_env.VecVideoRecorder]
-    known += [vec_env.VecTransposeImage, vec_env.VecNormalize]
-    env, unknown = model.env, []
-    while isinstance(env, vec_env.VecEnvWrapper):
-        if type(env) not in known:
-            unknown.append(type(env).__name__)
-        elif type(env) is vec_env.VecNormalize and env.norm_obs:
-            known.remove(vec_env.VecNormalize)  # we keep the statistics of only one
-        env = env.venv
-    return unknown
 
 
 def normalising_of(model: "BaseAlgorithm", *, vouched: bool = False) -> Normalising:

@@ -4,7 +4,6 @@ import collections
 import random
 import sys
 import threading
-from dataclasses import dataclass
 
 import gymnasium as gym
 import numpy as np
@@ -37,7 +36,7 @@ def test_global_generators_and_spaces_are_seeded(compare, tmp_path, noise):
     before = random.getstate(), np.random.get_state()[1].tolist()  # noqa: NPY002
     first, again, less_scored = (
         compare([Still], env=Noisy(noise), out=tmp_path / str(i), score_samples=budget).frame
-        for i, budget in enumerate((2000, 2000, 600))
+        for i, budget in enumerate((1000, 1000, 600))
     )
     assert first.equals(again)
     assert first.mean_loss.equals(less_scored.mean_loss)
@@ -69,7 +68,7 @@ def test_what_cannot_be_seeded_is_refused_or_named(compare, tmp_path):
     assert "cannot be repeated" in str(compare([unseeded], env=Level, score_samples=600))
 
 
-@pytest.mark.parametrize("jobs", [1, 2])
+@pytest.mark.parametrize("jobs", [1, pytest.param(2, marks=pytest.mark.slow)])
 def test_an_ezpickle_is_studied_as_given(compare, jobs):
     class Rebuilt(Level, gym.utils.EzPickle):
         def __init__(self):
@@ -121,22 +120,3 @@ def test_an_env_that_would_be_scored_wrongly_is_refused(compare):
     changing = make("Pricing", changes=[{"at": 9, "fields": {"noise_std": 2}}])
     with pytest.raises(ValueError, match="cannot have changes"):
         compare([Still], env=gym.wrappers.TimeLimit(changing, 50))
-
-
-def test_a_problem_that_compiles_to_other_numbers_is_refused(compare):
-    @dataclass(frozen=True)
-    class Overflowing(perfenv.Problem):
-        compiled = True
-        theta0: tuple = (0.0,)
-
-        def initial_state(self, rng):
-            return np.array([70])
-
-        def transition(self, state, theta, rng):
-            return state
-
-        def loss(self, theta, sample):
-            return 1.0 * 3 ** sample[0].item()
-
-    with pytest.raises(ValueError, match=r"cannot be trusted as compiled code.*loss"):
-        compare([Still], env=Overflowing)

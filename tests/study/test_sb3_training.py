@@ -105,6 +105,11 @@ def test_a_batch_of_one_runs_or_is_named(algorithm, settings, named):
         sb3.build(algorithm, env, samples=5, seed=0, normalize_advantage=True, **settings)
 
 
+def test_crossq_refuses_a_batch_of_one():
+    with pytest.raises(ValueError, match="batch_size=1"):
+        sb3.arguments(CrossQ, Bowl(), samples=5, batch_size=1)
+
+
 def test_a_callback_runs_and_may_stop_the_training(compare):
     def stop(own, _):
         return own["self"].num_timesteps < 7
@@ -132,6 +137,12 @@ def test_the_algorithm_is_told_the_return_that_is_scored(compare):
 
     trained(compare, [entry("ppo", callback=Watch())], limited, objective="step")
     assert not any(ended for _, ended, _ in SEEN)
+
+
+def test_a_time_limit_still_ends_a_rollout_that_is_counted_in_episodes(compare):
+    agent = entry("td3", train_freq=(1, "episode"), batch_size=4)
+    (risk,) = trained(compare, [agent], lambda: gym.wrappers.TimeLimit(Bowl(), 15)).risk
+    assert risk != pytest.approx(0.25)
 
 
 def test_a_memory_is_cleared_in_training_where_the_envs_episode_ends(compare):

@@ -134,6 +134,10 @@ def test_any_wrapper_that_changes_what_it_sees_is_named(score):
     for scaling in (None, wrapper.scaling):
         with pytest.raises(ValueError, match="VecFrameStack"):
             perfenv.Policy(stacked, scaling)
+    with pytest.raises(ValueError, match="Shifted round its PolicyWrapper"):
+        perfenv.Policy(linear(Shifted(wrapper, 1)))
+    with pytest.raises(ValueError, match="lacks: ActionWrapper"):
+        score(perfenv.Policy(linear(perfenv.PolicyWrapper(RescaleAction(echo(), -1, 1)))))
 
 
 def test_statistics_that_would_differ_from_those_of_training_are_refused(score):

@@ -89,7 +89,9 @@ class SB3Spec(AgentSpec[str | type]):
         if pilot.episodes:
             env = _FiniteHorizon(env)
         elif variant.problem is None:
-            env = _Continuing(env, show_restarts=sb3.is_recurrent(self.maker))
+            # A restart cuts short a hold and a return, on which a blind policy depends.
+            plain = variant.episode_steps > 0 and not options["blind"]
+            env = _Continuing(env, show_restarts=plain or sb3.is_recurrent(self.maker))
         wrapped = PolicyWrapper(env, length, scaling=scaling)
         return sb3.build(self.maker, wrapped, seed=seed, **options)
 
@@ -142,7 +144,7 @@ class _FiniteHorizon(gym.Wrapper):
 class _Continuing(gym.Wrapper):
     """Goes on through the env's endings, as the mean reward of a step does.
 
-    With `show_restarts` each is reported as a truncation, so that a policy's memory is cleared.
+    With `show_restarts` each is a truncation, at which SB3 bootstraps and clears a memory.
     """
 
     def __init__(self, env: gym.Env, show_restarts: bool) -> None:

@@ -6,7 +6,7 @@ read from the model, it is refused, because a guess would give a wrong score.
 
 import dataclasses
 import functools
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, cast
 
 import gymnasium as gym
 import numpy as np
@@ -18,11 +18,11 @@ from perfenv.core.contracts import Sample
 from perfenv.core.episodes import Objective
 from perfenv.envs.copies import layers
 from perfenv.envs.normalising import Normalising
-from perfenv.envs.policy import Memory, Policy, normalising_of, scaling_of, unknown_vec_wrappers
+from perfenv.envs.policy import Memory, Policy, normalising_of, scaling_of
 from perfenv.envs.scaling import Scaling
+from perfenv.envs.training_env import unknown_vec_wrappers, wrapper_kinds
 from perfenv.envs.wrappers import Episodes, Step
 from perfenv.study.agent_specs.base import AgentSpec
-from perfenv.study.agent_specs.training_env import wrapper_kinds
 from perfenv.study.former_names import accepts_former_names
 from perfenv.study.recording import Deployable, Meter, Recorder
 from perfenv.study.scoring import Wrap
@@ -51,7 +51,9 @@ class Trained(NamedTuple):
     def of(cls, source: "Policy | BaseAlgorithm", settings: dict[str, Any]) -> Self:
         given = Normalising.of(settings["statistics"]) if "statistics" in settings else None
         if isinstance(source, Policy):
-            return cls(source.network, source.scaling, given or source.normalising)
+            model, normalising = source.model, given or source.normalising
+            kinds = () if model is source.network else wrapper_kinds(cast("BaseAlgorithm", model))
+            return cls(source.network, source.scaling, normalising, True, kinds)
         wrapped = "wrapper" in settings
         if not wrapped and (unknown := unknown_vec_wrappers(source)):
             raise ValueError(

@@ -8,6 +8,7 @@ import gymnasium as gym
 from gymnasium.utils.env_checker import data_equivalence
 
 from perfenv.core.contracts import Sample
+from perfenv.core.user_code import is_ours
 from perfenv.envs.copies import Copier, layers, seeded
 from perfenv.envs.wrappers import PolicyWrapper, Step
 
@@ -27,14 +28,45 @@ _TRIAL_STEPS = 32
 
 def wrapper_kinds(model: "BaseAlgorithm") -> tuple[type, ...]:
     """The classes of wrapper that it needs. A model that was loaded from a file shows none."""
-    from stable_baselines3.common.vec_env import DummyVecEnv
-
     if model.env is None:
         return ()
     kinds: list[type] = [kind for kind in _CHANGE_UNITS if any(model.env.env_is_wrapped(kind))]
-    if isinstance(base := model.env.unwrapped, DummyVecEnv):  # others are in other processes
-        kinds += [type(layer) for layer in layers(base.envs[0]) if _alters_unannounced(layer)]
-    return tuple(kinds)
+    return (*kinds, *(type(layer) for layer in _layers_of(model) if _alters_unannounced(layer)))
+
+
+def outer_wrappers(model: "BaseAlgorithm") -> list[str]:
+    """Those between the model and its `PolicyWrapper` that change actions or samples."""
+    stack = _layers_of(model)
+    depth = next((i for i, layer in enumerate(stack) if isinstance(layer, PolicyWrapper)), 0)
+    return [
+        type(layer).__name__
+        for layer in stack[:depth]
+        if isinstance(layer, _CHANGE_UNITS) or _alters_unannounced(layer)
+    ]
+
+
+def unknown_vec_wrappers(model: "BaseAlgorithm") -> list[str]:
+    """Those of its training env, if it still holds that, which may change what it sees or does."""
+    from stable_baselines3.common import vec_env
+
+    known = [vec_env.VecMonitor, vec_env.VecCheckNan, vec_env.VecVideoRecorder]
+    known += [vec_env.VecTransposeImage, vec_env.VecNormalize]
+    env, unknown = model.env, []
+    while isinstance(env, vec_env.VecEnvWrapper):
+        if type(env) not in known:
+            unknown.append(type(env).__name__)
+        elif type(env) is vec_env.VecNormalize and env.norm_obs:
+            known.remove(vec_env.VecNormalize)  # we keep the statistics of only one
+        env = env.venv
+    return unknown
+
+
+def _layers_of(model: "BaseAlgorithm") -> list[gym.Env]:
+    """Of its training env, if it holds that in this process."""
+    from stable_baselines3.common.vec_env import DummyVecEnv
+
+    base = None if model.env is None else model.env.unwrapped
+    return list(layers(base.envs[0])) if isinstance(base, DummyVecEnv) else []
 
 
 def _alters_unannounced(layer: gym.Env) -> bool:
@@ -42,7 +74,7 @@ def _alters_unannounced(layer: gym.Env) -> bool:
     from stable_baselines3.common.monitor import Monitor
 
     known = (*_CHANGE_UNITS, *_LEAVE_UNITS, Monitor, PolicyWrapper)
-    if not isinstance(layer, gym.Wrapper) or isinstance(layer, known):
+    if not isinstance(layer, gym.Wrapper) or isinstance(layer, known) or is_ours(layer.__module__):
         return False
     try:
         with contextlib.closing(Copier(layer)()) as twin, seeded(twin, 0):
