@@ -13,11 +13,16 @@ class BudgetSpentError(Exception):
 
 
 class Decisions(gym.Wrapper):
-    """Repeats each action `repeat` times, and pays the mean reward after the first `burn_in`."""
+    """Repeats each action `repeat` times, or to the end of its episode.
 
-    def __init__(self, env: gym.Env, repeat: int = 1, burn_in: int = 0) -> None:
+    It pays the mean reward after the first `burn_in`, or if `episodic` the sum of them all.
+    """
+
+    def __init__(
+        self, env: gym.Env, repeat: int = 1, burn_in: int = 0, *, episodic: bool = False
+    ) -> None:
         super().__init__(env)
-        self.repeat, self._burn_in = repeat, burn_in
+        self.repeat, self._burn_in, self.episodic = repeat, burn_in, episodic
         self.samples_left = math.inf
         self._after_sample: Callable[[], object] | None = None
 
@@ -41,6 +46,8 @@ class Decisions(gym.Wrapper):
                 self._after_sample()
             if terminated or truncated:
                 break
-        # Of a hold that its episode cut short, no reward is left out.
+        if self.episodic:
+            return sample, sum(rewards), terminated, truncated, info
+        # Of a hold that was cut short, no reward is left out.
         paid = rewards[self._burn_in :] if len(rewards) == self.repeat else rewards
         return sample, sum(paid) / len(paid), terminated, truncated, info

@@ -18,6 +18,8 @@ _DISCOUNT_LAGS, _GAE_LAGS, _ROLLOUT_LAGS = 10, 5, 20
 # A repeat is shortened until the budget holds this many decisions.
 _FEWEST_DECISIONS = {"PPO": 800, "A2C": 800, "SAC": 25, "TD3": 25}
 _FEWEST_ROLLOUTS = 20
+# In steps, with room for rounding: five lags at the usual mixing rate of 0.1.
+_LONGEST_SPAN = 50.5
 
 
 @dataclass(frozen=True)
@@ -27,15 +29,19 @@ class Task:
     samples: int
     mixing_rate: float
     blind: bool = False
-    longest_episode: int | None = None
-    """Where the return of an episode is sought. None where the reward of a step is."""
+    episodes: tuple[int, ...] = ()
+    """The lengths of some, where their return is sought. Empty where the reward of a step is."""
+    shows_state: bool = True
+    """Whether the sample responds to θ, so that a critic can carry the lag."""
 
 
 def action_repeat(family: str | None, task: Task, rollout: int = 1) -> int:
     """The samples to a decision. Noise that is drawn at every sample hardly moves a slow state."""
-    if not task.blind or task.longest_episode or family not in _FEWEST_DECISIONS:
+    if not task.blind or family not in _FEWEST_DECISIONS:
         return 1
-    if family in ON_POLICY:
+    if task.episodes:  # one θ to an episode, unless that outlasts the limit below
+        wanted = task.samples
+    elif family in ON_POLICY:
         wanted = round(0.5 / task.mixing_rate)
     else:  # its data are of older policies, so each hold must show the long run alone
         wanted = math.ceil(4 * steps_per_e_fold(1 - task.mixing_rate))
@@ -45,24 +51,29 @@ def action_repeat(family: str | None, task: Task, rollout: int = 1) -> int:
 
 def horizons(family: str | None, task: Task, repeat: int) -> dict[str, Any]:
     """Arguments for SB3, which counts decisions."""
-    decisions = math.ceil(task.samples / repeat)
+    hold = float(np.minimum(task.episodes or repeat, repeat).mean())
+    decisions = math.ceil(task.samples / hold)
     lag = 1 / (1 - (1 - task.mixing_rate) ** repeat)
-    horizon = _DISCOUNT_LAGS * max(lag, task.longest_episode or 0)
-    gamma = 1 - 1 / (horizon if task.blind else max(horizon, 100))
+    horizon = _DISCOUNT_LAGS * max(lag, max(task.episodes, default=0) / repeat)
+    gamma = 1 - 1 / (horizon if task.blind and not task.episodes else max(horizon, 100))
     if family in OFF_POLICY:
-        if not task.blind or task.longest_episode:
-            steps = 2 * lag if task.blind else lag / 10
-            return {"gamma": gamma, "n_steps": math.ceil(steps), "train_freq": 2, "batch_size": 256}
+        if not task.blind:
+            steps = math.ceil(lag / 10)
+            return {"gamma": gamma, "n_steps": steps, "train_freq": 2, "batch_size": 256}
         # A bandit, with about as many gradient steps to a sample as above.
-        updates = {"train_freq": 1, "gradient_steps": min(math.ceil(repeat / 2), 100)}
-        return {"gamma": 0.0, "batch_size": 64, **updates}
+        updates = {"train_freq": 1, "gradient_steps": min(math.ceil(hold / 2), 100)}
+        return {"gamma": gamma if task.episodes else 0.0, "batch_size": 64, **updates}
     if family not in ON_POLICY:
         return {"gamma": gamma}
-    gae_lambda = 1.0 if task.blind else max(0.95, 1 - 1 / (_GAE_LAGS * lag))
+    span = _GAE_LAGS * lag
+    if task.shows_state and not task.blind and span > _LONGEST_SPAN:
+        # The noise of so long a return would drown the gradient, above all in A2C's small batches.
+        span = max(_LONGEST_SPAN, lag) if family == "PPO" else 1
+    gae_lambda = 1.0 if task.blind else max(0.95, 1 - 1 / span)
     common = {"gamma": gamma, "gae_lambda": gae_lambda}
     if family == "A2C":
         shortest = np.clip(decisions // 400, 20, 50) if task.blind else 50
-        return common | {"n_steps": int(max(shortest, min(_GAE_LAGS * lag, decisions / 100)))}
+        return common | {"n_steps": int(max(shortest, min(span, decisions / 100)))}
     # A small budget must still have its updates, and one θ needs more of them to travel.
     rollouts, batches = (65, 2) if task.blind else (_FEWEST_ROLLOUTS, 4)
     largest = max(250, _ROLLOUT_LAGS * lag / batches)

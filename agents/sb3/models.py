@@ -29,7 +29,8 @@ def build(algorithm: str | type, env: gym.Env, *, seed: int, **settings: Any) ->
     given = arguments(algorithm, env, **settings)
     repeat = given.pop("action_repeat")
     burn_in = repeat // 2 if family(algorithm) in OFF_POLICY and settings.get("blind") else 0
-    model = algorithm_class(algorithm)(env=Decisions(env, repeat, burn_in), seed=seed, **given)
+    env = Decisions(env, repeat, burn_in, episodic=bool(settings.get("episodes")))
+    model = algorithm_class(algorithm)(env=env, seed=seed, **given)
     _start_at_zero(model, family(algorithm))
     return model
 
@@ -41,7 +42,8 @@ def arguments(
     samples: int,
     mixing_rate: float | None = None,
     blind: bool = False,
-    longest_episode: int | None = None,
+    episodes: tuple[int, ...] = (),
+    shows_state: bool = True,
     peak_learning_rate: float | None = None,
     exploration: float = math.exp(-1.5),
     **overrides: Any,
@@ -51,7 +53,8 @@ def arguments(
     Args:
         samples: The budget, over which the learning rate falls from its peak to 0.
         blind: Whether `env` shows a constant.
-        longest_episode: Given where the return of an episode is sought.
+        episodes: The lengths of some, where the return of an episode is sought.
+        shows_state: Whether the sample responds to θ.
         exploration: The initial standard deviation of the actions.
     """
     from stable_baselines3.common.utils import LinearSchedule
@@ -60,7 +63,7 @@ def arguments(
     overrides |= {k: whole_number(k, overrides[k]) for k in _COUNTS if overrides.get(k) is not None}
     if peak_learning_rate is None:
         peak_learning_rate = 0.05 if name == "ARS" else 1e-3
-    task = horizons.Task(samples, 1 - lag_factor(mixing_rate), blind, longest_episode)
+    task = horizons.Task(samples, 1 - lag_factor(mixing_rate), blind, episodes, shows_state)
     rollout = overrides.get("n_steps", 1) if name in ON_POLICY else 1
     # A memory counts steps, so it must be trained at the pace at which it is deployed.
     usual = 1 if is_recurrent(algorithm) else horizons.action_repeat(name, task, rollout)
@@ -72,6 +75,8 @@ def arguments(
         **horizons.horizons(name, task, repeat),
         **_settings(algorithm, env, exploration),
     }
+    if name == "PPO" and blind and episodes:  # returns are noisy, and clipping would stall θ
+        ours |= {"clip_range": 0.5, "n_epochs": 5}
     if overrides.get("use_sde"):
         ours["sde_sample_freq"] = 4  # SB3 would draw once a rollout, which shows no gradient
     if "replay_buffer_class" in overrides or overrides.get("optimize_memory_usage"):

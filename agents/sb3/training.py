@@ -29,7 +29,13 @@ def train(
     from agents.sb3.callbacks import AnnealExploration
 
     env: Decisions = model.env.envs[0].env  # within SB3's Monitor
-    callbacks = callback_list(callback) + callback_list(lambda *_: env.samples_left > 0)
+
+    def go_on(*_: object) -> bool:
+        if env.episodic:  # holds differ in length, so SB3's schedules must go by samples
+            model.num_timesteps = samples - env.samples_left
+        return env.samples_left > 0
+
+    callbacks = callback_list([go_on, callback])
     if anneal and hasattr(model.policy, "log_std"):
         callbacks.append(AnnealExploration())
     if (shortcut := numpy_forward(model.policy)) is not None:
@@ -37,7 +43,8 @@ def train(
     env.begin(samples, after_sample)
     try:
         with contextlib.suppress(BudgetSpentError):
-            model.learn(math.ceil(samples / env.repeat), callback=callbacks)
+            steps = samples if env.episodic else math.ceil(samples / env.repeat)
+            model.learn(steps, callback=callbacks)
             _deploy(model)
     finally:
         env.end()

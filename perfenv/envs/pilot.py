@@ -45,6 +45,11 @@ class Pilot:
     episodes: tuple[int, ...]
     """The lengths of those that ended, if any of them terminated."""
 
+    @property
+    def sample_responds(self) -> bool:
+        """Whether the sample varies clearly more across the box than under one θ."""
+        return bool(np.any(self.sample_spread > 1.25 * self.sample_noise))
+
     @classmethod
     def run(cls, spare: gym.Env, theta_of: ThetaOf) -> "Pilot":
         """The same for the same env. `theta_of` maps [−1, 1] onto its box. It closes `spare`."""

@@ -14,6 +14,7 @@ from study_helpers import Level, final
 from agents import sb3
 from perfenv import Policy, PolicyWrapper
 from perfenv.envs.scaling import Scaling
+from perfenv.problems import Quartic
 
 compare = study_helpers.compare
 SEEN = []
@@ -122,8 +123,8 @@ def test_a_callback_runs_and_may_stop_the_training(compare):
 
 def test_the_horizon_outlasts_an_episode():
     for algorithm in ("PPO", "SAC"):
-        given = sb3.arguments(algorithm, Churn(), samples=10**5, blind=True, longest_episode=300)
-        assert (given["gamma"] ** 300 > 0.9, given["action_repeat"]) == (True, 1)
+        given = sb3.arguments(algorithm, Churn(), samples=10**5, episodes=(9, 300))
+        assert given["gamma"] ** 300 > 0.9
 
 
 def test_the_algorithm_is_told_the_return_that_is_scored(compare):
@@ -155,13 +156,32 @@ def test_a_memory_is_cleared_in_training_where_the_envs_episode_ends(compare):
 @pytest.mark.parametrize("blind", [False, True])
 @pytest.mark.parametrize("algorithm", ["PPO", "A2C", "SAC", "TD3"])
 def test_every_horizon_outlasts_the_lag(algorithm, blind, rate):
-    given = sb3.arguments(algorithm, Bowl(), samples=10**7, mixing_rate=rate, blind=blind)
+    given = sb3.arguments(
+        algorithm, Bowl(), samples=10**7, mixing_rate=rate, blind=blind, shows_state=False
+    )
     lags_a_step = given["action_repeat"] * rate
     if algorithm in ("SAC", "TD3"):
         assert lags_a_step / (1 - given["gamma"]) > 2.9
     else:
         assert lags_a_step / (1 - given["gamma"] * given["gae_lambda"]) > 3
         assert lags_a_step * given["n_steps"] > 4.9
+
+
+def test_returns_span_a_measured_lag_unless_the_sample_lets_the_critic_carry_it(compare):
+    class Slow(Bowl):
+        shown = 1
+
+        def step(self, action):
+            self.level += (action[0] - self.level) / 40
+            sample = self.shown * self.level + self.np_random.normal(0, 0.01, 1)
+            return sample, self.level, False, False, {}
+
+    models, env = [], Slow()
+    agent = entry("a2c", callback=lambda own, _: models.append(own["self"]) or True)
+    for env.shown, shortest, longest in ((1, 19, 21), (0, 100, 400)):
+        trained(compare, [agent], env, samples=2, score_samples=2000)
+        assert shortest < 1 / (1 - models[-1].gae_lambda) < longest
+        assert 200 < 1 / (1 - models[-1].gamma) < 800
 
 
 def test_a_registered_env_may_hold_a_lock(compare, monkeypatch):
@@ -189,10 +209,11 @@ def final_theta(compare, name, env, samples):
 def test_a_blind_policy_finds_the_optimum_of_a_slow_chain(compare):
     env = {"id": "perfenv/Quartic-v0", "fields": {"mixing_rate": 0.02}}
     theta = final_theta(compare, "ppo-blind", [env], 1e5)
-    assert theta == pytest.approx(4, abs=0.25)  # the stable point is 3.36, and the start 6
+    excess = Quartic().risk([theta]) - Quartic().risk([4])
+    assert excess < 2.5  # seeds range from 0 to 2; the stable point has 4, and a short horizon 7.6
 
 
 @pytest.mark.slow
 def test_ppo_seeks_the_price_with_the_best_return(compare):
     price = final_theta(compare, "ppo", Churn, 3e4)
-    assert price / (0.02 + 0.003 * price**2) > 56  # of 64.5 at best, 49.7 at first, and 31.2 at 10
+    assert price / (0.02 + 0.003 * price**2) > 60  # of 64.5 at best, 49.7 at first, and 31.2 at 10

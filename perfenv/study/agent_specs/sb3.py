@@ -101,7 +101,8 @@ class SB3Spec(AgentSpec[str | type]):
             "samples": samples,
             "mixing_rate": pilot.mixing_rate,
             "blind": self._is_blind(variant),
-            "longest_episode": max(pilot.episodes, default=None),
+            "episodes": pilot.episodes,
+            "shows_state": pilot.sample_responds,
         }
 
     def _own(self, name: str) -> Any:
