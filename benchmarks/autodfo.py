@@ -1,4 +1,4 @@
-"""AutoDFO against its targets, with one set of defaults. Each figure is a mean of 20 seeds.
+"""AutoDFO against its targets, with one set of defaults. Each figure is over 20 seeds.
 
 python benchmarks/autodfo.py [PART ...] [--agents NAMES] [--credit-table PATH] [--quick] [--jobs N]
 """

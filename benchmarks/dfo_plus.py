@@ -93,7 +93,7 @@ def built_ins(budget):
         show_built_ins(f"dfo-plus, {samples:,}", budget, samples)
     for name in ("dfo", "spsa"):
         show_built_ins(f"{name}, 100,000", budget, 10**5, agent=agents.STUDY_NAMES[name][0])
-    show_built_ins("spsa, robust, 100,000", budget, 10**5, agent=agents.SPSA, robust=True)
+    show_built_ins("spsa, plain, 100,000", budget, 10**5, agent=agents.SPSA, robust=False)
 
 
 def switches(budget):

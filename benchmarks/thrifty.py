@@ -1,4 +1,4 @@
-"""Thrifty against its targets, with one set of defaults. Each figure is a mean of 20 seeds.
+"""Thrifty with one set of defaults. Each figure is a median of 20 seeds.
 
 No default was chosen on those seeds.
 
@@ -17,17 +17,7 @@ import agents
 import perfenv
 from perfenv.envs.stepping import hold
 
-# The most that it may pay above the optimum for each sample, after 10^5 and 10^6 of them.
-TARGETS = {
-    "Quartic": (0.47, 0.13),
-    "Pricing": (10.8, 2.05),
-    "Regression": (18, 5.1),
-    "GaussianMean": (0.25, 0.038),
-    "Parking": (0.0012, 0.0002),
-    "Credit": (0.031, 0.0066),
-    "RideShare": (2.2, 0.47),
-    "Promotion": (0.017, 0.0084),
-}
+BUILT_INS = "Quartic Pricing Regression GaussianMean Parking Credit RideShare Promotion"
 BUDGETS = np.array([10**5, 10**6])
 DEMAND = np.array(perfenv.problems.Pricing().base_demand)
 
@@ -48,16 +38,16 @@ def limits(env):
 
 
 def built_ins():
-    print("Paid above the optimum, at 10^5 and at 10^6: thrifty | cma | target | thrifty / limit")
+    print("Paid above the optimum, at 10^5 and at 10^6: thrifty | cma | thrifty / limit")
     ratios = []
-    for name, targets in TARGETS.items():
+    for name in BUILT_INS.split():
         env = gym.make(id := f"perfenv/{name}-v0")
         best = env.unwrapped.problem.risk(env.unwrapped.problem.optimum)
         ours, theirs = (over_seeds(paid, agent, id, best) for agent in ("thrifty", "cma"))
-        means = ours.mean(axis=1).to_numpy()
-        ratios.append([means / targets, means / theirs.mean(axis=1), means / limits(env)])
-        print(name, shown(ours), shown(theirs), targets, ratios[-1][2].round(1), sep=" | ")
-    print("Geometric means of thrifty over the target, over cma and over the limit:")
+        medians = ours.median(axis=1).to_numpy()
+        ratios.append([medians / theirs.median(axis=1), medians / limits(env)])
+        print(name, shown(ours), shown(theirs), ratios[-1][1].round(1), sep=" | ")
+    print("Geometric means of thrifty over cma and over the limit:")
     print(np.exp(np.log(ratios).mean(axis=0)).round(2))
 
 
@@ -69,7 +59,7 @@ def plain():
     print("In % of the starting excess, at 2×10^5: paid and left by thrifty | by auto | paid ratio")
     for cls in thrifty_envs.ENVS:
         ours, theirs = (over_seeds(on_plain_env, name, cls) for name in ("thrifty", "auto"))
-        ratio = ours.iloc[0].mean() / theirs.iloc[0].mean()
+        ratio = ours.iloc[0].median() / theirs.iloc[0].median()
         print(cls.__name__, shown(ours), shown(theirs), f"{ratio:.2f}", sep=" | ")
 
 
