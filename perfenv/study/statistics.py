@@ -86,11 +86,13 @@ def ranking(rows: pd.DataFrame, rank_by: str, env: EnvEntry) -> pd.DataFrame:
     final = rows[rows.samples == rows.samples.max()]
     table = final.groupby("agent", sort=False)[["env", "variant", "kind"]].first()
 
-    def by_seed(values: pd.Series) -> pd.DataFrame:
-        own = final.assign(cell=values).pivot(index="agent", columns="seed", values="cell")
-        return own.reindex(table.index)
+    positions = final.assign(at=range(len(final))).pivot(index="agent", columns="seed", values="at")
+    grid = positions.loc[table.index].to_numpy()
 
-    status = by_seed(final.status)
+    def by_seed(values: pd.Series) -> pd.DataFrame:
+        return pd.DataFrame(values.to_numpy(float, na_value=np.nan)[grid], table.index)
+
+    status = pd.DataFrame(final.status.to_numpy()[grid], table.index)
     failed = status != "ok"
     shown = [score for score in SCORES if score.heading]
     figures = {
