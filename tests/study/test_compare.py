@@ -173,7 +173,8 @@ class Plain(gym.Env):
 
 
 def test_a_plain_gymnasium_env(compare):
-    study = compare([Still, "sgd-gd"], env=Plain(), seeds=1, samples=20, skip_unsuitable=True)
+    options = {"seeds": 1, "samples": 20, "skip_unsuitable": True, "objective": "step"}
+    study = compare([Still, "sgd-gd"], env=Plain(), **options)
     assert (study.frame.risk == 2).all()
     assert [row["agent"] for row in study.manifest["skipped"]] == ["sgd-gd"]
 
