@@ -99,20 +99,21 @@ class Executor:
                 _pack(run)
 
     def missing(self, runs: list[Run], store: Store) -> list[Run]:
-        """Those still to do. A stored run whose data or libraries have changed is discarded."""
+        """Those not stored, and those whose data or libraries have changed."""
         changes = self._changes(runs, store)
-        for key in filter(changes.get, changes):
-            store.discard(key)
         return list({run.key: run for run in runs if changes.get(run.key) != []}.values())
 
     def complete(self, runs: list[Run], store: Store, on_finish: Callable[[Run], None]) -> None:
         left = sorted(self.missing(runs, store), key=lambda run: -run.expected_seconds)
+        for key in {run.key for run in runs} - {run.key for run in left}:
+            if (store.finished(key) or {}).get("outdated"):  # its inputs have come back
+                store.mark(key, outdated=False)
         self._perform_and_store(left, store, on_finish)
         # A file may be edited while the study runs, and all its runs must see the same contents.
-        if edited := self._discard_if_data_differ(runs, store):
+        if edited := self._mark_if_data_differ(runs, store):
             again = {run.key: run for run in runs if run.key in edited}
             self._perform_and_store(list(again.values()), store, lambda run: None)
-            for path in self._discard_if_data_differ(runs, store).values():
+            for path in self._mark_if_data_differ(runs, store).values():
                 raise RuntimeError(
                     f"{path} is not as the env or agent read it, which may still hold the old "
                     "contents. Restart Python and any Dask workers, give each the same file, and "
@@ -123,7 +124,10 @@ class Executor:
         self, runs: list[Run], store: Store, on_finish: Callable[[Run], None]
     ) -> None:
         by_key = {run.key: run for run in runs}
+        stale = filter(store.has, by_key)
         for key, record in self.perform(runs, here=len(runs) < 2):
+            for old in stale:  # once, and only now that new results would be mixed with them
+                store.mark(old, outdated=True)
             inputs = self._inputs.of(by_key[key], record.pop("usage"))
             store.add(key, record | inputs)
             on_finish(by_key[key])
@@ -134,13 +138,13 @@ class Executor:
         stored = ((key, record) for key, record in records if record is not None)
         return self._inputs.changes(stored, self._digests_on_cluster)
 
-    def _discard_if_data_differ(self, runs: list[Run], store: Store) -> dict[str, str]:
-        """Returns the key of each run discarded, with a file that it read and that has changed."""
+    def _mark_if_data_differ(self, runs: list[Run], store: Store) -> dict[str, str]:
+        """Returns the key of each run so marked, with a file that it read and that has changed."""
         data = self._inputs.data_files()
         changes = self._changes(runs, store) if data else {}
         edited = {key: path for key, paths in changes.items() for path in paths if path in data}
         for key in edited:
-            store.discard(key)
+            store.mark(key, outdated=True)
         return edited
 
     def perform(self, jobs: Sequence[Job], here: bool) -> Finished:

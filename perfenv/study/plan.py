@@ -125,7 +125,7 @@ def _plan(settings: Mapping[str, Any], base: Path) -> Plan:
 def _admit(plan: Plan, variant: EnvVariant) -> None:
     """Refuse an env whose numbers cannot be trusted, and note its probe."""
     variant.measuring_samples = plan.score_samples or default_budget(variant, plan.samples)
-    plan.probes[variant.title, None] = probe_env(variant).digest
+    plan.probes[variant.title, None] = probe_env(variant)
 
 
 def _scored_phases(plan: Plan, variant: EnvVariant) -> list[EnvVariant]:

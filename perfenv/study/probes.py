@@ -34,13 +34,8 @@ _TURNS = 0.4, 0.9
 _PERIODS = range(1, _STEPS_AT_EACH // 2 + 1)
 
 
-@dataclasses.dataclass(frozen=True)
-class EnvProbe:
-    digest: str
-
-
-def probe_env(variant: EnvVariant) -> EnvProbe:
-    """Replay a few steps at θ across the box, or refuse an env that does not repeat them."""
+def probe_env(variant: EnvVariant) -> str:
+    """The digest of a few steps at θ across the box. An env that does not repeat is refused."""
     with variant.opened(seed=0) as env:
         thetas = _thetas(env)
         first = _path(env, thetas, 0)
@@ -53,7 +48,7 @@ def probe_env(variant: EnvVariant) -> EnvProbe:
             "after calling super().reset(seed=seed)."
         )
     truth, truth_again = (_truth_at(variant, thetas) for _ in range(2))
-    return EnvProbe(digest([first, truth if truth == truth_again else UNREPEATABLE]))
+    return digest([first, truth if truth == truth_again else UNREPEATABLE])
 
 
 def shares_noise(variant: EnvVariant) -> bool:

@@ -13,7 +13,7 @@ from perfenv.study.report import drawing, outputs_of, tables
 from perfenv.study.report.digits import with_range
 from perfenv.study.report.page import PAPER_NAMES
 from perfenv.study.results import Study
-from perfenv.study.statistics import curve, interval, is_beaten
+from perfenv.study.statistics import curve, interval, is_beaten, level
 
 SETTINGS = Path(__file__).with_name("paper.toml")
 QUICK_SAMPLES = 10**6
@@ -131,14 +131,15 @@ def _figure(study: Study, panels: pd.DataFrame) -> Figure:
     drawing.draw_references(pricing, {name: -prices[name] for name in points})
     legend |= drawing.draw_references(regression, {name: fits[name] for name in points})
     ends = np.array([1e3, study.manifest["settings"]["samples"]])
-    lowest = panels[panels.env == panels.env.iloc[0]]["median"].min()
+    final = panels[(panels.env == panels.env.iloc[0]) & (panels.samples == ends[1])]
+    lowest = final["median"].min()
     guide = 0.5 * lowest * (ends / ends[1]) ** PAPER_RATE
     (legend["slope −0.312"],) = quartic.plot(ends, guide, "k:", linewidth=0.9)
-    quartic.set(yscale="log", ylim=(lowest / 4, 2e4))
+    quartic.set(yscale="log", ylim=(lowest / 10, 2e4))
     pricing.set_ylim(-150, 80)
     regression.set_ylim(55, 160)
     seeds = study.manifest["settings"]["seeds"]
-    drawing.finish(figure, f"Medians of {seeds} seeds, with 95% ranges", legend)
+    drawing.finish(figure, f"Medians of {seeds} seeds, with {level(seeds):.0%} ranges", legend)
     return figure
 
 

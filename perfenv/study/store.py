@@ -74,19 +74,14 @@ class Store:
 
     def read(self, key: str) -> dict[str, Json]:
         """A stored run, or a `ValueError` that says why there is none."""
-        try:
-            record = json.loads(self._path(key).read_bytes())
-            _require_whole(record)
-        except FileNotFoundError:
-            raise ValueError("not run yet") from None
-        except (KeyError, TypeError, ValueError) as error:
-            raise ValueError(f"{self._path(key)} is damaged ({_fault(error)})") from None
+        if (record := self._load(key)).get("outdated"):
+            raise ValueError("run on data or libraries that have since changed")
         return record
 
     def finished(self, key: str) -> dict[str, Json] | None:
         """A stored run, unless it is damaged or the system failed it, and so must be run again."""
         try:
-            record = self.read(key)
+            record = self._load(key)
         except ValueError:
             return None
         return None if record.get("retry") else record
@@ -97,8 +92,19 @@ class Store:
     def add(self, key: str, record: dict[str, Json]) -> None:
         write_atomically(self._path(key), json.dumps({"format": FORMAT, **record}))
 
-    def discard(self, key: str) -> None:
-        self._path(key).unlink(missing_ok=True)
+    def mark(self, key: str, outdated: bool) -> None:
+        """An outdated run is not reported, but is kept in case its inputs come back."""
+        self.add(key, self._load(key) | {"outdated": outdated})
+
+    def _load(self, key: str) -> dict[str, Json]:
+        try:
+            record = json.loads(self._path(key).read_bytes())
+            _require_whole(record)
+        except FileNotFoundError:
+            raise ValueError("not run yet") from None
+        except (KeyError, TypeError, ValueError) as error:
+            raise ValueError(f"{self._path(key)} is damaged ({_fault(error)})") from None
+        return record
 
     def _path(self, key: str) -> Path:
         return self.folder / "runs" / f"{key}.json"

@@ -16,6 +16,8 @@ import study_helpers
 from study_helpers import Level, Still, final
 
 from perfenv.study import inputs
+from perfenv.study.results import Study
+from perfenv.study.runs import Run
 from perfenv.study.store import Store
 
 compare, performed = study_helpers.compare, study_helpers.performed
@@ -202,6 +204,26 @@ def test_a_file_edited_during_a_study_is_not_mixed(compare, data, monkeypatch):
     add = Store.add
     monkeypatch.setattr(Store, "add", lambda *run: (add(*run), write_text(data, 2)))
     assert paid(compare([Still], late_reader(READERS["loadtxt"][1]), **SMALL)) == [2, 2]
+
+
+@pytest.mark.parametrize(("done", "reported"), [(0, [1, 1]), (1, [2, np.nan])])
+def test_an_interrupted_rerun_loses_and_mixes_nothing(compare, data, monkeypatch, done, reported):
+    def perform(run, perform=Run.perform):
+        if run.score_samples and run.replicate == done:
+            raise KeyboardInterrupt
+        return perform(run)
+
+    env = late_reader(READERS["loadtxt"][1])
+    write_text(data, 1)
+    folder = compare([Still], env, **SMALL).folder
+    write_text(data, 2)
+    with monkeypatch.context() as patch:
+        patch.setattr(Run, "perform", perform)
+        with pytest.raises(KeyboardInterrupt):
+            compare([Still], env, **SMALL)
+    assert list(final(Study(folder)).mean_loss) == pytest.approx(reported, nan_ok=True)
+    write_text(data, 1)
+    assert paid(compare([Still], env, **SMALL)) == [1, 1]
 
 
 def test_a_copied_project_goes_by_its_own_data(compare, performed, tmp_path, monkeypatch):
