@@ -17,7 +17,7 @@ from perfenv.core.deployments import Deployments
 from perfenv.core.episodes import LossPaid, Objective, objective_named
 from perfenv.core.samples import Batch
 from perfenv.envs.env import PerformativeEnv
-from perfenv.envs.episodic import minding_endings
+from perfenv.envs.episodic import ToldReturns, minding_endings
 from perfenv.envs.feedback.env import acted_on
 from perfenv.envs.stepping import bare_chain
 
@@ -90,7 +90,7 @@ def run(
 
 def _drive(
     driver: "_Driver",
-    learner: EpisodicLearner,
+    learner: EpisodicLearner | ToldReturns,
     marks: np.ndarray,
     callback: Callable[[Result], object] | None,
 ) -> Result:
@@ -151,7 +151,9 @@ class _StepDriver(_Driver):
 
     engine = "step"
 
-    def __init__(self, agent: Learner, env: gym.Env, learner: EpisodicLearner) -> None:
+    def __init__(
+        self, agent: Learner, env: gym.Env, learner: EpisodicLearner | ToldReturns
+    ) -> None:
         super().__init__(agent, env)
         self._learner = learner
 

@@ -1,6 +1,7 @@
 """Where episodes terminate, every agent seeks the return: in `run`, in a loop and in a study."""
 
 import copy
+import pickle
 import threading
 
 import gymnasium as gym
@@ -33,12 +34,16 @@ class Cycling:
 
     def __init__(self):
         self.asked, self.told = [], []
+        self.note = self._note
 
     def ask(self):
         self.asked.append(1.0 + len(self.asked) % 9)
         return np.array(self.asked[-1:])
 
     def tell(self, reward, sample):
+        self.note(reward)
+
+    def _note(self, reward):
         self.told.append(reward)
 
 
@@ -128,12 +133,53 @@ def test_the_price_found_has_nearly_the_best_return(name):
 
 
 @pytest.mark.parametrize("name", OF_REWARDS)
-def test_a_loop_that_hides_the_endings_is_refused(name):
+def test_a_loop_that_gives_no_endings_learns_the_same(name):
     env = Churn()
-    agent = build(name, env)
+    env.lock = threading.Lock()
+    agent, told = build(name, env), build(name, Churn())
+    env.reset(seed=0)
+    for _ in range(3000):
+        sample, reward, terminated, _, _ = env.step(agent.ask())
+        agent.tell(reward, sample)
+        if terminated:
+            env.reset()
+    perfenv.run(told, Churn(), 3000, seed=0)
+    assert (agent.objective, agent.samples, agent.ask()) == ("return", told.samples, told.ask())
+    assert env.steps == 3000
     with pytest.raises(ValueError, match="terminated, truncated"):
-        agent.tell(1.0, np.zeros(1))
-    assert (agent.samples, env.steps) == (0, 0)
+        agent.tell(1.0)  # with no step before it
+
+
+def test_a_watched_env_copies_as_itself_and_is_left_as_it_was():
+    env = Churn()
+    agent = build("keep", env)
+    for twin in (copy.deepcopy(env), pickle.loads(pickle.dumps(env))):
+        twin.step(np.ones(1))
+        assert (twin.steps, env.steps) == (1, 0)
+    assert b"agents" not in pickle.dumps(env)
+    perfenv.run(agent, env, 1, seed=0)
+    assert "step" not in vars(env)
+
+
+def test_an_agent_keeps_its_objective_and_what_its_user_gave_it():
+    agent = build("dfo", env := Churn())
+    agent.name = "mine"
+    perfenv.run(agent, env, 200, seed=0)
+    assert (agent.objective, agent.name) == ("return", "mine")
+    with pytest.raises(ValueError, match="cannot change it"):
+        perfenv.run(agent, env, 1, objective="step")
+
+
+def test_a_subclass_with_a_short_tell_gets_returns():
+    class Noting(agents.Keep):
+        def tell(self, reward, sample):
+            self.rewards = [*getattr(self, "rewards", []), reward]
+            super().tell(reward, sample)
+
+    agent = Noting.for_env(env := Countdown(), theta0=[4.0])
+    perfenv.run(agent, env, 10, seed=0)
+    perfenv.run(agent, env, 6)
+    assert (agent.rewards, agent.samples) == ([16, 16, 16], 3)
 
 
 def test_the_reward_of_a_step_can_be_asked_for():
@@ -145,10 +191,11 @@ def test_the_reward_of_a_step_can_be_asked_for():
 
 def test_a_users_agent_is_asked_and_told_once_an_episode_across_runs():
     agent, env = Cycling(), Countdown()
+    told = agent.told
     agent.ask()  # so that the first episode has two steps, with two prices
     perfenv.run(agent, env, 40, seed=0)
     result = perfenv.run(agent, env, 61)
-    assert len(agent.told) > 15
+    assert len(told) > 15
     assert agent.told == [price**2 for price in agent.asked[1 : 1 + len(agent.told)]]
     assert result.objective == "return"
 

@@ -3,19 +3,16 @@
 import copy
 import inspect
 import math
-import types
-import weakref
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, Self, cast
 
 import gymnasium as gym
 import numpy as np
 from numpy.typing import ArrayLike
 
-from agents.core.endings import PASS_THE_ENDINGS, terminates
-from agents.core.offers import may_terminate, offer_of
+from agents.core.objective import SavedReturns, SeeksReturns
+from agents.core.offers import offer_of
 from agents.core.offers import start_of as start_of
 from agents.core.oracle import Oracle
 from agents.core.region import Region, SavedRegion
@@ -27,7 +24,7 @@ from agents.core.saving.state import Nothing, checked, hints, members
 from perfenv.core.arguments import reward_number, whole_number
 from perfenv.core.constraints import Constraints
 from perfenv.core.contracts import Loss, LossGradient, Sample
-from perfenv.core.episodes import Objective, Returns, objective_named, require_restartable
+from perfenv.core.episodes import Objective, Returns, objective_named
 from perfenv.core.errors import DivergedError, UnsuitableError
 from perfenv.core.files import FilePath
 from perfenv.core.samples import Batch, Layout, first_part
@@ -36,23 +33,9 @@ from perfenv.core.trial import sample_layout
 # Sets an agent's stream apart from that of an env, or any of a vector env's, with the same seed.
 _STREAM = (0xA6E27, 0)
 _NEEDS_A_LOSS = ("loss", "gradient")
-_OF_THE_ENV = ("_returns", "_minds_endings", "_rate_is_the_envs", "_sample_shape", "_first_rank")
 
 
-@dataclass
-class _SavedReturns:
-    objective: str | None = None
-    loss_so_far: float = 0.0
-
-
-class _OfInit:
-    """Left alone, `inspect.signature` of a subclass may give that of `Agent.__new__`."""
-
-    def __get__(self, agent: object, cls: Any) -> inspect.Signature:
-        return inspect.signature(types.MethodType(cls.__init__, cls))
-
-
-class Agent(storage.Stored, ABC):
+class Agent(storage.Stored, SeeksReturns):
     """Learns a model θ in a Box through `ask` and `tell`.
 
     A subclass annotates `_settings` (fixed at the start) and `_state` (what it has learnt) with
@@ -75,23 +58,6 @@ class Agent(storage.Stored, ABC):
     _first_rank: int | None = None
     """For samples known to be tuples or dicts, the axes of their first part."""
     _blown_up: bool
-    _returns: Returns
-    _minds_endings: bool = False
-    """Whether a `tell` that is not a termination must go through `_loss_to_learn`."""
-    _untried_env: "weakref.ref[gym.Env] | None" = None
-    """That of `for_env`, until the first `tell` shows whether the loop reports its endings."""
-    _arguments: tuple[tuple[Any, ...], dict[str, Any]] | None = None
-    """The constructor's, to start again from. A loaded agent has none."""
-    _rate_is_the_envs: bool = False
-    __signature__ = _OfInit()
-
-    def __new__(cls, *arguments: Any, **settings: Any) -> Self:
-        agent = super().__new__(cls)
-        agent._returns = Returns()
-        if arguments or settings:
-            kept = {name: _unshared(value) for name, value in settings.items()}
-            agent._arguments = tuple(map(_unshared, arguments)), kept
-        return agent
 
     def __init__(
         self,
@@ -134,8 +100,8 @@ class Agent(storage.Stored, ABC):
         if (first := first_part(env.observation_space)) is not env.observation_space:
             agent._first_rank = len(first.shape or ())
         agent._rate_is_the_envs = bool(known.get("mixing_rate")) and "mixing_rate" not in options
-        agent._untried_env = weakref.ref(env) if may_terminate(env) else None
         agent.objective = objective
+        agent._watch(env)
         return agent
 
     @abstractmethod
@@ -152,36 +118,14 @@ class Agent(storage.Stored, ABC):
     ) -> None:
         """Learn from what `env.step(self.ask())` returned.
 
-        The last two may be left out on an env that never terminates.
+        The last two may be left out on an env that never terminates, or after `for_env`.
         """
-
-    @property
-    def objective(self) -> Objective | None:
-        """What it seeks: the "return" of an episode, or the reward of a "step".
-
-        Under "return" it holds each θ for whole episodes, and counts one as one sample. None is
-        "step" until an episode terminates. The agent then starts again, under "return".
-        """
-        return self._returns.objective
-
-    @objective.setter
-    def objective(self, objective: Objective | None) -> None:
-        objective = objective_named(objective)
-        if objective == "return" and not self.samples:
-            self._restart_for_returns()
-        self._returns.objective = objective
-        self._note_objective()
-
-    def abandon_episode(self) -> None:
-        """Drop the rewards of the episode under way, because the env was reset before its end."""
-        self._returns.loss_so_far = 0.0
 
     def reseeded(self, seed: int) -> Self:
         """A copy with another random stream. If it has learnt nothing, it is made afresh."""
         twin = copy.deepcopy(self)
-        given = self._arguments and [*inspect.signature(type(self)).parameters, *self._arguments[1]]
-        if given and "seed" in given and not self.samples:
-            twin._construct_again(seed=seed)
+        if self._was_made_with("seed") and not self.samples:
+            twin._start_again(seed=seed)
         else:
             twin._rng.bit_generator.state = _stream(seed).bit_generator.state
         return twin
@@ -190,11 +134,6 @@ class Agent(storage.Stored, ABC):
     @abstractmethod
     def theta(self) -> np.ndarray:
         """The current recommendation: never a probe, and never the luckiest value seen."""
-
-    @property
-    @abstractmethod
-    def samples(self) -> int:
-        """How many samples the agent has been told."""
 
     @property
     def status(self) -> str:
@@ -231,52 +170,6 @@ class Agent(storage.Stored, ABC):
             "that can, such as DFOPlus or AutoDFO"
         )
 
-    def _loss_to_learn(
-        self, loss: float, terminated: bool | None, truncated: bool | None
-    ) -> float | None:
-        """That of the step or of the episode. None while there is nothing to learn from."""
-        if terminated is None and (
-            self.objective == "return"
-            or (self._untried_env is not None and terminates(self._untried_env, self.ask()))
-        ):
-            raise ValueError(PASS_THE_ENDINGS)
-        if self.needs != "reward" and self.objective == "return" and not (terminated or truncated):
-            raise self.cannot_seek_returns()
-        told = self._returns.add(loss, bool(terminated), bool(truncated), self._restart_for_returns)
-        self._untried_env = None
-        self._note_objective()
-        return told
-
-    @classmethod
-    def cannot_seek_returns(cls) -> UnsuitableError:
-        return UnsuitableError(
-            f"{cls.__name__} learns from single samples, and cannot seek the return of an episode: "
-            'choose an agent that needs only rewards, or say objective="step"'
-        )
-
-    def _note_objective(self) -> None:
-        untried = self.objective is None and self._untried_env is not None
-        self._minds_endings = untried or self.objective == "return"
-
-    def _restart_for_returns(self) -> bool:
-        if not (self.samples or self._rate_is_the_envs):
-            return False
-        require_restartable(self.samples, self._arguments is not None)
-        # The env's rate is that of a step, and says nothing of one episode's effect on the next.
-        self._construct_again(**{"mixing_rate": None} if self._rate_is_the_envs else {})
-        self._rate_is_the_envs = False
-        return True
-
-    def _construct_again(self, **changes: Any) -> None:
-        assert self._arguments is not None
-        arguments, settings = self._arguments
-        call = inspect.signature(type(self)).bind(*arguments, **settings)
-        by_place = changes.keys() & call.arguments.keys() - settings.keys()
-        call.arguments.update({name: changes.pop(name) for name in by_place})
-        fresh = type(self)(*call.args, **call.kwargs | changes)
-        of_the_env = {name: vars(self)[name] for name in _OF_THE_ENV if name in vars(self)}
-        self.__dict__ = vars(fresh) | of_the_env
-
     def _progress(self) -> object:
         """The record of what a base class keeps, such as the hold under way."""
         return Nothing()
@@ -291,7 +184,7 @@ class Agent(storage.Stored, ABC):
             "sample_shape": self._sample_shape,
             "first_rank": self._first_rank,
             "blown_up": self._blown_up,
-            "returns": members(_SavedReturns, self._returns),
+            "returns": members(SavedReturns, self._returns),
         }
         settings, state, progress = record_types(type(self))
         contents["settings"] = members(settings, vars(self).get("_settings"))
@@ -313,7 +206,7 @@ class Agent(storage.Stored, ABC):
         self._sample_shape = part("sample_shape", tuple[int, ...] | None)
         self._first_rank = checked(int | None, contents.get("first_rank"), lengths, "first_rank")
         self._blown_up = part("blown_up", bool)
-        returns = part("returns", _SavedReturns)
+        returns = part("returns", SavedReturns)
         self._returns = Returns(objective_named(returns.objective), returns.loss_so_far)
         self._note_objective()
         settings, state, progress = record_types(type(self))
@@ -324,12 +217,12 @@ class Agent(storage.Stored, ABC):
         self._resume(part("progress", progress))
 
     def __getstate__(self) -> tuple[dict[str, Any]]:
-        return (vars(self) | {"_untried_env": None, "format": storage.FORMAT},)
+        return (vars(self) | {"_endings": None, "_format": storage.FORMAT},)
 
     def __setstate__(self, state: tuple[dict[str, Any]] | dict[str, Any]) -> None:
         if isinstance(state, tuple):
             vars(self).update(state[0])
-            if vars(self).pop("format", None) is None:
+            if vars(self).pop("_format", None) is None:
                 self._upgrade_pickle()
             return
         # A pickle from the time of format 1 holds the same attributes as a file of that time.
@@ -408,10 +301,6 @@ def _stream(seed: int | None) -> np.random.Generator:
     return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=_STREAM))
 
 
-def _unshared(argument: object) -> object:
-    return argument.copy() if isinstance(argument, np.ndarray | list) else argument
-
-
 def loss_of(reward: float) -> float:
     if not abs(number := reward if type(reward) is float else reward_number(reward)) <= LARGEST:
         if math.isfinite(number):
@@ -439,4 +328,6 @@ def load(
     if agent.needs in _NEEDS_A_LOSS and loss is None and loss_gradient is None:
         raise ValueError(f"a saved {type(agent).__name__} needs its loss: pass env= or loss=")
     agent._connect(loss, loss_gradient)
+    if env is not None:
+        agent._watch(env)
     return agent

@@ -1,39 +1,51 @@
-"""A guard for loops that never say when an episode ends."""
+"""How an agent learns that an episode has ended, in a loop that does not tell it."""
 
-import copy
-import time
+import functools
 import weakref
+from typing import Any
 
 import gymnasium as gym
-import numpy as np
-
-from perfenv.core.generators import global_generators
-
-# The trial decides only whether to refuse, so a limit by the clock changes no number.
-_TRIAL_STEPS, _TRIAL_SECONDS = 2000, 1.0
-
-PASS_THE_ENDINGS = (
-    "this env's episodes terminate, so the agent must know when: call "
-    "agent.tell(reward, sample, terminated, truncated), and it seeks the return. To seek the "
-    'reward of a step, say objective="step"'
-)
 
 
-def terminates(reference: "weakref.ref[gym.Env]", theta: np.ndarray) -> bool:
-    """Whether an episode terminates in a short trial of `theta` on a copy of the env."""
-    try:
-        env = copy.deepcopy(reference())
-    except Exception:  # it holds a connection or the like
-        return False
-    if env is None:
-        return False
-    deadline = time.monotonic() + _TRIAL_SECONDS
-    with global_generators(0):
-        env.reset(seed=0)
-        for _ in range(_TRIAL_STEPS):
-            _, _, terminated, truncated, _ = env.step(theta.copy())
-            if terminated or time.monotonic() > deadline:
-                return bool(terminated)
-            if truncated:
-                env.reset()
-    return False
+class Endings:
+    """Notes how each `env.step` ended, until it is closed or dropped."""
+
+    def __init__(self, env: gym.Env) -> None:
+        step = vars(env).get("step")
+        self._step = step if isinstance(step, _WatchedStep) else _WatchedStep(env)
+        self._step.watchers.add(self)
+        self.latest: tuple[bool, bool] | None = None
+
+    def take(self) -> tuple[bool, bool] | None:
+        """`terminated` and `truncated`, if the env has stepped since they were last taken."""
+        latest, self.latest = self.latest, None
+        return latest
+
+    def close(self) -> None:
+        self._step.watchers.discard(self)
+        self._step.leave_if_unwatched()
+
+
+class _WatchedStep:
+    """Stands in for `env.step`. The only other way to know would be to take steps of our own."""
+
+    def __init__(self, env: gym.Env) -> None:
+        self._env, self._step, self._was_its_own = env, env.step, "step" in vars(env)
+        self.watchers: weakref.WeakSet[Endings] = weakref.WeakSet()
+        vars(env)["step"] = self
+
+    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
+        outcome = self._step(*arguments, **keywords)
+        for watcher in self.watchers:
+            watcher.latest = bool(outcome[2]), bool(outcome[3])
+        self.leave_if_unwatched()
+        return outcome
+
+    def leave_if_unwatched(self) -> None:
+        if not self.watchers and vars(self._env).get("step") is self:
+            del vars(self._env)["step"]
+            if self._was_its_own:
+                vars(self._env)["step"] = self._step
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return functools.partial, (self._step,)  # a copy or a pickle of the env is not watched

@@ -75,10 +75,11 @@ def _wrappers_change_the_loss(env: gym.Env, offer: Offer) -> bool:
     """Whether a few steps of a copy show it: a wrapper need not say what it changes."""
     if not _has_layer(env, gym.Wrapper, but=_HARMLESS) or offer.theta0 is None:
         return False
+    problem = getattr(env.unwrapped, "problem", None)  # frozen, so it can be shared
     try:
-        twin = copy.deepcopy(env)
-    except Exception:  # such as a monitor with an open file
-        return False
+        twin = copy.deepcopy(env, _stand_ins_for_handles(env) | {id(problem): problem})
+    except Exception:  # so nothing shows that the loss is unchanged
+        return True
     theta = start_of(env)
     twin.reset(seed=0)
     for _ in range(_TRIAL_STEPS):
@@ -88,6 +89,21 @@ def _wrappers_change_the_loss(env: gym.Env, offer: Offer) -> bool:
         if terminated or truncated:
             twin.reset()
     return False
+
+
+def _stand_ins_for_handles(env: gym.Env) -> dict[int, Any]:
+    """By id, for what a wrapper holds that cannot be copied, such as a monitor's open file."""
+    if not isinstance(env, gym.Wrapper):
+        return {}
+    stand_ins = _stand_ins_for_handles(env.env)
+    for value in vars(env).values():
+        try:
+            copy.deepcopy(value, {id(env): env, id(env.env): env.env})
+        except Exception:
+            from unittest.mock import MagicMock  # slow to import
+
+            stand_ins[id(value)] = MagicMock()
+    return stand_ins
 
 
 def start_of(env: gym.Env) -> np.ndarray:

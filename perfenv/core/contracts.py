@@ -1,6 +1,7 @@
 """What users implement, as types. Each is resolved once, where the object comes in."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
@@ -42,6 +43,9 @@ class EpisodicLearner(Protocol):
 
     def abandon_episode(self) -> None:
         """Drop the rewards of the episode under way, because the env was reset before its end."""
+
+    def ignoring_endings(self) -> AbstractContextManager[None]:
+        """Within it, each reward is learnt from as it is told."""
 
 
 class HoldingLearner(Learner, Protocol):

@@ -61,7 +61,7 @@ def require_restartable(told: int, possible: bool) -> None:
     if told > _LATEST_RESTART or not possible:
         raise ValueError(
             f"an episode terminated after the agent had learnt from {told:,} single steps, and it "
-            f"cannot start again: {NAME_THE_OBJECTIVE}"
+            f"cannot start again: from a new agent's first step, {NAME_THE_OBJECTIVE}"
         )
 
 

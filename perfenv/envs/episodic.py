@@ -6,12 +6,14 @@ import inspect
 import weakref
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from typing import cast
 
 import gymnasium as gym
 from numpy.typing import ArrayLike
 
 from perfenv.core.contracts import EpisodicLearner, Learner, Sample
 from perfenv.core.episodes import Objective, Returns, require_restartable
+from perfenv.core.snapshot import Snapshot
 from perfenv.envs.copies import layers
 from perfenv.envs.stepping import bare_chain
 
@@ -34,22 +36,19 @@ _PROGRESS: weakref.WeakKeyDictionary[gym.Env, _Progress] = weakref.WeakKeyDictio
 @contextlib.contextmanager
 def minding_endings(
     agent: Learner, env: gym.Env, objective: Objective | None
-) -> Iterator[EpisodicLearner]:
+) -> Iterator["EpisodicLearner | ToldReturns"]:
     """`agent`, with a `tell` that takes `terminated` and `truncated`."""
     if not isinstance(agent, EpisodicLearner):
-        yield _ToldReturns(agent, env, objective)
+        yield ToldReturns(agent, env, objective)
     elif "terminated" in inspect.signature(agent.tell).parameters:
         agent.objective = objective or agent.objective
         yield agent
     else:  # a subclass of one of ours, with a shorter `tell` of its own
-        own, agent.objective = agent.objective, "step"
-        try:
-            yield _ToldReturns(agent, env, objective or own)
-        finally:
-            agent.objective = own
+        with agent.ignoring_endings():
+            yield ToldReturns(agent, env, objective or agent.objective)
 
 
-class _ToldReturns:
+class ToldReturns:
     """Under the objective "return", asks `agent` and tells it once for each episode."""
 
     def __init__(self, agent: Learner, env: gym.Env, objective: Objective | None) -> None:
@@ -60,11 +59,10 @@ class _ToldReturns:
             progress = _PROGRESS[env.unwrapped] = _Progress(reference)
         self._progress, self._returns = progress, progress.returns
         self.objective = objective or self._returns.objective
-        self._as_new: dict[str, object] | None = None
+        self._as_new: Snapshot | None = None
         if self.objective is None and not progress.told and bare_chain(env) is None:
-            shared = {id(layer): layer for layer in layers(env)}
             with contextlib.suppress(Exception):  # such as a lock: refused, if it comes to that
-                self._as_new = vars(copy.deepcopy(agent, shared))
+                self._as_new = Snapshot(agent, shared=layers(env))
 
     @property
     def objective(self) -> Objective | None:
@@ -98,6 +96,5 @@ class _ToldReturns:
         if not self._progress.told:
             return False
         require_restartable(self._progress.told, self._as_new is not None)
-        vars(self._agent).clear()
-        vars(self._agent).update(self._as_new or {})
+        cast(Snapshot, self._as_new).restore()
         return True

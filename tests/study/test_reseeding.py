@@ -1,5 +1,6 @@
 """Each run of a study has a random stream of its own, however its agent was given."""
 
+import ctypes
 import random
 
 import gymnasium as gym
@@ -61,3 +62,22 @@ def test_an_agent_that_has_learnt_keeps_that_and_draws_afresh():
         for _ in range(2000):
             twin.tell(1.0)
     assert twins[0].theta != twins[1].theta
+
+
+def test_a_seed_kept_for_later_is_replaced(compare):
+    class Lazy(Still):
+        def tell(self, reward, sample):
+            self.theta = np.random.default_rng(self.seed).random(1)
+
+    entries = {f"seed {seed}": Lazy(None, np.zeros(1), seed) for seed in (1, 2)}
+    frame = compare(entries, env=QUARTIC, samples=1, seeds=3).frame
+    assert frame.groupby("seed").risk.nunique().tolist() == [1, 1, 1]
+    assert frame.risk.nunique() == 3
+
+
+def test_an_agent_that_cannot_be_copied_still_runs(compare):
+    class Native(Still):
+        def __init__(self, space, theta0, seed):
+            self.theta, self.pointer = theta0, ctypes.pointer(ctypes.c_int(seed % 9))
+
+    assert compare([Native], env=QUARTIC, samples=1).failures.empty

@@ -120,6 +120,7 @@ class Feedback(gym.Env[Sample, np.ndarray]):
         It acts on a copy of this one's env, or on `env`, and must then be reset first.
         """
         twin = copy.copy(self)
+        vars(twin).pop("step", None)  # an agent may be watching this one's
         if env is None:
             env = Copier(self.env)()
         elif (env.action_space, env.observation_space) == (

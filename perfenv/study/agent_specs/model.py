@@ -166,15 +166,26 @@ def _reseeded(agent: Learner, seed: int, shared: tuple[object, ...] = ()) -> Lea
         return agent.reseeded(seed)
     twin, generators = copy_with_generators(agent, shared)
     reseed(generators, seed)
+    for name in _seeds(twin):  # from which it may make a generator later
+        vars(twin)[name] = seed
     return twin
 
 
 def _streams(agent: Learner, shared: tuple[object, ...]) -> list[bytes]:
-    """The state of each generator that it holds."""
+    """The state of each generator that it holds, and each seed."""
     try:
-        return list(map(pickle.dumps, copy_with_generators(agent, shared)[1]))
-    except (TypeError, pickle.PicklingError):  # it holds a lock or the like
+        sources = [*copy_with_generators(agent, shared)[1], *_seeds(agent).values()]
+        return list(map(pickle.dumps, sources))
+    except Exception:  # it holds a lock, a pointer or the like
         return []
+
+
+def _seeds(agent: Learner) -> dict[str, int]:
+    return {
+        name: value
+        for name, value in getattr(agent, "__dict__", {}).items()
+        if name.endswith(("seed", "random_state")) and type(value) in (int, np.int64)
+    }
 
 
 def _always_at(thetas: np.ndarray, start: np.ndarray | None) -> bool:

@@ -1,0 +1,48 @@
+"""Agents that can start again, from the arguments that they were made with."""
+
+import inspect
+import types
+from typing import Any, Self
+
+import numpy as np
+
+
+class _OfInit:
+    """Left alone, `inspect.signature` of a subclass may give that of `__new__`."""
+
+    def __get__(self, agent: object, cls: Any) -> inspect.Signature:
+        return inspect.signature(types.MethodType(cls.__init__, cls))
+
+
+class Rebuildable:
+    _arguments: tuple[tuple[Any, ...], dict[str, Any]] | None = None
+    """The constructor's. A loaded agent has none."""
+    __signature__ = _OfInit()
+
+    def __new__(cls, *arguments: Any, **settings: Any) -> Self:
+        agent = super().__new__(cls)
+        if arguments or settings:
+            kept = {name: _unshared(value) for name, value in settings.items()}
+            agent._arguments = tuple(map(_unshared, arguments)), kept
+        return agent
+
+    def _was_made_with(self, name: str) -> bool:
+        """Whether it can be rebuilt with another value of this argument."""
+        if self._arguments is None:
+            return False
+        return name in inspect.signature(type(self)).parameters or name in self._arguments[1]
+
+    def _rebuild(self, forget: set[str], **changes: Any) -> None:
+        """Drop the attributes in `forget`, and call the constructor again."""
+        assert self._arguments is not None
+        arguments, settings = self._arguments
+        call = inspect.signature(type(self)).bind(*arguments, **settings)
+        by_place = changes.keys() & call.arguments.keys() - settings.keys()
+        call.arguments.update({name: changes.pop(name) for name in by_place})
+        self.__dict__ = {name: value for name, value in vars(self).items() if name not in forget}
+        self._arguments = call.args, call.kwargs | changes
+        type(self).__init__(self, *call.args, **call.kwargs | changes)
+
+
+def _unshared(argument: object) -> object:
+    return argument.copy() if isinstance(argument, np.ndarray | list) else argument
