@@ -18,6 +18,8 @@ RECURRENCES = 6
 _ALIKE = 4.0
 # A hold's peak is about three standard deviations, so this share of it is a third of one.
 _MATERIAL = 0.1
+# Losses that were met only in this last share of the run are new, and have misled no earlier step.
+_NEW = 1 / 3
 
 
 @dataclass
@@ -27,12 +29,14 @@ class Winsoriser:
     )
     """The largest deviations of the run, at most one from each hold, in rising order."""
     usual: float = 0.0
-    """The least of them, when all had last grown to a new size."""
+    """The least of them, when all had last grown to a new size. If infinite, none ever restarts."""
     withheld: float = 0.0
     """The sum of what was cut off since then, in this many `cut_holds`."""
     cut_holds: Count = 0
     holds: Count = 0
     samples: Count = 0
+    calm: Count = 0
+    """The samples before the first of those cuts that still matters."""
 
 
 @helper
@@ -50,6 +54,8 @@ def note_hold(winsoriser: Winsoriser, peak: float, withheld: float, samples: int
     through their noise. So it must start again from θ₀.
     """
     peaks = winsoriser.peaks
+    if abs(withheld) > _ALIKE**2 * abs(winsoriser.withheld):
+        winsoriser.calm = winsoriser.samples
     winsoriser.withheld += withheld
     winsoriser.cut_holds += withheld != 0
     winsoriser.holds += 1
@@ -62,4 +68,4 @@ def note_hold(winsoriser: Winsoriser, peak: float, withheld: float, samples: int
     material = abs(winsoriser.withheld) > _MATERIAL * winsoriser.usual * winsoriser.samples
     recurred = winsoriser.holds > RECURRENCES and 2 * winsoriser.cut_holds > RECURRENCES
     winsoriser.usual, winsoriser.withheld, winsoriser.cut_holds = peaks[0], 0.0, 0
-    return material and recurred
+    return material and recurred and winsoriser.calm < (1 - _NEW) * winsoriser.samples

@@ -25,7 +25,8 @@ class Bowl(perfenv.Problem):
     centre: tuple = (1.5, 1.5)
     penalised: float = 0.0
     """The radius of a disc round the centre, in which θ costs a million."""
-    log_normal: bool = False
+    log_normal: float = 0.0
+    """If not 0, the noise is log-normal with this σ."""
     freak: float = 0.0
     """A loss added at each of `FREAK_TIMES`."""
     accident: float = 0.0
@@ -46,7 +47,7 @@ class Bowl(perfenv.Problem):
         state[1] += 0.3 * (theta[1] - state[1])
         state[2] += 1
         noise, luck = rng.standard_normal(), rng.random()
-        state[3] = math.exp(1.5 * noise) if self.log_normal else noise
+        state[3] = math.exp(self.log_normal * noise) if self.log_normal else noise
         if int(state[2]) in FREAK_TIMES:
             state[3] += self.freak
         if luck < 0.01 / (1 + math.exp(2 - 2 * theta[0])):
@@ -86,8 +87,12 @@ def test_it_finds_a_disc_that_no_probe_would_meet(name):
 
 
 @recommended
-def test_it_makes_progress_under_log_normal_noise(name):
-    assert distances(ends(name, 1e5, log_normal=True)).mean() < 0.7  # its standard deviation is 9
+@pytest.mark.parametrize(
+    "sigma",
+    [1.5, pytest.param(3.0, marks=pytest.mark.xfail(reason="the mean's error hides the slope"))],
+)
+def test_it_makes_progress_under_log_normal_noise(name, sigma):
+    assert distances(ends(name, 1e5, log_normal=sigma)).mean() < 0.7
 
 
 @recommended

@@ -136,6 +136,16 @@ def test_a_location_model_is_not_biased_by_the_lag(name, rate, samples):
     assert env.unwrapped.problem.risk(theta) < -62.5 + 0.5
 
 
+@guarded
+def test_rare_losses_that_begin_late_do_not_send_it_back_to_the_start(name):
+    agent = agent_for(name, env := perfenv.PerformativeEnv(cube(BOWL, 2, noise=1.0)))
+    perfenv.run(agent, env, 1e5, seed=0)
+    for step in range(1, 4000):
+        sample, reward, *_ = env.step(agent.ask())
+        agent.tell(reward - 1e4 * (step % 400 == 0), sample)
+        assert np.linalg.norm(agent.theta - 1.5) < 1  # it started 2.1 away
+
+
 def streamed(holds):
     screen = new_screen()
     for losses in holds:

@@ -42,6 +42,15 @@ def test_agents_of_format_2_open_whole_and_go_on_learning(path, tmp_path):
             assert_allclose(theta, expected["later"], rtol=1e-6)
 
 
+@pytest.mark.parametrize("name", CHANGED)
+def test_rare_losses_do_not_send_an_agent_of_format_2_back_to_its_start(name):
+    env = make("Regression", coefficients=(5, -5))
+    agent, start = agents.load(FORMAT_2 / f"{name}.npz"), env.unwrapped.problem.theta0
+    for step in range(1, 5000):
+        agent.tell(env.step(agent.ask())[1] - 1e6 * (step % 400 == 0))
+        assert step < 1200 or (agent.theta != start).any()
+
+
 def test_cma_of_format_1_goes_on_learning():
     env = make("Regression", coefficients=(5, -5))
     theta = perfenv.run(agents.load(FORMAT_1 / "cma.npz"), env, 1e5).theta

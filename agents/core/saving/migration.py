@@ -5,6 +5,7 @@ knows, and gives the settings and the state of format 2. Whatever is left belong
 subclass. Format 2 had other records of outliers, which are now measured afresh.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import asdict, is_dataclass
 from typing import Any
@@ -33,6 +34,7 @@ def from_format_2(cls: type, contents: Fields) -> Fields:
     if names & {"DFOPlus", "SPSA"}:
         _drop(state["screen"], "evidence ceiling suspect tail")
         _drop(state["screen"]["reading"], "tail")
+        state["screen"]["winsoriser"] = _never_restarting()
     if "SPSA" in names:
         losses, batch = state.pop("losses"), settings["batch"]
         if len(losses) != batch:
@@ -41,9 +43,10 @@ def from_format_2(cls: type, contents: Fields) -> Fields:
         state["robust"] |= settings.pop("watchful")
         _drop(state, "stopped peak")
     if "CMA" in names:
-        _drop(state, "outliers wary")
+        _drop(state, "wary")
+        state["outliers"] = {"winsoriser": _never_restarting()}
     if "ProbingAgent" in names and (watch := state.get("watch")):
-        watch["outliers"] = {}
+        watch["outliers"] = {"winsoriser": _never_restarting()}
         if begun := len(state["blocks"]) % (32 if "AutoDFO" in names else 16):
             state["blocks"], watch["held"] = np.split(state["blocks"], [-begun])
     return contents
@@ -55,6 +58,11 @@ def unpickled(value: Any) -> Any:
         return value
     fields = value.members() if isinstance(value, Struct) else vars(value)
     return {name: unpickled(item) for name, item in fields.items()}
+
+
+def _never_restarting() -> Fields:
+    """Rare losses that the agent has long lived with will look new, and must not cost it its θ."""
+    return {"usual": math.inf}
 
 
 def _our_names(cls: type) -> set[str]:
