@@ -259,7 +259,7 @@ def test_a_study_scores_what_is_sought(compare, objective):
 
 def test_feedback_seeks_the_return():
     env = perfenv.Feedback(Churn())
-    theta = perfenv.run(build("spsa", env), env, 40_000, seed=0).theta
+    theta = perfenv.run(build("dfo-plus", env), env, 40_000, seed=0).theta
     assert Churn.mean_return(theta) > 58
 
 

@@ -78,6 +78,7 @@ def test_a_seed_kept_for_later_is_replaced(compare):
 def test_an_agent_that_cannot_be_copied_still_runs(compare):
     class Native(Still):
         def __init__(self, space, theta0, seed):
-            self.theta, self.pointer = theta0, ctypes.pointer(ctypes.c_int(seed % 9))
+            super().__init__(space, theta0)
+            self.pointer = ctypes.pointer(ctypes.c_int(seed % 9))
 
     assert compare([Native], env=QUARTIC, samples=1).failures.empty
