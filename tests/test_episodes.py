@@ -263,12 +263,21 @@ def test_feedback_seeks_the_return():
     assert Churn.mean_return(theta) > 58
 
 
+def test_episodes_of_one_step_in_the_trial_may_be_longer_elsewhere(compare):
+    class Narrow(Churn):
+        def leaving(self, price):
+            return 0.25 if price == 2.0 else 1.0
+
+    study = compare(Narrow, [{"name": Fixed, "sweep": {"price": [2.0, 5.0]}}], samples=1)
+    assert list(study.ranking.risk) == pytest.approx([-8, -5], abs=0.5)
+
+
 def test_a_termination_that_the_trial_missed_fails_the_run(compare):
     class Late(Churn):
         def leaving(self, price):
-            return self.steps == 1500
+            return self.steps == 3000
 
-    study = compare(Late, ["keep"], samples=2000)
+    study = compare(Late, ["keep"], samples=4000)
     assert 'objective="return"' in study.failures.error.iloc[0]
 
 

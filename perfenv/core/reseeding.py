@@ -2,12 +2,14 @@
 
 import copy
 import random
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Iterator
+from types import ModuleType
 from typing import Any, TypeVar
 
 import numpy as np
 
 T = TypeVar("T")
+_DEPTH, _MOST_PARTS = 4, 200
 
 
 def reseed(values: Iterable[object], seed: int) -> None:
@@ -22,6 +24,20 @@ def copy_with_generators(value: T, shared: Iterable[object] = ()) -> tuple[T, li
     copies: dict[int, Any] = {id(part): part for part in shared}
     twin = copy.deepcopy(value, copies)
     return twin, list(filter(is_generator, copies.values()))
+
+
+def generators_within(value: object, depth: int = _DEPTH) -> Iterator[object]:
+    """Those among its attributes, and theirs, and in small containers. Nothing is copied."""
+    if is_generator(value):
+        yield value
+        return
+    parts: Collection[object] = ()
+    if isinstance(value, dict | list | tuple):
+        parts = value.values() if isinstance(value, dict) else value
+    elif not isinstance(value, type | ModuleType):
+        parts = getattr(value, "__dict__", {}).values()
+    for part in parts if depth and len(parts) <= _MOST_PARTS else ():
+        yield from generators_within(part, depth - 1)
 
 
 def is_generator(value: object) -> bool:

@@ -13,7 +13,7 @@ from gymnasium.vector.utils import concatenate, create_empty_array
 from perfenv.core.arguments import reward_number
 from perfenv.core.contracts import Sample
 from perfenv.core.episodes import NAME_THE_OBJECTIVE, Objective
-from perfenv.core.reseeding import reseed
+from perfenv.core.reseeding import generators_within, reseed
 from perfenv.envs.copies import layers, seeded
 from perfenv.envs.env import PerformativeEnv
 from perfenv.envs.feedback.env import acted_on
@@ -75,8 +75,7 @@ class Rollout:
     @contextlib.contextmanager
     def noise(self, seed: int) -> Iterator[None]:
         """Within it the envs draw the same random numbers whenever `seed` is the same."""
-        parts = [layer for env in self._envs for layer in _all_layers(env)]
-        reseed((value for part in parts for value in vars(part).values()), seed)
+        reseed((found for env in self._envs for found in _generators(env)), seed)
         with seeded(acted_on(self._envs[0]), seed):
             yield
 
@@ -173,6 +172,10 @@ def _start(env: gym.Env, seed: int, population: object) -> Sample:
     return chain.observation() if bare_chain(env) is chain else sample
 
 
-def _all_layers(env: gym.Env) -> list[gym.Env]:
-    inner = acted_on(env)
-    return [*layers(env), *(() if inner is env else layers(inner))]
+def _generators(env: gym.Env) -> Iterator[object]:
+    for layer in layers(acted_on(env)):
+        if type(layer) is PerformativeEnv:
+            yield layer.np_random
+            continue
+        for value in vars(layer).values():
+            yield from () if isinstance(value, gym.Env) else generators_within(value)

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import math
 
 import gymnasium as gym
 import numpy as np
@@ -9,10 +10,11 @@ import numpy as np
 from agents.core.offers import offer_of
 from agents.core.region import Region
 from perfenv.core.episodes import Objective
+from perfenv.envs.copies import layers
 from perfenv.study.variants import EnvVariant
 
-# Episodes longer than a twentieth of a run are too few to learn from.
-_SHARE_OF_A_RUN, _FEWEST_STEPS, _MOST_STEPS = 20, 1000, 50_000
+# Episodes longer than a tenth of a run are too few to learn from.
+_SHARE_OF_A_RUN, _FEWEST_STEPS, _MOST_STEPS = 10, 2500, 50_000
 _THETAS, _EPISODES_AT_EACH = 8, 4
 
 
@@ -27,17 +29,24 @@ def with_objective(variant: EnvVariant, objective: Objective | None, samples: in
     steps = min(max(samples // _SHARE_OF_A_RUN, _FEWEST_STEPS), _MOST_STEPS)
     with variant.opened(seed=0) as env:
         lengths, terminated = _trial(env, steps)
+        lengths = lengths or _time_limits(env)[:1]
     if objective is None and terminated:
-        objective = "return" if max(lengths) > 1 else "step"  # of one step, the two are the same
+        objective = "return"
     if objective == "return" and not lengths:
         lengths = [steps]
     return dataclasses.replace(
         variant,
         known_objective=objective,
         trial_steps=steps,
-        episode_steps=round(np.mean(lengths)) if max(lengths, default=1) > 1 else 0,
+        episode_steps=math.ceil(np.mean(lengths)) if lengths else 0,
         description=variant.description | ({"objective": objective} if objective else {}),
     )
+
+
+def _time_limits(env: gym.Env) -> list[int]:
+    """Shortest first. One longer than any trial only stands for "never"."""
+    limited = (layer for layer in layers(env) if isinstance(layer, gym.wrappers.TimeLimit))
+    return sorted(x._max_episode_steps for x in limited if x._max_episode_steps <= _MOST_STEPS)
 
 
 def _trial(env: gym.Env, steps: int) -> tuple[list[int], bool]:

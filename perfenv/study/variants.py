@@ -53,7 +53,7 @@ class EnvVariant:
     trial_steps: int = 0
     """What that trial might take. It counts as scoring."""
     episode_steps: int = 0
-    """The mean length of that trial's episodes, or 0 if they did not end or were single steps."""
+    """The mean length of that trial's episodes, rounded up, or 0 if they do not end."""
 
     @property
     def objective(self) -> Objective:

@@ -82,3 +82,16 @@ def test_an_agent_that_cannot_be_copied_still_runs(compare):
             self.pointer = ctypes.pointer(ctypes.c_int(seed % 9))
 
     assert compare([Native], env=QUARTIC, samples=1).failures.empty
+
+
+def test_an_object_that_drew_its_luck_in_advance_is_refused(compare):
+    class Listed(Still):
+        def __init__(self, seed):
+            self.points, self.told = np.random.default_rng(seed).random((400, 1)), 0
+
+        def ask(self):
+            return self.points[self.told]
+
+    with pytest.raises(ValueError, match="give its class, Listed"):
+        compare([Listed(1)], env=QUARTIC)
+    assert compare([Still(None, np.ones(1), 1)], env=QUARTIC).failures.empty

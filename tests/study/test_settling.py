@@ -1,6 +1,7 @@
 """A simulated score is the long-run loss, within its error, or it is withheld."""
 
 from dataclasses import dataclass
+from types import SimpleNamespace
 
 import gymnasium as gym
 import numpy as np
@@ -42,6 +43,15 @@ class FadingGlobally(Fading):
         return np.random.standard_normal()  # noqa: NPY002
 
 
+class FadingWithin(Fading):
+    def reset(self, *, seed=None, options=None):
+        self.simulator = SimpleNamespace(parts=[np.random.default_rng(seed)])
+        return super().reset(seed=seed)
+
+    def draw(self):
+        return self.simulator.parts[0].standard_normal()
+
+
 class Constant:
     def __init__(self, theta):
         self.theta = np.array(theta)
@@ -66,9 +76,10 @@ def test_a_slow_env_is_waited_for(env):
     assert score.early_bias > 5
 
 
-def test_a_drift_far_below_the_noise_is_seen():
+@pytest.mark.parametrize("kind", [Fading, FadingWithin])
+def test_a_drift_far_below_the_noise_is_seen(kind):
     """Over the first window the loss moves by 2.4, under noise of 100."""
-    score = last_score([Fading(10**5, 100)], np.ones(1), seed=0, patience=0)
+    score = last_score([kind(10**5, 100)], np.ones(1), seed=0, patience=0)
     assert "had not settled" in score.withheld
 
 
@@ -147,6 +158,12 @@ def test_a_time_limit_is_scored_in_whole_episodes(compare):
     risks = compare([Still], env=limited, seeds=1).frame.risk.dropna()
     assert len(risks) > 3
     assert list(risks) == pytest.approx([truth] * len(risks))
+
+
+def test_so_is_one_that_outlasts_the_trial(compare):
+    limited = gym.wrappers.TimeLimit(Fading(1000, 0), 2600)
+    truth = np.mean(-50 * 0.999 ** np.arange(1, 2601))
+    assert final(compare([Still], env=limited, seeds=1)).risk.item() == pytest.approx(truth)
 
 
 def test_an_unsettled_run_is_not_a_failure(compare, monkeypatch):

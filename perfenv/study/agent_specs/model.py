@@ -16,6 +16,7 @@ from agents.core.offers import start_of
 from agents.core.online import OnlineAgent
 from perfenv import engine
 from perfenv.core.contracts import Learner
+from perfenv.core.generators import global_generators
 from perfenv.core.reseeding import copy_with_generators, reseed
 from perfenv.core.user_code import is_ours
 from perfenv.study.agent_specs.base import AgentSpec, SearchSpace
@@ -23,6 +24,9 @@ from perfenv.study.former_names import accepts_former_names
 from perfenv.study.manifest import Kind
 from perfenv.study.recording import Recorder
 from perfenv.study.variants import EnvVariant
+
+_SEED_NAMES = ("seed", "random_state", "rng")
+_SHORT_RUN = 200
 
 
 @runtime_checkable
@@ -99,8 +103,11 @@ class ModelSpec(AgentSpec[Learner | Callable[..., Learner]]):
             )
         ours = self.maker if self._derives_from(agents.Agent) else None
         ours = self.maker if isinstance(self.maker, agents.Agent) else ours
-        if variant.objective == "return" and getattr(ours, "needs", "reward") != "reward":
+        of_episodes = variant.objective == "return" and variant.episode_steps > 1
+        if of_episodes and getattr(ours, "needs", "reward") != "reward":
             raise cast(agents.Agent, ours).cannot_seek_returns()
+        if self._factory is None and ours is None:
+            self._require_reseedable(variant)
         if self._derives_from(agents.Agent):
             with variant.opened(seed=0) as env:
                 self._build(env, seed=0)
@@ -109,6 +116,28 @@ class ModelSpec(AgentSpec[Learner | Callable[..., Learner]]):
                 inspect.signature(self._factory).bind(None, None, seed=0, **self.settings)
             except TypeError as error:
                 raise ValueError(f"it must take (space, theta0, seed=...), but: {error}") from None
+
+    def _require_reseedable(self, variant: EnvVariant) -> None:
+        """An object made from a seed may have drawn all its luck in advance."""
+        cls = type(self.maker)
+        if not any(name.endswith(_SEED_NAMES) for name in inspect.signature(cls).parameters):
+            return
+        try:
+            paths = [self._short_run(variant, seed) for seed in (0, 1)]
+        except Exception:  # for the runs to report
+            return
+        if paths[0] == paths[1] and paths[0][0] > 1:
+            raise ValueError(
+                "this object searches in the same way however it is reseeded, so its luck would "
+                f"count once for every seed: give its class, {cls.__name__}, or a function of "
+                "(space, theta0, seed) that makes it"
+            )
+
+    def _short_run(self, variant: EnvVariant, seed: int) -> tuple[int, bytes]:
+        with variant.opened(seed=0) as env, global_generators(seed):
+            agent, objective = self._build(env, seed), variant.known_objective
+            result = engine.run(agent, env, _SHORT_RUN, seed=0, objective=objective)
+        return result.deployments[-1], result.thetas.tobytes() + result.mean_loss.tobytes()
 
     def seconds_per_sample(self, variant: EnvVariant) -> float:
         if variant.problem is None or not variant.problem.compiled:
@@ -184,7 +213,7 @@ def _seeds(agent: Learner) -> dict[str, int]:
     return {
         name: value
         for name, value in getattr(agent, "__dict__", {}).items()
-        if name.endswith(("seed", "random_state")) and type(value) in (int, np.int64)
+        if name.endswith(_SEED_NAMES) and type(value) in (int, np.int64)
     }
 
 
