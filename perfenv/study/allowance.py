@@ -7,12 +7,13 @@ from perfenv.study.manifest import Kind
 from perfenv.study.variants import EnvVariant
 
 # By default scoring takes as many samples as the run, within these limits. The floor lets a chain
-# with a lag of 10 settle at most checkpoints. A compiled step costs under a tenth of one in Python.
+# with a lag of 20 settle at each checkpoint. A compiled step costs under a tenth of one in Python.
 _FLOOR, _COMPILED_FLOOR, _CEILING = 12_000, 120_000, 10**6
 # Enough to split into batches, however fast the chain.
 _FEWEST = 32
 # A last score that has not settled may go on for this many times its share, or for a few seconds.
 _EXTENSION, _PATIENCE, _COMPILED_PATIENCE = 16, 10**6, 16 * 10**6
+_EARLIER_EXTENSION = 8
 # The losses of a window are all in memory at once.
 MAX_SCORE_SAMPLES = 10**8
 # The last score decides the ranking, so its test is stricter.
@@ -20,8 +21,7 @@ _LAST_EPISODES, _LAST_BATCHES = 16, 128
 
 
 def default_budget(variant: EnvVariant, samples: int, kind: Kind = "model") -> int:
-    floor = _COMPILED_FLOOR if _compiled(variant, kind) else _FLOOR
-    return min(max(samples, floor), _CEILING) - variant.trial_steps
+    return min(max(samples, _COMPILED_FLOOR if _compiled(variant, kind) else _FLOOR), _CEILING)
 
 
 def patience(variant: EnvVariant, kind: Kind) -> int:
@@ -39,20 +39,21 @@ class Allowance:
     up to two thirds, and beyond that only some of them are scored.
     """
 
-    def __init__(self, budget: int, checkpoints: int, patience: int = _PATIENCE) -> None:
-        self._budget = self._left = budget
+    def __init__(
+        self, budget: int, checkpoints: int, patience: int = _PATIENCE, spent: int = 0
+    ) -> None:
+        self._budget, self._left = budget, budget - spent
         self._earlier, self._patience = checkpoints - 1, patience
 
     def take(self, index: int, settling: int, slowness: int = 1) -> Effort | None:
         """What this checkpoint gets, or None to skip it. `slowness` lengthens an earlier one."""
-        least = 2 * settling + max(settling, _FEWEST)  # a burn-in, a replay and a window
         if index == self._earlier:
-            share = max(self._left, self._budget // 3, least + settling)
+            share = max(self._left, self._budget // 3, 4 * settling + _FEWEST)
             limit = min(max(_EXTENSION * share, self._patience), share + 2 * MAX_SCORE_SAMPLES)
             return _split(share, settling, limit)._replace(
                 episodes=_LAST_EPISODES, batches=_LAST_BATCHES
             )
-        share = max(self._budget // (2 * self._earlier), least) * slowness
+        share = max(self._budget // (2 * self._earlier), settling, 2 * _FEWEST) * slowness
         if not (affordable := 2 * self._budget // (3 * share)):
             return None
         # A power of two, so that runs with different lags still have checkpoints in common.
@@ -60,9 +61,10 @@ class Allowance:
         if (self._earlier - index) % stride:
             return None
         self._left -= share
-        return _split(share, settling, limit=3 * share)
+        return _split(share, settling, limit=_EARLIER_EXTENSION * share)
 
 
 def _split(share: int, settling: int, limit: int) -> Effort:
-    burn_in = max(settling, share // 10)
-    return Effort(settling, burn_in, share - 2 * burn_in, limit)
+    """What the burn-in and the window leave is for the replay."""
+    burn_in = min(max(settling, share // 10), share // 2)
+    return Effort(settling, burn_in, max(share - 2 * burn_in, share // 4), limit)

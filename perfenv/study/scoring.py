@@ -108,8 +108,14 @@ class Scorer:
     def _share(self, index: int, phase: EnvVariant, kind: Kind) -> Effort | None:
         if self._allowance is None:
             budget = self._budget or default_budget(self._variant, self._marks[-1], kind)
-            self._allowance = Allowance(budget, len(self._marks), patience(self._variant, kind))
-        return self._allowance.take(index, phase.settling, self._slowness)
+            spent = 0 if self._budget else self._variant.trial_steps
+            self._allowance = Allowance(
+                budget, len(self._marks), patience(self._variant, kind), spent
+            )
+        settling = phase.settling
+        if phase.episode_steps > 1 and index < len(self._marks) - 1:
+            settling *= 3  # its burn-in, window and replay each take several episodes
+        return self._allowance.take(index, settling, self._slowness)
 
     def _population(self, own: gym.Env) -> object:
         """The one that a policy serves. It may have forgotten the one that it began with."""
