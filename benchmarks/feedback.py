@@ -5,6 +5,7 @@ import time
 
 import gymnasium as gym
 import numpy as np
+import pandas as pd
 from seeds import shown
 
 import agents
@@ -42,7 +43,7 @@ def ours(name, env, budgets, seed, settings=None, **scoring):
 def show(label, runs):
     cells = []
     for values, seconds in np.transpose(runs, (1, 2, 0)):
-        cells += [shown(values), f"{np.median(seconds):.2g} s"]
+        cells += [*shown(pd.DataFrame([values])), f"{np.median(seconds):.2g} s"]
     print(f"| {label} |", " | ".join(cells), "|", flush=True)
 
 
