@@ -1,5 +1,6 @@
 """A trained SB3 model is scored in the units that it was trained in, or is refused."""
 
+import threading
 from dataclasses import dataclass
 
 import gymnasium as gym
@@ -13,6 +14,7 @@ from gymnasium.wrappers import (
     NormalizeObservation,
     RescaleAction,
     TimeLimit,
+    TransformAction,
     TransformObservation,
     TransformReward,
 )
@@ -195,3 +197,63 @@ def test_an_off_policy_model_is_refused_only_where_it_may_need_statistics(score,
         with pytest.raises(ValueError, match="Give `statistics`"):
             score(reloaded(model))
     assert score(reloaded(unsure), statistics=False) == score(unsure)
+
+
+def seeing(env, by):
+    return TransformObservation(env, lambda sample: sample + by, env.observation_space)
+
+
+def doing(env, by):
+    return TransformAction(env, lambda action: action + by, env.action_space)
+
+
+def risk_on(compare, env, model, **settings):
+    agent = {"name": model, "settings": settings}
+    return final(compare([agent], env, samples=2, seeds=1, score_samples=1000)).risk.item()
+
+
+@pytest.mark.parametrize(("wrap", "risk"), [(seeing, 0.7), (doing, -2)])
+def test_a_wrapper_of_the_same_kind_must_do_the_same(compare, wrap, risk):
+    model = linear(wrap(wrap(echo(), 0), -3))
+    for env, settings in (
+        (wrap(echo(), 0), {}),
+        (echo(), {"wrapper": lambda env: wrap(env, -2)}),
+        (wrap(echo(), -3), {"wrapper": lambda env: wrap(env, -3)}),
+    ):
+        with pytest.raises(ValueError, match="give other actions or samples"):
+            risk_on(compare, env, model, **settings)
+    assert risk_on(compare, wrap(echo(), -3), model) == pytest.approx(risk)
+
+
+def test_wrappers_within_others_are_compared_too(compare):
+    def stacked(by):
+        return lambda env: FlattenObservation(FrameStackObservation(seeing(env, by), 2))
+
+    model = linear(VecFrameStack(DummyVecEnv([lambda: seeing(echo(), -3)]), 2))
+    assert risk_on(compare, echo, model, wrapper=stacked(-3)) == pytest.approx(0.9)
+    with pytest.raises(ValueError, match="give other actions or samples"):
+        risk_on(compare, echo, model, wrapper=stacked(0))
+    halved = TransformAction(env := echo(), lambda action: action / 2, env.action_space)
+    policy = perfenv.Policy(linear(perfenv.PolicyWrapper(halved)))
+    assert risk_on(compare, halved, policy) == pytest.approx(2.5)
+    with pytest.raises(ValueError, match="give other actions or samples"):
+        risk_on(compare, doing(echo(), 0), policy)
+
+
+def test_wrappers_that_cannot_be_compared_must_be_vouched_for(compare):
+    model = linear(env := seeing(echo(), -3))
+    env.lock = threading.Lock()
+    with pytest.raises(ValueError, match="cannot be compared"):
+        risk_on(compare, seeing(echo(), 0), model)
+    assert risk_on(compare, echo, model, wrapper=lambda env: seeing(env, -3)) == pytest.approx(0.7)
+
+
+def test_an_env_that_normalises_must_hold_the_trained_statistics_still(compare):
+    model, env = linear(trained := NormalizeObservation(echo())), NormalizeObservation(echo())
+    with pytest.raises(ValueError, match=r"the env has a Normal.*update_running_mean"):
+        risk_on(compare, env, model)
+    env.update_running_mean = False
+    with pytest.raises(ValueError, match="give other actions or samples"):
+        risk_on(compare, env, model)
+    env.obs_rms = trained.obs_rms
+    assert risk_on(compare, env, model) == pytest.approx(0.5, abs=0.01)

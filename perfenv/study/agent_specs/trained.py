@@ -6,6 +6,7 @@ read from the model, it is refused, because a guess would give a wrong score.
 
 import dataclasses
 import functools
+import itertools
 from typing import TYPE_CHECKING, Any, NamedTuple, Self, cast
 
 import gymnasium as gym
@@ -23,6 +24,7 @@ from perfenv.envs.scaling import Scaling
 from perfenv.envs.training_env import unknown_vec_wrappers, wrapper_kinds
 from perfenv.envs.wrappers import Episodes, Step
 from perfenv.study.agent_specs.base import AgentSpec
+from perfenv.study.agent_specs.stacks import Stack, are_alike, trace
 from perfenv.study.former_names import accepts_former_names
 from perfenv.study.recording import Deployable, Meter, Recorder
 from perfenv.study.scoring import Wrap
@@ -46,16 +48,20 @@ class Trained(NamedTuple):
     """Whether the user gave the scaling, or else it was found in the model."""
     wrapper_kinds: tuple[type, ...] = ()
     """Those that its training env needs, if it still holds that."""
+    stack: Stack = Stack()
 
     @classmethod
     def of(cls, source: "Policy | BaseAlgorithm", settings: dict[str, Any]) -> Self:
         given = Normalising.of(settings["statistics"]) if "statistics" in settings else None
         if isinstance(source, Policy):
             model, normalising = source.model, given or source.normalising
-            kinds = () if model is source.network else wrapper_kinds(cast("BaseAlgorithm", model))
-            return cls(source.network, source.scaling, normalising, True, kinds)
-        wrapped = "wrapper" in settings
-        if not wrapped and (unknown := unknown_vec_wrappers(source)):
+            if model is source.network:
+                return cls(source.network, source.scaling, normalising)
+            model = cast("BaseAlgorithm", model)
+            stack = Stack.of(model, scaled=True)
+            return cls(model.policy, source.scaling, normalising, True, wrapper_kinds(model), stack)
+        wrapped, unknown = "wrapper" in settings, unknown_vec_wrappers(source)
+        if unknown and not wrapped:
             raise ValueError(
                 f"the model was trained under {unknown[0]}, which a study cannot repeat: give the "
                 "setting `wrapper`, a function that does the same to one Gymnasium env"
@@ -64,12 +70,19 @@ class Trained(NamedTuple):
             None if wrapped else scaling_of(source),
             given or normalising_of(source),
         )
-        return cls(source.policy, scaling, normalising, False, wrapper_kinds(source))
+        by_hand = wrapped and source.get_vec_normalize_env() and not normalising.moments
+        stack = Stack.of(source, scaled=scaling is not None, whole=not (unknown or by_hand))
+        return cls(source.policy, scaling, normalising, False, wrapper_kinds(source), stack)
 
 
 @accepts_former_names
+@dataclasses.dataclass
 class TrainedSpec(AgentSpec[Trained]):
     """Its settings are `wrapper`, a function from an env to the one it knows, and `statistics`."""
+
+    def __post_init__(self) -> None:
+        # The maker names each run, and the live wrappers must not.
+        self._stack, self.maker = Trained(*self.maker).stack, Trained(*self.maker[:-1])
 
     def learn(self, env: gym.Env, samples: int, seeds: tuple[int, int], recorder: Recorder) -> None:
         meter, wrap = Meter(env), None
@@ -98,9 +111,10 @@ class TrainedSpec(AgentSpec[Trained]):
             raise ValueError(f"wrapper must be a function from an env to an env, got {wrapper!r}")
         with variant.opened(seed=0) as env:
             seen = wrapper(env)
-            if any(_keeps_learning(layer) for layer in layers(seen) if layer not in layers(env)):
+            if live := next(filter(_keeps_learning, layers(seen)), None):
                 raise ValueError(
-                    "`wrapper` has a NormalizeObservation that starts afresh, so the model would "
+                    f"{'the env' if live in layers(env) else '`wrapper`'} has a "
+                    "NormalizeObservation whose statistics keep moving, so the model would "
                     "not see what it saw in training: give it the trained `obs_rms`, and set "
                     "`update_running_mean` to False"
                 )
@@ -109,12 +123,38 @@ class TrainedSpec(AgentSpec[Trained]):
             seen.step(
                 policy.predict(sample, state=None, episode_start=first, deterministic=True)[0]
             )
+        if self.maker.wrapper_kinds:
+            self._compare_stacks(variant, wrapper)
+
+    def _compare_stacks(self, variant: EnvVariant, wrapper: Wrap) -> None:
+        """Both go round the study's own env, whose fields may differ from those of training."""
+        with variant.opened(seed=0) as env:
+            if (trained := self._stack.round(env.unwrapped)) is None:
+                if "wrapper" in self.settings:
+                    return
+                raise ValueError(
+                    "the wrappers of its training env are in another process or cannot be copied, "
+                    f"so they cannot be compared with this env's. {_REMEDY}. If this env has them "
+                    "already, give `lambda env: env`"
+                )
+            name, space = str(trained), trained.action_space
+            expected = trace(trained, space)
+        for depth in itertools.count():
+            with variant.opened(seed=0) as env:
+                stack = list(layers(wrapper(env)))
+                if are_alike(expected, trace(stack[depth], space)):
+                    return
+                if self._stack.whole or depth + 1 == len(stack):
+                    raise ValueError(
+                        f"the wrappers of its training env, {name}, give other actions or samples "
+                        f"than those here, {stack[0]}. {_REMEDY}"
+                    )
 
     def _policy(self, env: gym.Env) -> Deployable:
-        network, scaling, normalising, vouched, kinds = Trained(*self.maker)
+        network, scaling, normalising, vouched, kinds, _ = Trained(*self.maker)
         wrapped = "wrapper" in self.settings
         for kind in kinds:
-            # `wrapper` may do a plain Wrapper's work by other means, or say that it needs none.
+            # `wrapper` may do a plain Wrapper's work by other means.
             excused = wrapped and kind not in (gym.ActionWrapper, gym.ObservationWrapper)
             if not (excused or any(isinstance(layer, kind) for layer in layers(env))):
                 raise ValueError(
