@@ -70,6 +70,7 @@ class Inputs:
         named = {path: digest for _, own in parts for path, digest in own.items()}
         return {
             "files": {path: named[path] for path in named if path not in self._written} | read,
+            "variables": _variables_naming(read),
             "folder": os.getcwd(),
             "libraries": _libraries(usage.modules),
         }
@@ -83,7 +84,10 @@ class Inputs:
 
         `elsewhere` gives the digests of files on each machine of a cluster.
         """
-        records = {key: (own["files"], own["folder"], own["libraries"]) for key, own in stored}
+        whole = dict(stored)
+        records = {
+            key: (own["files"], own["folder"], own["libraries"]) for key, own in whole.items()
+        }
         places = {(path, folder) for files, folder, _ in records.values() for path in files}
         paths = sorted({own for place in places for own in _whereabouts(*place)})
         machines = [digests_of(paths), *elsewhere(paths)] if paths else []
@@ -96,6 +100,7 @@ class Inputs:
             changed[key] = [
                 *(path for path in files if now[path, folder] != {files[path]} - {ABSENT}),
                 *(name for name, was in libraries.items() if _version(name) not in (was, None)),
+                *_repointed(whole[key].get("variables", {})),
             ]
         return changed
 
@@ -139,6 +144,25 @@ def _drop_replaced(opened: Digests) -> None:
             is_replaced = read.readers <= readers and file_digest(path) != read.digest
         if is_replaced:
             del READS[path]
+
+
+def _variables_naming(read: Digests) -> dict[str, list[str]]:
+    """The environment's variables that name one of these files, each with its value and digest."""
+    paths = {name: os.path.abspath(value) for name, value in os.environ.items()}
+    return {
+        name: [os.environ[name], read[path]]
+        for name, path in paths.items()
+        if path in read and not os.path.isdir(path)
+    }
+
+
+def _repointed(variables: dict[str, list[str]]) -> list[str]:
+    """Those that now name a file with other contents, or none."""
+    return [
+        name
+        for name, (value, digest) in variables.items()
+        if (now := os.environ.get(name, "")) != value and file_digest(now) != digest
+    ]
 
 
 def _with_named_files(found: Dependencies) -> tuple[Dependencies, Digests]:

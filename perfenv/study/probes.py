@@ -17,6 +17,7 @@ from agents.core.region import Region
 from perfenv.envs.copies import layers
 from perfenv.envs.stepping import step_through_endings
 from perfenv.study.dependencies import Dependencies
+from perfenv.study.file_reads import ABSENT, watching
 from perfenv.study.fingerprint import describe, digest
 from perfenv.study.manifest import Json
 from perfenv.study.runs import Run
@@ -35,20 +36,31 @@ _PERIODS = range(1, _STEPS_AT_EACH // 2 + 1)
 
 
 def probe_env(variant: EnvVariant) -> str:
-    """The digest of a few steps at θ across the box. An env that does not repeat is refused."""
+    """The digest of a few steps at θ across the box, and of the files that are read for them.
+
+    An env that does not repeat is refused.
+    """
     with variant.opened(seed=0) as env:
         thetas = _thetas(env)
         first = _path(env, thetas, 0)
-    with variant.opened(seed=0) as env:
-        again = _path(env, thetas, 0)
+        classes = [type(layer) for layer in layers(env)]
+    truth = _truth_at(variant, thetas)
+    # By now libraries have read what they read only once. The env must not be spared by a cache.
+    for cache in Dependencies(variant.make, classes).caches:
+        cache.cache_clear()
+    with watching() as watch:
+        with variant.opened(seed=0) as env:
+            again = _path(env, thetas, 0)
+        truth_again = _truth_at(variant, thetas)
     if again != first:
         raise ValueError(
             f"{variant.title} gave two different runs under one seed, so a study of it could not "
             "be repeated. Draw only from a problem's `rng`, or from an env's `self.np_random` "
             "after calling super().reset(seed=seed)."
         )
-    truth, truth_again = (_truth_at(variant, thetas) for _ in range(2))
-    return digest([first, truth if truth == truth_again else UNREPEATABLE])
+    # In the order of reading, and without their paths, so that a project can be moved.
+    files = [contents for contents in watch.opened.values() if contents != ABSENT]
+    return digest([first, truth if truth == truth_again else UNREPEATABLE, files])
 
 
 def shares_noise(variant: EnvVariant) -> bool:

@@ -260,3 +260,36 @@ def test_an_upgraded_library_repeats_the_runs_that_had_it_loaded(compare, perfor
         )
         compare([Still], Level, **SMALL)
         assert len(performed) == runs
+
+
+@pytest.mark.parametrize("keep", [lambda load: load, functools.cache], ids=["read", "cached"])
+@pytest.mark.parametrize("change", ["override", "folder"])
+def test_an_env_that_turns_to_another_file(compare, performed, data, monkeypatch, keep, change):
+    load = keep(lambda path: np.loadtxt(path)[-1])
+
+    class Loaded(late_reader(None)):
+        def __init__(self):
+            super().__init__()
+            new, old = (os.path.join(os.environ["DATA"], name) for name in ("new", "old"))
+            self.level = load(new if os.path.exists(new) else old)
+
+        def loss(self, action):
+            self.steps += 1
+            return ROWS * self.level * (self.steps == ROWS)
+
+    os.makedirs(f"{data}/other")
+    write_text(f"{data}/old", 1)
+    for _ in range(2):
+        assert (paid(compare([Still], Loaded, **SMALL)), len(performed)) == ([1, 1], 2)
+    if change == "folder":
+        monkeypatch.setenv("DATA", f"{data}/other")
+    write_text(f"{data}/other/old" if change == "folder" else f"{data}/new", 2)
+    assert paid(compare([Still], Loaded, **SMALL)) == [2, 2]
+
+
+def test_a_variable_that_names_another_file_late_in_a_run(compare, performed, data, monkeypatch):
+    env = late_reader(READERS["loadtxt"][1])
+    for name, last, runs in (("a", 1, 2), ("copy", 1, 2), ("b", 2, 4), ("a", 1, 6)):
+        write_text(data + name, last)
+        monkeypatch.setenv("DATA", data + name)
+        assert (paid(compare([Still], env, **SMALL)), len(performed)) == ([last] * 2, runs)
