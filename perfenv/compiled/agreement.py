@@ -16,7 +16,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from perfenv.compiled.causes import remedy
+from perfenv.compiled.causes import certain_difference, remedy
+from perfenv.compiled.idioms import TOO_LARGE
 from perfenv.compiled.kernels import Kernel, invoke
 from perfenv.compiled.methods import Methods
 from perfenv.compiled.populations import CompiledPopulation, Population
@@ -54,6 +55,8 @@ _TOLERANCE = {2: 1e-2, 4: 1e-4, 8: 1e-9}
 _CANCELLED = 1e-4
 _STEPS_BETWEEN_CLOCKS = 64
 _PASSED_LONG: set[tuple[int, ...]] = set()
+_CERTAIN: dict[tuple[int, ...], str | None] = {}
+"""What reading the typed code found, once for each piece of machine code."""
 
 
 class _DisagreementError(Exception):
@@ -117,7 +120,10 @@ class Comparison:
             )
         if chosen is LONG:
             _PASSED_LONG.add(code)
-        return None
+        if code not in _CERTAIN:
+            names = [name for name in METHODS if name != "loss_gradient" or self._gradient_kernel]
+            _CERTAIN[code] = certain_difference(self._problem, self.methods, names)
+        return _CERTAIN[code]
 
     def _walk(self, states: Sequence[Any], effort: Effort) -> None:
         deadline = time.thread_time() + effort.seconds
@@ -219,7 +225,10 @@ class Comparison:
                 if (same | (gap < self._tolerance() * (size + _CANCELLED * largest))).all():
                     continue
             if fault is not None:  # compiled code keeps no traceback, but it got no further
-                raise _DisagreementError(method, f"compiled, it raises {fault!r}", _OTHERWISE)
+                advice = _OTHERWISE
+                if TOO_LARGE in str(fault):
+                    advice = remedy(self._problem, self.methods, method, math.inf)
+                raise _DisagreementError(method, f"compiled, it raises {fault!r}", advice)
             shown = (np.array2string(x, threshold=8, precision=10) for x in (python, compiled))
             raise _DisagreementError(
                 method,

@@ -1,8 +1,9 @@
 """Why a method differs between the engines: its lines that Numba is known to read otherwise."""
 
+import math
 import operator
 import random
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ from numba.core import types
 
 from perfenv.compiled import idioms, records
 from perfenv.compiled.methods import Methods
+from perfenv.compiled.origins import Origins
 from perfenv.compiled.reach import Reach
 from perfenv.core.user_code import is_ours
 
@@ -39,12 +41,73 @@ def remedy(problem: object, methods: Methods, name: str, largest: float) -> str:
     reach = Reach(problem, (name, "observe") if name == "transition" else (name,))
     has_tuples = any(isinstance(getattr(problem, n, None), tuple | list) for n in reach.names)
     found: dict[str, Any] = {}
+    for function, dispatcher in _users_functions(methods, reach):
+        numbers = (abs(c) for c in function.__code__.co_consts if isinstance(c, int))
+        is_large = max([largest, *numbers]) >= _LARGE
+        for cause, place in _suspects(dispatcher, is_large, has_tuples):
+            found.setdefault(cause, place)
+    return _advice(found)
+
+
+def certain_difference(problem: object, methods: Methods, names: Iterable[str]) -> str | None:
+    """Of the methods `names`, one with a line that differs, though no step may reach it."""
+    for name in names:
+        reach = Reach(problem, (name,))
+        found = {
+            cause: place
+            for _, dispatcher in _users_functions(methods, reach)
+            for result in dispatcher.overloads.values()
+            for cause, place in _culprits(result.type_annotation, problem)
+            # Once it is seeded, Numba's generator draws as NumPy's does.
+            if cause != "global generator" or "seed" not in methods.reach.names
+        }
+        if found:
+            return f"`{name}` differs between the engines on a line of its code. {_advice(found)}"
+    return None
+
+
+def _users_functions(methods: Methods, reach: Reach) -> Iterator[tuple[Any, Any]]:
     for function, dispatcher in methods.translator.dispatchers():
         if function.__code__ in reach.key and not is_ours(function.__module__ or ""):
-            numbers = (abs(c) for c in function.__code__.co_consts if isinstance(c, int))
-            is_large = max([largest, *numbers]) >= _LARGE
-            for cause, place in _suspects(dispatcher, is_large, has_tuples):
-                found.setdefault(cause, place)
+            yield function, dispatcher
+
+
+def _culprits(typed: Any, problem: object) -> Iterator[tuple[str, Any]]:
+    origins = Origins(typed, problem)
+    for expression, signature in typed.calltypes.items():
+        cause, is_certain = None, False
+        if (operation := getattr(expression, "op", None)) == "call":
+            callee = typed.typemap[expression.func.name]
+            cause = _of_a_call(getattr(callee, "typing_key", None), expression, signature.args)
+            is_certain = cause == "global generator" or (
+                cause == "clip" and _drops_fractions(expression, signature, typed, origins)
+            )
+        elif operation in ("binop", "unary"):
+            operands = expression.list_vars()
+            kinds = [typed.typemap[operand.name] for operand in operands]
+            cause = _of_an_operator(expression.fn, kinds, is_large=False)
+            if cause == "sum of flags":
+                owners = {origins.owner(operand) for operand in operands}
+                is_certain = "numpy" in owners and not origins.may_exclude(*operands)
+            elif cause == "inverted flag":
+                is_certain = origins.owner(expression.value) == "python"
+        if cause and is_certain:
+            yield cause, expression.loc
+
+
+def _drops_fractions(call: Any, signature: Any, typed: Any, origins: Origins) -> bool:
+    def is_fraction(bound: Any) -> bool:
+        kind, value = typed.typemap[bound.name], origins.number(bound)
+        is_whole = isinstance(value, float) and (value.is_integer() or math.isinf(value))
+        return isinstance(getattr(kind, "dtype", kind), types.Float) and not is_whole
+
+    result = getattr(signature.return_type, "dtype", None)
+    is_numpys = not isinstance(typed.typemap[call.func.name], types.Dispatcher)
+    bounds = [*call.args, *dict(call.kws).values()]
+    return is_numpys and isinstance(result, types.Integer) and any(map(is_fraction, bounds))
+
+
+def _advice(found: dict[str, Any]) -> str:
     lines = [
         f"Line {found[cause].line} of {Path(found[cause].filename).name} {advice}."
         for cause, advice in _ADVICE.items()

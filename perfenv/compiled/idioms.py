@@ -12,6 +12,7 @@ from perfenv.compiled.kernels import INLINED, function_from, helper, is_left_out
 from perfenv.compiled.records import Cell, Record, maker, merged
 
 _NEGATIVE_POWER = "a whole number to a negative power: write the base as a float, as in 10.0 ** k"
+TOO_LARGE = "a power of whole numbers passes 2**63: write the base as a float, as in 2.0 ** k"
 _NOTHING = maker(dict, ())
 
 
@@ -39,13 +40,27 @@ def negative_power(base, exponent):
 
 
 @_compiled_only
+def within_range(base, exponent):
+    """`base`, unless its power would wrap, where Python's goes on growing."""
+
+    def checked(base, exponent):
+        if abs(1.0 * base) ** exponent > 2.0**63 or (base == 2 and exponent == 63):
+            raise ValueError(TOO_LARGE)
+        return base
+
+    if all(types.unliteral(kind) == types.int64 for kind in (base, exponent)):
+        return checked
+    return lambda base, exponent: base
+
+
+@_compiled_only
 def power(base, exponent):
     """Where the sign is not known until it runs, the result cannot be both whole and real."""
 
     def whole(base, exponent):
         if np.any(exponent < 0):
             raise ValueError(_NEGATIVE_POWER)
-        return base**exponent
+        return within_range(base, exponent) ** exponent
 
     if _is_whole(base) and _is_whole(exponent):
         return whole

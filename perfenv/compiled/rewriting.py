@@ -247,6 +247,8 @@ class Rewriter(Statements):
             return self._calling(idioms.matmul, value.lhs, value.rhs)
         if value.fn is operator.pow:
             exponent = self._constants.get(value.rhs.name)
+            if isinstance(exponent, int) and exponent > 2:
+                value.lhs = self._variable(self._calling(idioms.within_range, value.lhs, value.rhs))
             if isinstance(exponent, int | float) and exponent >= 0:
                 return value
             made = (self._definitions[value.rhs.name] or [None])[-1]

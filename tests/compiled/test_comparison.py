@@ -232,3 +232,53 @@ def test_rounding_and_numpys_own_flags_raise_no_alarm():
     env = PerformativeEnv(Chaotic())
     env.reset(seed=0)
     assert env.chain.kernel is not None
+
+
+def rarely(line):
+    """A problem that reaches `line` only once the comparison is over."""
+
+    class Rare(Plain):
+        compiled = True
+
+        def transition(self, state, theta, rng):
+            state[0] = line(state, rng) if theta[0] == 0.9 else 0.0
+            return state
+
+    return Rare()
+
+
+@pytest.mark.parametrize(
+    ("line", "remedy"),
+    [
+        (lambda x, rng: np.arange(4).clip(0.5, 2.5)[0], "np.clip(x, low, high)"),
+        (lambda x, rng: (x[0] > -2) + (x[0] > -1), "int(x > 0)"),
+        (lambda x, rng: ~(rng.random() < 0.5), "write `not`"),
+        (lambda x, rng: np.random.random(), "draw from `rng`"),  # noqa: NPY002
+    ],
+    ids=["clip", "sum", "inverted", "global"],
+)
+def test_a_line_that_differs_is_found_though_no_compared_step_reaches_it(line, remedy):
+    problem = rarely(line)
+    expected = rewards(PerformativeEnv(in_python(problem)))
+    for _ in range(2):
+        with falls_back() as caught:
+            assert rewards(PerformativeEnv(problem)) == expected
+        assert remedy in str(caught[0].message)
+
+
+def test_harmless_lines_of_the_same_look_stay_compiled():
+    def line(x, rng):
+        flags = ((rng.random() < 0.5) + (rng.random() < 0.5)) + ((x[0] < 4) + (x[0] > 5))
+        return flags + ~(x[0] > 4) + np.arange(4).clip(1.0, 2)[0] + x.clip(0.5, 2.5)[0] + flags**3
+
+    env = PerformativeEnv(problem := rarely(line))
+    assert rewards(env) == rewards(PerformativeEnv(in_python(problem)))
+    assert env.chain.kernel is not None
+
+
+@pytest.mark.parametrize(
+    "line", [lambda x, rng: 2 ** int(x[0] + 64), lambda x, rng: int(x[0] + 10**5) ** 4]
+)
+def test_a_power_that_would_wrap_in_a_rare_branch_is_refused(line):
+    with pytest.raises(ValueError, match="write the base as a float"):
+        rewards(PerformativeEnv(rarely(line)))
