@@ -465,3 +465,24 @@ def test_one_failure_does_not_end_the_checks_that_can_still_run(clock):
         report = perfenv.check(slowed(clock, Reseeded, 1e-3, **unseeded)(mixing_rate=0.5))
     assert named(report) == {"seeding", "risk"}
     assert report.mixing_rate == pytest.approx(0.5, rel=0.5)
+
+
+def without_disasters(self, theta):
+    return -theta[0]
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seconds", [1, 4, 15, 60])
+def test_a_risk_that_omits_a_rare_disaster_is_never_ok(clock, seconds, seed):
+    problem = slowed(clock, Disasters, 1e-3, risk=without_disasters, optimum=None)
+    report = perfenv.check(problem, seconds=seconds, seed=seed)
+    assert "risk" in {*named(report), *report.untested}
+
+
+def test_disasters_that_only_the_test_of_mixing_meets_count(clock):
+    def loss(self, theta, sample):
+        return (theta[0] == 1) * sample[0] * 1e4 - theta[0]
+
+    problem = slowed(clock, Disasters, 1e-3, risk=without_disasters, optimum=None, loss=loss)
+    report = perfenv.check(problem(mixing_rate=None), seconds=25)
+    assert "risk" in {*named(report), *report.untested}

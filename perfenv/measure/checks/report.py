@@ -16,15 +16,15 @@ from perfenv.core.members import declared
 from perfenv.core.problem import Problem
 from perfenv.envs.env import PerformativeEnv
 from perfenv.envs.lookup import resolve
-from perfenv.measure.budget import Budget, BudgetedEnv, OverBudgetError
+from perfenv.measure.budget import Budget, OverBudgetError
 from perfenv.measure.checks import behaviour, rate, truth
-from perfenv.measure.checks.simulator import Simulator, UnknownLagError
+from perfenv.measure.checks.simulator import CheckedEnv, Simulator, UnknownLagError
 from perfenv.measure.checks.verdict import Verdict
 from perfenv.measure.mixing import measure_mixing
 
 # The most that a check may take of the time then left. Few take all of that.
 _ENGINES_SHARE, _FINITE_SHARE, _MIXING_SHARE = 0.2, 0.3, 0.6
-_COARSE_SHARE, _CLAIM_SHARE, _SUSPECT_SHARE = 0.8, 0.7, 0.9
+_COARSE_SHARE, _CLAIM_SHARE, _SUSPECT_SHARE, _BEFORE_A_SUSPECT = 0.8, 0.7, 0.9, 0.5
 # The other checks take this much of their shares while a figure is still in doubt.
 _IN_DOUBT = 0.4
 
@@ -39,7 +39,7 @@ class Report:
     skipped: list[str] = dataclasses.field(default_factory=list)
     """The checks that found nothing wrong but could not finish, each with what is left."""
     untested: list[str] = dataclasses.field(default_factory=list)
-    """The declared figures that did not get even a coarse test."""
+    """The declared figures whose samples were too few to test them, or left them in doubt."""
 
     @property
     def ok(self) -> bool:
@@ -117,14 +117,16 @@ class _Session:
             share = _MIXING_SHARE * (thrift if self._rate_is_tested else 1)
             self._run("mixing", self._mixing, share if names else 1)
             self._report.untested += [] if self._rate_is_tested else ["mixing_rate"]
-        for name in names:
-            self._fine_test(name, 1 if name == names[-1] else _CLAIM_SHARE)
+        for index, name in enumerate(names):
+            later = [self._verdicts[other] for other in names[index + 1 :]]
+            share = _BEFORE_A_SUSPECT if any(verdict.fault for verdict in later) else _CLAIM_SHARE
+            self._fine_test(name, share if later else 1)
         return self._report
 
     def _prepare(self, names: list[str]) -> bool:
         self._claimed_rate = declared(self._problem).mixing_rate
         try:
-            self._env = BudgetedEnv(PerformativeEnv(self._problem), self._budget)
+            self._env = CheckedEnv(PerformativeEnv(self._problem), self._budget)
         except Exception as error:  # in the steps that it times
             self._fail("the first steps", error)
             return False

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from perfenv.core.problem import start
 from perfenv.measure.budget import BudgetedEnv, OverBudgetError
 
 BATCHES = 32
@@ -33,10 +34,24 @@ class Range(NamedTuple):
         return np.maximum(self.high - self.mean, self.mean - self.low)
 
 
+class CheckedEnv(BudgetedEnv):
+    """It keeps what the test of mixing sees, which may be more than there is time for again."""
+
+    held = np.empty(0)
+    """The losses of the longest hold of θ₀, without the first quarter."""
+
+    def features(self, theta: np.ndarray, steps: int) -> np.ndarray:
+        rows = super().features(theta, steps)
+        losses = rows[steps // 4 :, -1]
+        if len(losses) > len(self.held) and np.array_equal(theta, start(self.problem)):
+            self.held = losses.copy()
+        return rows
+
+
 class Simulator:
     """Every θ meets the same noise, so a difference between two is more exact than either."""
 
-    def __init__(self, env: BudgetedEnv, seed: int) -> None:
+    def __init__(self, env: CheckedEnv, seed: int) -> None:
         self.env, self._seed = env, seed
         self.rate: float | None = None
         """The mixing rate, as far as it is known."""

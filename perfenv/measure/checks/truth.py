@@ -13,7 +13,7 @@ from perfenv.core.members import Truth, declared, loss_of
 from perfenv.core.problem import Problem
 from perfenv.envs.stepping import hold
 from perfenv.measure.checks.behaviour import show
-from perfenv.measure.checks.simulator import Range, Simulator
+from perfenv.measure.checks.simulator import BATCHES, Range, Simulator
 from perfenv.measure.checks.verdict import Comparison, Outcome
 from perfenv.measure.places import Places
 
@@ -24,6 +24,7 @@ _RELATIVE = 1e-4
 # As shares of the region's width: the step of a difference, without noise and with it.
 _FINE_STEP, _COARSE_STEP = 1e-6, 0.02
 _GRADIENTS = 6400  # for a mean gradient. Each is worked out in Python.
+_FEWEST_FOR_A_RISK = 2500  # samples, which meet an event of 1 in 500 with a chance of 99%
 _STEPS_TO_SAMPLE, _NUMBERS_TO_KEEP = 1000, 10**6
 
 
@@ -75,16 +76,32 @@ class Claims:
         claims = np.array([self._declared_risk(theta) for theta in points])
         scale = np.ptp(np.append(claims[np.isfinite(claims)], claims[0]))
 
-        def compare(theta: np.ndarray, claim: float, length: int) -> Outcome:
-            found = self._simulator.range_of(self._simulator.losses(theta, length), length)
+        def judge(theta: np.ndarray, claim: float, batches: np.ndarray, length: int) -> Outcome:
+            found = self._simulator.range_of(batches, length)
             rounding = 1e-6 * scale + 1e-12 * abs(claim)
-            if found.low - rounding <= claim <= found.high + rounding:
-                return Outcome(sharp=bool(found.margin < abs(claim)))
             fault = f"returns {show(claim)}, but {_simulated(found, length)}"
-            return Outcome(_mismatch("risk", theta, fault))
+            if not found.low - rounding <= claim <= found.high + rounding:
+                return Outcome(_mismatch("risk", theta, fault))
+            # A few disasters widen the range as much as they move the mean.
+            if abs(found.mean - claim) > (max(abs(claim), scale) or found.margin) / 2:
+                return Outcome(_mismatch("risk", theta, fault), sharp=False)
+            return Outcome(sharp=bool(found.margin < abs(claim)))
+
+        def compare(theta: np.ndarray, claim: float, length: int) -> Outcome:
+            outcome = judge(theta, claim, self._simulator.losses(theta, length), length)
+            held = self._env.held
+            if outcome.fault or len(held) < self._simulator.shortest:
+                return outcome
+            batches = held[len(held) % BATCHES :].reshape(BATCHES, -1).mean(axis=1)
+            doubt = judge(points[0], claims[0], batches, len(held)).fault
+            if doubt and length > len(held):  # only more samples at that θ can clear it
+                again = self._simulator.losses(points[0], length)
+                doubt = judge(points[0], claims[0], again, length).fault
+            return Outcome(doubt, sharp=False) if doubt else outcome
 
         order = np.argsort(-abs(claims), kind="stable")  # a wrong sign shows best in the largest
-        return [Comparison(functools.partial(compare, points[i], claims[i]), 1) for i in order]
+        runs = [functools.partial(compare, points[i], claims[i]) for i in order]
+        return [Comparison(run, 1, fewest=_FEWEST_FOR_A_RISK) for run in runs]
 
     def risk_gradient(self) -> list[Comparison]:
         exact, gradient = self._trusted("risk"), self._truth.risk_gradient

@@ -17,7 +17,10 @@ _FEWEST_TO_FAIL = 1000
 class Outcome(NamedTuple):
     fault: str | None = None
     sharp: bool = True
-    """Whether it was exact enough to show a gross error, such as a wrong sign."""
+    """Whether it was exact enough to show a gross error, such as a wrong sign.
+
+    A fault that is not sharp is a doubt: unless a longer simulation settles it, nothing is tested.
+    """
 
 
 class Comparison(NamedTuple):
@@ -29,6 +32,8 @@ class Comparison(NamedTuple):
     """Its cost. With none, the length does not matter and a fault is certain."""
     enough: float = math.inf
     """A length that will do, if less than the simulator's full one."""
+    fewest: int = 0
+    """A shorter length is no test, however well it agrees."""
 
 
 class Verdict:
@@ -45,7 +50,11 @@ class Verdict:
     def forget(self) -> None:
         self.fault: str | None = None
         self.tested = False
-        """Whether a sharp comparison, or else every one at full length, has agreed."""
+        """Whether a sharp comparison, or else every one at full length, has agreed.
+
+        A simulation counts only until there is a longer one, which may meet what it missed.
+        """
+        self._longest, self._is_sharp = 0, True
         self._latest: tuple[Comparison, int] | None = None
         self._needed = 0
         """The longest simulation that it has taken to clear a mismatch."""
@@ -71,7 +80,8 @@ class Verdict:
         if not (self.fault and self._latest):
             return
         comparison, length = self._latest
-        if comparison.simulations and length < max(_FEWEST_TO_FAIL, self._needed):
+        too_short = length < max(_FEWEST_TO_FAIL, self._needed)
+        if comparison.simulations and (too_short or not self._is_sharp):
             finding = self.fault.partition(". Correct")[0]
             self.forget()
             raise OverBudgetError(f"seeing whether a rare event explains why {finding}")
@@ -105,8 +115,11 @@ class Verdict:
         return int(max(simulator.shortest, min(full, simulator.affordable(simulations))))
 
     def _run(self, comparison: Comparison, length: int) -> None:
-        self.fault, sharp = comparison.run(length)
-        self.tested |= sharp and not self.fault
+        self.fault, self._is_sharp = comparison.run(length)
+        if comparison.simulations and length > self._longest:
+            self.tested, self._longest = False, length
+        if not comparison.simulations or length >= max(self._longest, comparison.fewest):
+            self.tested |= self._is_sharp and not self.fault
         self._latest = comparison, length
 
     def _stands(self) -> bool:
