@@ -14,7 +14,7 @@ from perfenv.core.problem import Problem
 from perfenv.envs.stepping import hold
 from perfenv.measure.checks.behaviour import show
 from perfenv.measure.checks.simulator import BATCHES, Range, Simulator
-from perfenv.measure.checks.verdict import Comparison, Outcome
+from perfenv.measure.checks.verdict import LONGEST, Comparison, Outcome
 from perfenv.measure.places import Places
 
 NAMES = ("loss_gradient", "risk", "risk_gradient", "optimum", "feedback_risk", "stable_point")
@@ -83,7 +83,9 @@ class Claims:
             if not found.low - rounding <= claim <= found.high + rounding:
                 return Outcome(_mismatch("risk", theta, fault))
             # A few disasters widen the range as much as they move the mean.
-            if abs(found.mean - claim) > (max(abs(claim), scale) or found.margin) / 2:
+            is_far = abs(found.mean - claim) > (max(abs(claim), scale) or found.margin) / 2
+            expects_more = (claim - found.mean) * (found.high + found.low - 2 * found.mean) > 0
+            if is_far and not (expects_more and length >= LONGEST * self._simulator.full_length()):
                 return Outcome(_mismatch("risk", theta, fault), sharp=False)
             return Outcome(sharp=bool(found.margin < abs(claim)))
 

@@ -9,7 +9,7 @@ from perfenv.measure.checks.simulator import Simulator
 
 # A mismatch may be a rare event that has not come yet. So it is simulated again, each time this
 # much longer, up to this many full lengths.
-_GROWTH, _LONGEST = 4, 16
+_GROWTH, LONGEST = 4, 16
 # A mismatch over fewer samples than this is neither a failure nor a test.
 _FEWEST_TO_FAIL = 1000
 
@@ -126,7 +126,7 @@ class Verdict:
         """Whether there is a fault that no longer simulation takes away."""
         while self.fault and self._latest and self._latest[0].simulations:
             comparison, length = self._latest
-            longest = _LONGEST * self._simulator.full_length(comparison.enough)
+            longest = LONGEST * self._simulator.full_length(comparison.enough)
             # The last must have most of the time, so the steps before it are few and long.
             limit = min(longest, self._simulator.affordable(comparison.simulations))
             if limit < 1.5 * length:
