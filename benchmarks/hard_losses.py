@@ -14,7 +14,7 @@ import numpy as np
 import agents
 import perfenv
 
-DISASTER, CHANCE, SALE, BOWL, SLOPE = range(5)
+DISASTER, CHANCE, OUTAGE, SALE, BOWL, SLOPE = range(6)
 
 
 @dataclass(frozen=True)
@@ -23,6 +23,7 @@ class Hard(perfenv.Problem):
 
     DISASTER: earn x, and with probability `rarity` lose x²/(4·rarity). The best x is 2.
     CHANCE: the same risk, from a loss of 1/rarity with probability rarity·x²/4.
+    OUTAGE: as DISASTER, but a share `rarity` of the time is in outages of `length` samples each.
     SALE: earn θ if a customer buys, which at the best price of 10 has the probability `rarity`.
     BOWL: ‖x − 1.5‖², and `penalty` more where θ is within `radius` of 1.5.
     SLOPE: Σ wᵢxᵢ, with weights from 1 down to `weakest`.
@@ -38,6 +39,7 @@ class Hard(perfenv.Problem):
     """At −1, a disaster is a windfall that is lost by raising x. The risk is the same."""
     echo: float = 0.0
     """The share of a rare loss that is put off from each step to the next."""
+    length: int = 50
     penalty: float = 0.0
     radius: float = 0.1
     weakest: float = 1.0
@@ -46,7 +48,7 @@ class Hard(perfenv.Problem):
     compiled = True
 
     def initial_state(self, rng):
-        return np.array([*self.theta0, 0.0, 0.0])
+        return np.array([*self.theta0, 0.0, 0.0, 0.0])
 
     def transition(self, state, theta, rng):
         d, rare, squares = len(theta), 0.0, 0.0
@@ -59,6 +61,11 @@ class Hard(perfenv.Problem):
             rare = (squares - 25 * d * (self.sign < 0)) / self.rarity
         if self.kind == CHANCE and rng.random() < self.rarity * squares:
             rare = 1 / self.rarity
+        if self.kind == OUTAGE:
+            state[d + 2] = max(state[d + 2] - 1, 0)
+            if not state[d + 2] and rng.random() < self.rarity / (1 - self.rarity) / self.length:
+                state[d + 2] = self.length
+            rare = squares / self.rarity if state[d + 2] else 0.0
         state[d] = self.echo * state[d] + (1 - self.echo) * rare
         state[d + 1] = self.noise * rng.standard_normal()
         return state
@@ -109,6 +116,8 @@ CASES = {
     "disaster-by-chance": (Hard(CHANCE), 10**5),
     "disaster-lasting": (Hard(echo=0.9, noise=0.3), 10**5),
     "disaster-lasting-lagged": (Hard(echo=0.9, mixing_rate=0.1), 2 * 10**5),
+    "outage-50": (Hard(OUTAGE, rarity=0.02, noise=0.3), 10**6),
+    "outage-500": (Hard(OUTAGE, rarity=0.02, noise=0.3, length=500), 10**6),
     "windfall": (Hard(sign=-1.0, rarity=0.02, theta0=(6.0,)), 10**6),
     "sales-2%": (sales(0.02), 10**6),
     "sales-0.2%": (sales(0.002), 3 * 10**6),

@@ -87,12 +87,16 @@ def test_it_finds_a_disc_that_no_probe_would_meet(name):
 
 
 @recommended
-@pytest.mark.parametrize(
-    "sigma",
-    [1.5, pytest.param(3.0, marks=pytest.mark.xfail(reason="the mean's error hides the slope"))],
-)
-def test_it_makes_progress_under_log_normal_noise(name, sigma):
-    assert distances(ends(name, 1e5, log_normal=sigma)).mean() < 0.7
+def test_it_makes_progress_under_log_normal_noise(name):
+    assert distances(ends(name, 1e5, log_normal=1.5)).mean() < 0.7
+
+
+@pytest.mark.slow
+@recommended
+def test_clipped_rewards_show_a_slope_that_the_mean_hides(name):
+    """At σ = 3 the mean of all 10^5 losses has a standard error of 26, and the bowl is 4.5 deep."""
+    env = gym.wrappers.ClipReward(perfenv.PerformativeEnv(Bowl(log_normal=3.0)), -50, 0)
+    assert distances(final_thetas(name, env, 1e5, 3)).mean() < 0.7
 
 
 @recommended
