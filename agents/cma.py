@@ -11,7 +11,7 @@ from agents.core import settings
 from agents.core.fitting.outliers import Outliers
 from agents.core.holding import HoldingAgent
 from agents.core.saving.state import Count, Shape
-from agents.core.tails import RECURRENCES
+from agents.core.tails import RECURRENCES, ceiling
 from perfenv.core.constraints import Constraints
 from perfenv.core.errors import UnsuitableError
 
@@ -63,6 +63,8 @@ class State:
     """Of the candidates held so far. Once all have one, their new mean is held."""
     search: Search | None = None
     """None at a start or a restart."""
+    lowest: float = math.inf
+    """The best score of the last generation."""
     outliers: Outliers = field(default_factory=Outliers)
 
 
@@ -192,6 +194,12 @@ class CMA(HoldingAgent):
         """Given the mean's score. The mean of good probes can lie on a penalty between them."""
         s, scores = self._state, np.array(self._state.scores)
         good = scores.argsort()[: min(_GOOD, len(scores) // 2)]
+        # Even the best few probes can be on a penalty. A level that lasts is a change in the world.
+        cliff = min(s.lowest, scores.min()) + _MARGIN * (ceiling(s.outliers.winsoriser) or math.inf)
+        good, s.lowest = good[scores[good] <= cliff], float(scores.min())
+        if not len(good):  # a search that is all on a penalty has no slope to lead it off
+            self._forget_search()
+            return
         spread = np.ptp(scores[good]) + math.sqrt(s.outliers.variance / len(self._losses))
         if score <= scores[good[-1]] + _MARGIN * spread:
             self._theta = self._probe

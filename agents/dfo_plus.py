@@ -143,6 +143,7 @@ def _begin_epoch(s: _Members) -> None:
         s.tau = s.calibration_hold
     if s.fits_length:
         s.tau = epoch_length(s.pace, s.tau, s.samples, len(s.u))
+        s.tau = max(s.tau, s.screen.outages.least_hold)
     s.decay = forgetting_for(s.tau) if s.fits_forgetting else s.forgetting
     s.m, s.pace.late = 1, 0.0
     if s.audit.running:

@@ -117,7 +117,8 @@ def _end_hold(s: _Members, loss: float) -> float:
 @helper
 def _begin_hold(s: _Members) -> None:
     if not s.on_lower:  # the two holds of a round are alike
-        s.kept = max(s.batch, int(_GROWTH * math.sqrt(s.samples / len(s.theta))) if s.grows else 0)
+        grown = max(int(_GROWTH * math.sqrt(s.samples / len(s.theta))), s.screen.outages.least_hold)
+        s.kept = max(s.batch, grown if s.grows else 0)
     s.hold, s.total = s.kept + max(s.wait, s.kept // _KEPT_PER_DROPPED if s.grows else 0), 0.0
     if s.audit.running:
         deploy_audit(s.audit, s.probe)

@@ -33,6 +33,8 @@ class Winsoriser:
     withheld: float = 0.0
     """The sum of what was cut off since then, in this many `cut_holds`."""
     cut_holds: Count = 0
+    gross: float = 0.0
+    """That sum without signs, since the start and the end of an outage cancel."""
     holds: Count = 0
     samples: Count = 0
     calm: Count = 0
@@ -54,8 +56,9 @@ def note_hold(winsoriser: Winsoriser, peak: float, withheld: float, samples: int
     through their noise. So it must start again from θ₀.
     """
     peaks = winsoriser.peaks
-    if abs(withheld) > _ALIKE**2 * abs(winsoriser.withheld):
+    if abs(withheld) > _ALIKE**2 * winsoriser.gross:
         winsoriser.calm = winsoriser.samples
+    winsoriser.gross += abs(withheld)
     winsoriser.withheld += withheld
     winsoriser.cut_holds += withheld != 0
     winsoriser.holds += 1
@@ -67,5 +70,6 @@ def note_hold(winsoriser: Winsoriser, peak: float, withheld: float, samples: int
         return False
     material = abs(winsoriser.withheld) > _MATERIAL * winsoriser.usual * winsoriser.samples
     recurred = winsoriser.holds > RECURRENCES and 2 * winsoriser.cut_holds > RECURRENCES
-    winsoriser.usual, winsoriser.withheld, winsoriser.cut_holds = peaks[0], 0.0, 0
+    winsoriser.usual, winsoriser.cut_holds = peaks[0], 0
+    winsoriser.withheld = winsoriser.gross = 0.0
     return material and recurred and winsoriser.calm < (1 - _NEW) * winsoriser.samples

@@ -41,6 +41,15 @@ def test_rare_disasters_decide_the_optimum(name, case):
 
 
 @guarded
+@cases("outage")
+def test_outages_that_outlast_a_hold_decide_it_too(name, case, request):
+    if (name, case) == ("auto", "outage-500"):
+        reason = "forty outages are too few for fits that look back only a few stages"
+        request.applymarker(pytest.mark.xfail(reason=reason, strict=True))
+    assert np.median(excesses(name, *CASES[case], range(9))) < 1  # ignoring them ends at 16
+
+
+@guarded
 @cases("sales")
 def test_rare_sales_are_not_taken_for_outliers(name, case):
     assert np.median(excesses(name, *CASES[case], range(5))) < 0.03  # a price of 7.3 loses 0.044
@@ -56,6 +65,14 @@ def test_the_published_rules_count_rare_losses_too(name):
 @pytest.mark.parametrize("case", ["penalty", "penalty-5d"])
 def test_no_penalised_theta_is_recommended(name, case):
     assert excesses(name, *CASES[case], range(10)).max() < 0.7  # the penalty is 1,000 or more
+
+
+def test_cma_recommends_no_penalised_theta_when_most_of_its_probes_are():
+    env = perfenv.PerformativeEnv(problem := CASES["penalty-1d"][0])
+    agent = agents.CMA.for_env(env, seed=1016)
+    env.reset(seed=1016)
+    for _ in range(100):
+        assert problem.excess(perfenv.run(agent, env, 500).theta) < problem.penalty
 
 
 @guarded

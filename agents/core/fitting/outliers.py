@@ -13,6 +13,7 @@ from agents.core.tails import Winsoriser, ceiling, note_hold
 
 _FENCE = 4  # in widths of the middle three quarters: nine standard deviations of a normal loss
 _RECENT, _WIDER = 11, 3  # a hold's width counts up to 3 times the median of so many holds'
+_FIRST_HOLDS = 2 * _RECENT
 _QUANTILE_SAMPLES = 128  # enough to place a fence, and quick to sort
 _ROUNDING = 1e-12  # of the median: nearer losses are the same number
 _DOMINANT = 3  # squared widths: 16 times the variance of a normal loss
@@ -35,7 +36,7 @@ class Outliers:
     recent: list[float] = field(default_factory=list)
     """The widths of the last few holds."""
     levels: list[float] = field(default_factory=list)
-    """Their medians."""
+    """The medians of the first holds."""
     samples: float = 0.0
     count: float = 0.0
     """Of the rare losses in those samples. One that lasts for several samples counts once."""
@@ -77,10 +78,12 @@ class Outliers:
             self.count += int(np.count_nonzero(tails))
             self.squares += float(tails @ tails)
             tail, withheld = float(tails.sum()), float((far - counted).sum())
-        # So that where there is no noise, the probes' own effect sets the scale.
-        self.levels = [*self.levels[1 - _RECENT :], median]
-        ranked, quarter = sorted(self.levels), len(self.levels) // 4
-        peak = max(peak, ranked[-1 - quarter] - ranked[quarter])
+        # Where there is no noise, the first probes' own effect sets the scale. If later ones could,
+        # a single outage that fills many holds would pass for many.
+        if self.winsoriser.holds < _FIRST_HOLDS:
+            self.levels = [*self.levels[1 - _RECENT :], median]
+            ranked, quarter = sorted(self.levels), len(self.levels) // 4
+            peak = max(peak, ranked[-1 - quarter] - ranked[quarter])
         return Split(bulk, median, tail, note_hold(self.winsoriser, peak, withheld, len(settled)))
 
     def end_stage(self) -> None:

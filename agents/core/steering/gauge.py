@@ -48,9 +48,12 @@ def widening(gauge: Gauge) -> float:
 @helper
 def expect_tail(gauge: Gauge, screen: Screen, length: int) -> None:
     """After a restart, or θ would run off again before the next rare loss. Holds have `length`."""
-    winsoriser = screen.winsoriser
+    winsoriser, outages = screen.winsoriser, screen.outages
+    rare = winsoriser.peaks[0]
+    if outages.least_hold:
+        rare, length = winsoriser.peaks[-1] * outages.lasted / outages.count, outages.least_hold
     share = RECURRENCES / (winsoriser.samples * length)
-    gauge.tail = max(gauge.tail, _EXPECTED * winsoriser.peaks[0] * math.sqrt(share))
+    gauge.tail = max(gauge.tail, _EXPECTED * rare * math.sqrt(share))
 
 
 @helper

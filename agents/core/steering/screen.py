@@ -12,6 +12,7 @@ from typing import Annotated
 import numpy as np
 
 from agents.core.saving.state import Count, Shape
+from agents.core.steering.outages import Outages, note_level
 from agents.core.tails import Winsoriser, ceiling, note_hold
 from perfenv.compiled import helper
 
@@ -25,6 +26,8 @@ _BOUND = 5.0
 _LEAST_SAMPLES = 4
 # A level's spread is at least this share of its peak. A disaster that comes and fades has less.
 _FLAT = 0.75
+# A deviation of this many bounds may be the start of an outage.
+_LEAP = 4.0
 
 Window = Annotated[np.ndarray, Shape(WINDOW)]
 
@@ -46,6 +49,8 @@ class Reading:
     """The deviations above the bound, less those below it."""
     peak: float = 0.0
     """The largest |x|."""
+    first: float = 0.0
+    """The loss that it began with."""
 
 
 @dataclass
@@ -59,6 +64,7 @@ class Screen:
     bound: float = math.inf
     reading: Reading = field(default_factory=Reading)
     winsoriser: Winsoriser = field(default_factory=Winsoriser)
+    outages: Outages = field(default_factory=Outages)
 
 
 def new_screen() -> Screen:
@@ -71,6 +77,8 @@ def read(screen: Screen, loss: float, forgetting: float, remaining: int) -> floa
     if not screen.started:
         screen.started, screen.centre = True, loss
     reading, deviation = screen.reading, loss - screen.centre
+    if not reading.samples:
+        reading.first = loss
     reading.samples += 1
     reading.roots += math.sqrt(abs(deviation))
     reading.peak = max(reading.peak, abs(deviation))
@@ -117,14 +125,19 @@ def screened_mean(screen: Screen) -> tuple[float, float]:
 @helper
 def record(screen: Screen) -> bool:
     """Learn from a probe's hold, and start a new reading. Returns whether to start again."""
-    reading, slot, restart = screen.reading, screen.holds % WINDOW, False
+    reading, slot, restart, leap = screen.reading, screen.holds % WINDOW, False, 0.0
     screen.levels[slot] = screened_mean(screen)[0]
     screen.spreads[slot] = (reading.roots / reading.samples) ** 2
     screen.holds += 1
     screen.samples += reading.samples
     if not shifted(reading):
+        if reading.samples >= _LEAST_SAMPLES and reading.peak > _LEAP * screen.bound:
+            leap = reading.peak
         withheld = (reading.clipped_off - reading.trusted) / reading.weight * reading.samples
         restart = note_hold(screen.winsoriser, reading.peak, withheld, reading.samples)
+    level = min(plain_mean(screen), reading.first)  # an outage that goes on raises both
+    if note_level(screen.outages, level, leap, reading.samples, screen.samples):
+        restart = math.isfinite(screen.winsoriser.usual)
     held = min(screen.holds, WINDOW)
     screen.centre = median(screen.levels, held)
     screen.bound = _BOUND * median(screen.spreads, held) if held >= LEAST_HOLDS else math.inf
