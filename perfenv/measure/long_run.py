@@ -25,6 +25,9 @@ _CORRELATED, _TRENDING, _DRIFTING = 2.3, 3.0, 3.0
 _APART = 4.5
 # A drift of this share of the standard error, over a whole window, is too small to matter.
 _HARMLESS_DRIFT = 0.25
+# One that has gone both ways is noise, and joins the error. A policy's running statistics wander
+# so, and by the same share of the error however long the window is.
+_HARMLESS_WANDER = 1.0
 # Without noise every transient is significant for ever. These shares of the loss's range are none:
 # what ten lags leave of it within a window, and what is left a window later.
 _FLAT, _NO_DRIFT, _ROUNDING = 1e-4, 1e-6, 1e-12
@@ -80,6 +83,7 @@ def _until_settled(
 ) -> LongRun:
     span = float(np.ptp(rollout.take(effort.burn_in, limit=effort.limit).losses))
     means: list[float] = []
+    drifts: list[float] = []
     failures, passed_before = 0, False
     while True:
         seed, began = int(seeds.integers(2**32)), rollout.steps
@@ -96,9 +100,10 @@ def _until_settled(
         loss, span = _mean(window.losses, settling), max(span, float(np.ptp(window.losses)))
         means.append(loss.value)
         batches = min(2 * len(window.losses) // settling, effort.batches)
-        passed = _is_steady(window.losses.mean(axis=1), batches, span) and not _drifts(
-            window, replay, settling, max(_HARMLESS_DRIFT * loss.error, _NO_DRIFT * span)
-        )
+        drifts.append(drift := _drift(window, replay, settling, span))
+        wanders = min(drifts) < 0 < max(drifts)
+        harmless = (_HARMLESS_WANDER if wanders else _HARMLESS_DRIFT) * loss.error
+        passed = _is_steady(window.losses.mean(axis=1), batches, span) and abs(drift) <= harmless
         confirmed = np.ptp(means[-2:]) <= _APART * loss.error and (failures < 2 or passed_before)
         settled = passed and (confirmed or loss.error <= _FLAT * span)
         failures, passed_before = failures + (not passed), passed
@@ -106,6 +111,7 @@ def _until_settled(
         effort = effort._replace(window=2 * effort.window)
         last = rollout.steps + effort.window + effort.replay > effort.limit
         if settled and (last or not moving):
+            loss = Estimate(loss.value, math.hypot(loss.error, drift * wanders))
             return LongRun(loss, metrics, early_bias=abs(loss.value - means[0]))
         if last:
             return _withheld(
@@ -136,13 +142,16 @@ def _is_steady(series: np.ndarray, batches: int, span: float) -> bool:
     return bool(max(serial / _CORRELATED, abs(trend) / _TRENDING) * math.sqrt(batches) < 1)
 
 
-def _drifts(window: Stretch, replay: Stretch, settling: int, harmless: float) -> bool:
-    """The first half of the replay is left out: it still remembers where the window ended."""
+def _drift(window: Stretch, replay: Stretch, settling: int, span: float) -> float:
+    """From the start of the window to its end, or 0 if it is lost in noise or rounding.
+
+    The first half of the replay is left out: it still remembers where the window ended.
+    """
     end = min(len(window.losses), len(replay.losses))
     late = slice(min(end // 2, end - _FEWEST_BATCHES), end)
     drift = _mean(replay.losses[late] - window.losses[late], settling)
-    rounding = _ROUNDING * abs(window.losses.mean())
-    return not abs(drift.value) <= max(harmless + rounding, _DRIFTING * drift.error)
+    least = _NO_DRIFT * span + _ROUNDING * abs(window.losses.mean())
+    return 0.0 if abs(drift.value) <= max(least, _DRIFTING * drift.error) else drift.value
 
 
 def _steady_metrics(window: Stretch, batches: int) -> tuple[dict[str, float], bool]:

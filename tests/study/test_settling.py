@@ -139,6 +139,12 @@ def test_earlier_scores_are_withdrawn_when_the_last_finds_a_drift(compare):
     assert np.isfinite(frame.risk.iloc[-1])
 
 
+@pytest.mark.slow
+def test_a_policy_whose_statistics_wander_is_scored_all_the_same(compare):
+    study = compare(["cma-feedback"], samples=1e5, seeds=5)
+    assert np.isfinite(final(study).risk).all()
+
+
 def test_a_metric_that_never_settles_is_left_out():
     class Counting(Level):
         count = 0
