@@ -32,7 +32,10 @@ columns, table = table.column.unique(), table.drop_duplicates(AGENT, keep="last"
 
 suffixes = {"range": ["", "_low", "_high"], "median": [""] * 3}.get(options.show)
 figures = table[[score + suffix for suffix in suffixes or [f"_{options.show}"] * 3]] / per
-table["cell"] = [with_range(*row, digits=3) for row in figures.to_numpy()]
+table["cell"] = [
+    with_range(median, *((low, high) if high - low > 1e-6 * abs(median) else (median, median)))
+    for median, low, high in figures.to_numpy()
+]
 for fault in ("unscored", "failed"):
     table.loc[table[fault] > 0, "cell"] = table[fault].astype(str) + f" {fault}"
 cells = table.pivot(index="agent", columns="column", values="cell")[columns]

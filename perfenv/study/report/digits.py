@@ -29,10 +29,12 @@ def with_margin(mean: float, margin: float, digits: int = _DIGITS) -> str:
 
 def with_range(median: float, low: float, high: float, digits: int = _DIGITS) -> str:
     """As "0.16 [0.052, 104]". Where there is no range, or it has no width, the median alone."""
-    if not _has_width(low, high):
+    gaps = median - low, high - median
+    wide = [gap for gap in gaps if gap > ROUNDING * abs(median)]
+    if not _has_width(low, high) or (math.isfinite(median) and not wide):
         return with_margin(median, 0, digits)
-    below, above = median - low, high - median
-    nearest = min((gap for gap in (below, above) if gap > ROUNDING * abs(median)), default=math.inf)
+    nearest = min(wide, default=math.inf)
+    below, above = (max(gap, nearest) for gap in gaps)
     return f"{_number(median, nearest)} [{_number(low, below)}, {_number(high, above)}]"
 
 
