@@ -11,7 +11,7 @@ from agents.core import settings
 from agents.core.fitting.outliers import Outliers
 from agents.core.holding import HoldingAgent
 from agents.core.saving.state import Count, Shape
-from agents.core.tails import RECURRENCES, ceiling
+from agents.core.tails import RECURRENCES
 from perfenv.core.constraints import Constraints
 from perfenv.core.errors import UnsuitableError
 
@@ -195,12 +195,15 @@ class CMA(HoldingAgent):
         s, scores = self._state, np.array(self._state.scores)
         good = scores.argsort()[: min(_GOOD, len(scores) // 2)]
         # Even the best few probes can be on a penalty. A level that lasts is a change in the world.
-        cliff = min(s.lowest, scores.min()) + _MARGIN * (ceiling(s.outliers.winsoriser) or math.inf)
+        error = math.sqrt(s.outliers.variance / len(self._losses))
+        first = s.outliers.levels or [0.0]
+        effect = float(np.quantile(first, 0.3, method="lower")) - min(first)  # of the better probes
+        cliff = min(s.lowest, scores.min()) + _MARGIN * ((effect or math.inf) + error)
         good, s.lowest = good[scores[good] <= cliff], float(scores.min())
         if not len(good):  # a search that is all on a penalty has no slope to lead it off
             self._forget_search()
             return
-        spread = np.ptp(scores[good]) + math.sqrt(s.outliers.variance / len(self._losses))
+        spread = np.ptp(scores[good]) + error
         if score <= scores[good[-1]] + _MARGIN * spread:
             self._theta = self._probe
         else:
@@ -234,7 +237,8 @@ class CMA(HoldingAgent):
 
     def __getstate__(self) -> tuple[dict[str, Any]]:
         """Without the optimiser, whose own pickle rounds its covariance."""
-        return ({name: item for name, item in vars(self).items() if name != "_optimiser"},)
+        (attributes,) = super().__getstate__()
+        return ({name: item for name, item in attributes.items() if name != "_optimiser"},)
 
     def _in_own_units(self, points: np.ndarray) -> np.ndarray:
         region = self._region

@@ -18,6 +18,8 @@ RECURRENCES = 6
 _ALIKE = 4.0
 # A hold's peak is about three standard deviations, so this share of it is a third of one.
 _MATERIAL = 0.1
+# A lasting deviation of up to this many usual peaks may be a season, and is no cause to restart.
+_BEYOND_SEASONS = 100
 # Losses that were met only in this last share of the run are new, and have misled no earlier step.
 _NEW = 1 / 3
 
@@ -48,7 +50,9 @@ def ceiling(winsoriser: Winsoriser) -> float:
 
 
 @helper
-def note_hold(winsoriser: Winsoriser, peak: float, withheld: float, samples: int) -> bool:
+def note_hold(
+    winsoriser: Winsoriser, peak: float, withheld: float, samples: int, lasting: bool
+) -> bool:
     """Take in a hold's largest deviation and what was cut off it. Is all that was learnt void?
 
     It is when the losses that were cut prove to recur, and to be a material part of the risk. The
@@ -59,7 +63,8 @@ def note_hold(winsoriser: Winsoriser, peak: float, withheld: float, samples: int
     if abs(withheld) > _ALIKE**2 * winsoriser.gross:
         winsoriser.calm = winsoriser.samples
     winsoriser.gross += abs(withheld)
-    winsoriser.withheld += withheld
+    if not lasting or peak > _BEYOND_SEASONS * winsoriser.usual:
+        winsoriser.withheld += withheld
     winsoriser.cut_holds += withheld != 0
     winsoriser.holds += 1
     winsoriser.samples += samples

@@ -1,5 +1,6 @@
 """Each kind of hard loss, on every agent to which it applies. A new agent is tested at once."""
 
+import copy
 import dataclasses
 import inspect
 
@@ -49,6 +50,24 @@ def test_outages_that_outlast_a_hold_decide_it_too(name, case, request):
     assert np.median(excesses(name, *CASES[case], range(9))) < 1  # ignoring them ends at 16
 
 
+@pytest.mark.slow
+@guarded
+def test_a_season_is_not_taken_for_an_outage(name):
+    agent = agent_for(name, perfenv.PerformativeEnv(problem := cube(BOWL, 2, mixing_rate=1.0)))
+    for step, noise in enumerate(0.1 * np.random.default_rng(0).standard_normal(150_000)):
+        agent.tell(noise - problem.excess(agent.ask()) - 50 * (step % 14_000 >= 13_000))
+    assert problem.excess(agent.theta) < 1  # the start has 4.5
+
+
+@guarded
+def test_a_copy_remembers_the_rare_losses(name):
+    env = perfenv.PerformativeEnv(CASES["disaster-0.2%"][0])
+    perfenv.run(agent := agent_for(name, env), env, 2000, seed=0)
+    twin = copy.deepcopy(agent)
+    ends = [perfenv.run(own, env, 20_000, seed=1).theta for own in (agent, twin)]
+    assert np.array_equal(*ends)
+
+
 @guarded
 @cases("sales")
 def test_rare_sales_are_not_taken_for_outliers(name, case):
@@ -67,10 +86,11 @@ def test_no_penalised_theta_is_recommended(name, case):
     assert excesses(name, *CASES[case], range(10)).max() < 0.7  # the penalty is 1,000 or more
 
 
-def test_cma_recommends_no_penalised_theta_when_most_of_its_probes_are():
-    env = perfenv.PerformativeEnv(problem := CASES["penalty-1d"][0])
-    agent = agents.CMA.for_env(env, seed=1016)
-    env.reset(seed=1016)
+@pytest.mark.parametrize(("radius", "seed"), [(0.1, 1016), (0.5, 1026)])
+def test_cma_recommends_no_penalised_theta_when_most_of_its_probes_are(radius, seed):
+    env = perfenv.PerformativeEnv(problem := cube(BOWL, 1, penalty=1e6, radius=radius))
+    agent = agents.CMA.for_env(env, seed=seed)
+    env.reset(seed=seed)
     for _ in range(100):
         assert problem.excess(perfenv.run(agent, env, 500).theta) < problem.penalty
 

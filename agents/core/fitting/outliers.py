@@ -15,6 +15,7 @@ _FENCE = 4  # in widths of the middle three quarters: nine standard deviations o
 _RECENT, _WIDER = 11, 3  # a hold's width counts up to 3 times the median of so many holds'
 _FIRST_HOLDS = 2 * _RECENT
 _QUANTILE_SAMPLES = 128  # enough to place a fence, and quick to sort
+_LASTING = 100  # samples beyond the fence. Fewer may last too, if they reach an end of the hold
 _ROUNDING = 1e-12  # of the median: nearer losses are the same number
 _DOMINANT = 3  # squared widths: 16 times the variance of a normal loss
 _MEMORY = 0.85  # the weight of earlier stages in the tail's variance, which moves with θ
@@ -69,9 +70,11 @@ class Outliers:
         self.samples += len(settled)
         self.widths += len(settled) * width * width
         peak, tail, withheld = float(max(settled.max() - median, median - settled.min())), 0.0, 0.0
+        lasting = False
         if peak > fence:
             times = np.flatnonzero(abs(settled - median) > fence)
             far, onsets = settled[times] - median, np.flatnonzero(np.diff(times, prepend=-2) > 1)
+            lasting = len(times) > _LASTING or times[0] == 0 or times[-1] == len(settled) - 1
             top = max(ceiling(self.winsoriser), fence)
             counted = far.clip(-top, top)
             tails = np.add.reduceat(counted - far.clip(-fence, fence), onsets)
@@ -84,7 +87,8 @@ class Outliers:
             self.levels = [*self.levels[1 - _RECENT :], median]
             ranked, quarter = sorted(self.levels), len(self.levels) // 4
             peak = max(peak, ranked[-1 - quarter] - ranked[quarter])
-        return Split(bulk, median, tail, note_hold(self.winsoriser, peak, withheld, len(settled)))
+        restart = note_hold(self.winsoriser, peak, withheld, len(settled), lasting)
+        return Split(bulk, median, tail, restart)
 
     def end_stage(self) -> None:
         self.samples *= _MEMORY

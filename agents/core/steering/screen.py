@@ -134,9 +134,8 @@ def record(screen: Screen) -> bool:
         if reading.samples >= _LEAST_SAMPLES and reading.peak > _LEAP * screen.bound:
             leap = reading.peak
         withheld = (reading.clipped_off - reading.trusted) / reading.weight * reading.samples
-        restart = note_hold(screen.winsoriser, reading.peak, withheld, reading.samples)
-    level = min(plain_mean(screen), reading.first)  # an outage that goes on raises both
-    if note_level(screen.outages, level, leap, reading.samples, screen.samples):
+        restart = note_hold(screen.winsoriser, reading.peak, withheld, reading.samples, False)
+    if note_level(screen.outages, reading.first, leap, reading.samples, screen.samples):
         restart = math.isfinite(screen.winsoriser.usual)
     held = min(screen.holds, WINDOW)
     screen.centre = median(screen.levels, held)
