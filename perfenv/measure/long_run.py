@@ -25,9 +25,9 @@ _CORRELATED, _TRENDING, _DRIFTING = 2.3, 3.0, 3.0
 _APART = 4.5
 # A drift of this share of the standard error, over a whole window, is too small to matter.
 _HARMLESS_DRIFT = 0.25
-# One that has gone both ways is noise, and joins the error. A policy's running statistics wander
-# so, and by the same share of the error however long the window is.
-_HARMLESS_WANDER = 1.0
+# One that is spent leaves a bias of about its own size, and joins the error. A policy's running
+# statistics wander by the same share of the error, however long the window is.
+_HARMLESS_WHEN_SPENT = 1.0
 # Without noise every transient is significant for ever. These shares of the loss's range are none:
 # what ten lags leave of it within a window, and what is left a window later.
 _FLAT, _NO_DRIFT, _ROUNDING = 1e-4, 1e-6, 1e-12
@@ -101,8 +101,8 @@ def _until_settled(
         means.append(loss.value)
         batches = min(2 * len(window.losses) // settling, effort.batches)
         drifts.append(drift := _drift(window, replay, settling, span))
-        wanders = min(drifts) < 0 < max(drifts)
-        harmless = (_HARMLESS_WANDER if wanders else _HARMLESS_DRIFT) * loss.error
+        spent = _is_spent(drifts)
+        harmless = (_HARMLESS_WHEN_SPENT if spent else _HARMLESS_DRIFT) * loss.error
         passed = _is_steady(window.losses.mean(axis=1), batches, span) and abs(drift) <= harmless
         confirmed = np.ptp(means[-2:]) <= _APART * loss.error and (failures < 2 or passed_before)
         settled = passed and (confirmed or loss.error <= _FLAT * span)
@@ -111,7 +111,7 @@ def _until_settled(
         effort = effort._replace(window=2 * effort.window)
         last = rollout.steps + effort.window + effort.replay > effort.limit
         if settled and (last or not moving):
-            loss = Estimate(loss.value, math.hypot(loss.error, drift * wanders))
+            loss = Estimate(loss.value, math.hypot(loss.error, drift * spent))
             return LongRun(loss, metrics, early_bias=abs(loss.value - means[0]))
         if last:
             return _withheld(
@@ -152,6 +152,11 @@ def _drift(window: Stretch, replay: Stretch, settling: int, span: float) -> floa
     drift = _mean(replay.losses[late] - window.losses[late], settling)
     least = _NO_DRIFT * span + _ROUNDING * abs(window.losses.mean())
     return 0.0 if abs(drift.value) <= max(least, _DRIFTING * drift.error) else drift.value
+
+
+def _is_spent(drifts: list[float]) -> bool:
+    """A transient's drift keeps its sign, and grows with the window until that reaches its lag."""
+    return min(drifts) < 0 < max(drifts) or abs(drifts[-1]) < max(map(abs, drifts[-2:]))
 
 
 def _steady_metrics(window: Stretch, batches: int) -> tuple[dict[str, float], bool]:
