@@ -7,6 +7,7 @@ import gymnasium as gym
 import numpy as np
 import pandas as pd
 from seeds import shown
+from threadpoolctl import threadpool_limits
 
 import agents
 import perfenv
@@ -79,6 +80,7 @@ if __name__ == "__main__":
     parser.add_argument("--seeds", type=int, default=20)
     parser.add_argument("--pendulum-seeds", type=int, default=5)
     options = parser.parse_args()
+    threadpool_limits(1)
     if options.quick:
         problems([2000, 10_000], 2)
         pendulum(2000, 2, 10)
