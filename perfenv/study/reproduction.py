@@ -70,8 +70,10 @@ def _rate(rows: pd.DataFrame) -> Claim:
     slopes = np.polyfit(np.log(logs.index), logs, 1)[0]
     slope = interval(pd.DataFrame([slopes])).iloc[0]
     paper = f"‖∇L‖² of DFO(0.5) falls as S^{PAPER_RATE}".replace("-", "−")
-    holds = slope.low <= PAPER_RATE <= slope.high
-    return Claim("Quartic", paper, f"exponent {_shown(slope)}", _verdict(holds, not holds))
+    fails = slope.high < PAPER_RATE or slope.low > PAPER_RATE
+    # A range that has room for no fall at all confirms no rate.
+    holds = slope.high < 0 and not fails
+    return Claim("Quartic", paper, f"exponent {_shown(slope)}", _verdict(holds, fails))
 
 
 def _forgetting(rows: pd.DataFrame) -> Iterator[Claim]:

@@ -228,6 +228,23 @@ def test_a_band_with_no_upper_end_reaches_the_top_and_keeps_the_scale():
     assert [any(path.contains_point((x, top)) for path in paths) for x in (0.5, 2.5)] == [0, 1]
 
 
+@pytest.mark.parametrize(
+    ("slopes", "verdict"),
+    [
+        ([-0.4, -0.35, -0.3, -0.25, -0.2], "holds"),
+        ([-0.7, -0.5, -0.3, 0.1, 0.4], "within noise"),
+        ([-0.2, -0.15, -0.1, -0.05, -0.01], "does not hold"),
+    ],
+)
+def test_the_papers_rate_holds_only_where_a_fall_was_shown(slopes, verdict):
+    rows = pd.DataFrame(
+        {"seed": seed, "samples": samples, "grad_norm_sq": samples**slope}
+        for seed, slope in enumerate(slopes)
+        for samples in (100, 1000, 10_000)
+    )
+    assert reproduction._rate(rows).verdict == verdict
+
+
 def test_reproduce_reports_claims_that_fail_too(tmp_path, monkeypatch):
     settings = reproduction.read_study_file(reproduction.SETTINGS) | {"seeds": 5}
     monkeypatch.setattr(reproduction, "read_study_file", lambda path: settings)
