@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 from helpers import BUILT_INS, make
 from numpy.testing import assert_allclose
-from scipy.linalg import solve_discrete_are
 from scipy.optimize import approx_fprime, differential_evolution
 
 from perfenv.envs.stepping import hold
@@ -129,8 +128,9 @@ def test_transitions_match_plain_numpy_on_the_same_stream(name):
 
 
 def test_the_best_feedback_policy_solves_the_riccati_equation():
-    rho, b = 0.9, 0.05
-    cost = solve_discrete_are([[rho]], [[-b]], [[0]], [[b]], s=[[-rho / 2]])[0, 0]
+    rho, b, cost = 0.9, 0.05, 0.0
+    for _ in range(1000):  # value iteration, as SciPy 1.16's solver returns a false root here
+        cost = rho**2 * cost - (rho * b * cost + rho / 2) ** 2 / (b + b**2 * cost)
     assert Pricing().feedback_risk == pytest.approx(-62.5 + 5 * cost * (1 - rho**2))
     assert Pricing().feedback_risk == pytest.approx(-67.86, abs=0.005)
     assert Pricing(bounds=(-6, 6), theta0=0).feedback_risk is None
