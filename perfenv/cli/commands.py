@@ -16,7 +16,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from perfenv.cli import shop
+from perfenv.cli import fit, live
 from perfenv.cli.fields import parse_fields
 from perfenv.envs.lookup import resolve
 from perfenv.envs.registry import registered
@@ -180,8 +180,8 @@ def check(
     raise typer.Exit(0 if sound else 1)
 
 
-app.command()(shop.fit)
-app.add_typer(shop.live_app, name="live")
+app.command()(fit.fit)
+app.add_typer(live.live_app, name="live")
 
 
 def main() -> None:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from perfenv.core.pricing.noise import informative
+from perfenv.core.pricing.availability import informative
 from perfenv.data.cells import where
 from perfenv.data.periods import DAYS_A_YEAR, Period, disguised_dates, timeline
 from perfenv.data.sales import IMPLAUSIBLE

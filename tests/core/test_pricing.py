@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 from perfenv.core.pricing import profit, rule
+from perfenv.core.pricing.availability import informative
 from perfenv.core.pricing.model import Draws, learn
-from perfenv.core.pricing.noise import informative
 from perfenv.core.pricing.shop import Belief, History, Shop, lagged, nearest_allowed
 
 OLD, COST = np.array([7, 7.5, 14.0]), np.array([4, 6.0, 7.0])

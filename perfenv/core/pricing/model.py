@@ -13,7 +13,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from perfenv.core.pricing.noise import Noise, informative, measure
+from perfenv.core.pricing.availability import informative
+from perfenv.core.pricing.noise import Noise, measure
 from perfenv.core.pricing.priors import (
     MIXING_RATES,
     Prior,

@@ -8,8 +8,6 @@ import numpy as np
 _GUESS, _GUESS_PERIODS = 0.15**2, 3
 # A shared shock past this many standard deviations is a holiday, and says little about prices.
 _HOLIDAY = 3.0
-# An item that sells this many on an ordinary day does not sell none by chance.
-_PLENTY = 10
 # Runs of luck are measured over this many periods, which is about as long as a price is held.
 _RUN = 10
 
@@ -25,20 +23,6 @@ class Noise(NamedTuple):
     @classmethod
     def guess(cls, periods: int, items: int) -> "Noise":
         return cls(np.full(items, _GUESS), np.full(periods, _GUESS), np.zeros(periods))
-
-
-def informative(units: np.ndarray) -> np.ndarray:
-    """Which results say something about demand: all but those of a shut shop or an empty shelf.
-
-    A run of zeros in one item counts, because too high a price looks just like that.
-    """
-    known = ~np.isnan(units)
-    sold = np.where(known, units, 0)
-    usual = sold.sum(axis=0) / np.maximum((sold > 0).sum(axis=0), 1)
-    shut = (sold.sum(axis=1) == 0) & (known @ usual >= _PLENTY) & (known.sum(axis=1) > 1)
-    fair = np.pad(np.where(known & ~shut[:, None], units, usual), ((1, 1), (0, 0)), "reflect")
-    sold_out = (sold == 0) & (np.minimum(fair[:-2], fair[2:]) >= _PLENTY)
-    return known & ~shut[:, None] & ~sold_out
 
 
 def measure(residuals: np.ndarray, seen: np.ndarray, before: Noise, fitted_terms: float) -> Noise:

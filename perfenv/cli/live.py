@@ -1,12 +1,13 @@
-"""`perfenv fit` and `perfenv live`: parsing and printing only."""
+"""`perfenv live`: parsing and printing only."""
 
 import sys
-import textwrap
 import warnings
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
+
+from perfenv.cli.fit import Dates, Decimal, Encoding, Item, Log, Period, Price, Units
 
 live_app = typer.Typer(
     help="Price a shop period by period, from a ledger.",
@@ -15,53 +16,6 @@ live_app = typer.Typer(
 )
 
 Ledger = Annotated[Path, typer.Argument(help="The ledger, such as shop.db.")]
-Log = Annotated[Path, typer.Argument(help="A CSV file or an Excel workbook.")]
-Period = Annotated[str, typer.Option(help="The column of dates or whole numbers.")]
-Item = Annotated[str, typer.Option(help="The column of names.")]
-Price = Annotated[str, typer.Option(help="The column of prices charged.")]
-Units = Annotated[str, typer.Option(help="The column of units sold.")]
-Dates = Annotated[str | None, typer.Option(help="day-first or month-first, if that is ambiguous.")]
-Decimal = Annotated[str | None, typer.Option(help="The decimal mark, if that is ambiguous.")]
-Encoding = Annotated[str, typer.Option(help="That of a CSV file, such as cp1252 or utf-16.")]
-
-
-def fit(
-    log: Log,
-    out: Annotated[
-        Path | None, typer.Option(help="The JSON file. Its page goes beside it.")
-    ] = None,
-    period: Period = "period",
-    item: Item = "item",
-    price: Price = "price",
-    units: Units = "units",
-    cost: Annotated[str, typer.Option(help="The column of unit costs.")] = "cost",
-    control: Annotated[
-        list[str] | None, typer.Option(help="Another column that moves sales. Repeatable.")
-    ] = None,
-    season: Annotated[
-        int | None, typer.Option(help="Periods in a cycle.  [default: 7 days]")
-    ] = None,
-    dates: Dates = None,
-    decimal: Decimal = None,
-    encoding: Encoding = "utf-8-sig",
-) -> None:
-    """Estimate from a sales log how sales answer prices, at once and in the long run."""
-    from perfenv.live import fitting
-
-    if out is not None and out.suffix.lower() != ".json":
-        raise ValueError(f"--out must end in .json, such as shop.json; got {out}")
-    layout: dict[str, Any] = {"period": period, "item": item, "price": price, "units": units}
-    layout |= {"cost": cost, "dates": dates, "decimal": decimal, "encoding": encoding}
-    fitted = fitting.fit(log, controls=control or (), season=season, **layout)
-    print("The % change in units for a 1% rise in price, with standard errors:\n")
-    print(fitted.effects.rename_axis(None).to_string(float_format="%.2f", na_rep="-"), end="\n\n")
-    for note in fitted.notes:
-        print(textwrap.fill(note, 100, initial_indent="- ", subsequent_indent="  "))
-    if out is not None:
-        fitted.save(out)
-        page = out.with_name(f"{out.stem}-fit.html")  # shop.html is the page of shop.db
-        fitted.write_page(page)
-        print(f"\nShop: {out}\nPage: {page}")
 
 
 @live_app.command()
