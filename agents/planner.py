@@ -11,10 +11,10 @@ from agents.core.holding import HoldingAgent, Progress
 from agents.core.saving.state import Count, Shape, Vector
 from perfenv.core.arguments import real_number
 from perfenv.core.errors import UnsuitableError
-from perfenv.core.pricing import rule
+from perfenv.core.pricing import controls, rule
 from perfenv.core.pricing import shop as shops
 from perfenv.core.pricing.model import MEMORY
-from perfenv.core.pricing.shop import History, Shop, nearest_allowed
+from perfenv.core.pricing.shop import History, Shop
 
 _ByPeriod = Annotated[np.ndarray, Shape("periods", "d")]
 # Until the rewards have shown an item's cost, it is taken to be this share of the old price.
@@ -29,6 +29,7 @@ class Settings:
     max_step: float
     season: Count
     probe_periods: Count
+    control: float = 0.0
 
 
 @dataclass
@@ -71,12 +72,14 @@ class Planner(HoldingAgent):
     θ holds prices, `theta0` the old ones, a sample the units sold at each, and the reward is the
     profit in any unit, from which it reads the unit costs. It models an immediate and a lagged
     response, the season and drift. It aims at the best long-run prices, and probes round them at
-    random, as far as the doubt about them warrants. `perfenv.Live` follows the same rule.
+    random, as far as the doubt about them warrants. `perfenv.Live` follows the same rule, control
+    periods included, so a rehearsal pays for them too.
 
     Args:
         max_step: The largest change between periods, as a share of the price.
         season: The periods in a cycle, or None where there is none.
         probe_periods: How long each probe lasts, and so how often the model is fitted.
+        control: The share of periods that are spent at the old prices.
     """
 
     needs = "samples"
@@ -91,8 +94,9 @@ class Planner(HoldingAgent):
         *,
         seed: int | None = None,
         max_step: float = shops.DEFAULT_MAX_STEP,
-        season: int | None = shops.DEFAULT_SEASON,
-        probe_periods: int = shops.DEFAULT_PROBE_PERIODS,
+        season: int | None = shops.CALENDARS["day"].season,
+        probe_periods: int = shops.CALENDARS["day"].probe_periods,
+        control: float = shops.DEFAULT_CONTROL,
         constraints: object = None,
     ) -> None:
         super().__init__(space, theta0, seed=seed, constraints=constraints)
@@ -110,6 +114,7 @@ class Planner(HoldingAgent):
             max_step=max_step,
             season=settings.count("season", 1 if season is None else season),
             probe_periods=settings.count("probe_periods", probe_periods),
+            control=controls.checked_share(control),
         )
         nothing = np.zeros((0, region.size))
         first = rule.aim(self._shop(), History(nothing, nothing), 0)
@@ -151,10 +156,7 @@ class Planner(HoldingAgent):
         self._step_from(self._probe)
 
     def _step_from(self, last: np.ndarray) -> None:
-        """Head for the target. Once there, hold it to the end of the probe."""
-        prices, length = nearest_allowed(self._shop(), self._state.target, last), 1
-        if (prices == self._state.target).all():
-            length = self._settings.probe_periods - self._told % self._settings.probe_periods
+        prices, length = rule.step(self._shop(), self._state.target, last, self._told)
         self._deploy(prices, batch=length)
 
     def _shop(self, state: State | None = None) -> Shop:
@@ -172,3 +174,4 @@ class Planner(HoldingAgent):
         super()._resume(progress)
         if not (self._settings.season and self._settings.probe_periods):
             raise ValueError("season and probe_periods must be at least 1")
+        controls.checked_share(self._settings.control)

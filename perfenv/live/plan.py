@@ -20,8 +20,8 @@ _DEFAULTS = {
     "max_step": shops.DEFAULT_MAX_STEP,
     "tick": 0.01,
     "order": (),
-    "season": shops.DEFAULT_SEASON,
-    "probe_periods": shops.DEFAULT_PROBE_PERIODS,
+    "season": shops.CALENDARS["day"].season,
+    "probe_periods": shops.CALENDARS["day"].probe_periods,
     "max_loss": None,
 }
 _ITEM_KEYS = ("price", "cost", "low", "high")

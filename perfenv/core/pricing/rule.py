@@ -1,12 +1,13 @@
-"""The decision rule: aim at the best prices, and probe round them while that pays."""
+"""The decision rule: aim at the best prices, probe round them, and go back for control blocks."""
 
 from typing import NamedTuple
 
 import numpy as np
 
+from perfenv.core.pricing import controls
 from perfenv.core.pricing.model import learn
 from perfenv.core.pricing.profit import choose
-from perfenv.core.pricing.shop import History, Shop
+from perfenv.core.pricing.shop import SAME_PRICE, History, Shop, nearest_allowed
 
 _DRAWS = 128
 # A probe's reach, as a multiple of the doubt about the best price. What a probe costs and what
@@ -30,19 +31,48 @@ def probe_start(shop: Shop, period: int) -> int:
 
 
 def aim(shop: Shop, history: History, period: int) -> Aim:
-    """The aim for the probe that starts at `period`, which is where `history` ends."""
+    """The aim for the block that starts at `period` of the draw, which is where `history` ends."""
     recommended, doubt = shop.old, np.full(len(shop.old), np.inf)
-    if not period and shop.belief is not None:
+    if not len(history.prices) and shop.belief is not None:
         # A fitted log gives the effects. Until sales come in, take the items' revenues as equal.
         history = History(shop.old[None], 1 / shop.old[None])
     if len(history.prices):
         recommended, rivals = choose(shop, learn(shop, history, _DRAWS))
         doubt = np.sqrt(np.mean(np.log(rivals / recommended) ** 2, axis=0))
-    most = max(_MOST_REACH / max(period / _BOLD_PERIODS, 1) ** 0.5, _MOST_REACH_LATE)
+    if controls.is_control(shop, period):
+        return Aim(recommended, shop.old)
+    age = max(period, len(history.prices))
+    most = max(_MOST_REACH / max(age / _BOLD_PERIODS, 1) ** 0.5, _MOST_REACH_LATE)
     reach = recommended * np.clip(_REACH * doubt, _LEAST_REACH, most)
     reach = np.maximum(reach, (shop.tick or 0) * 0.51)  # or rounding would undo it
-    signs = _signs(shop, period // shop.probe_periods)
+    signs = _signs(shop, controls.probes_before(shop, period))
     return Aim(recommended, np.clip(recommended + signs * reach, shop.low, shop.high))
+
+
+def step(shop: Shop, probe: np.ndarray, last: np.ndarray, period: int) -> tuple[np.ndarray, int]:
+    """The prices for `period`, and for how many periods they stand.
+
+    They head for the probe, and turn back in time to be the old ones as a control block begins.
+    """
+    prices, left = (
+        nearest_allowed(shop, probe, last),
+        shop.probe_periods - period % shop.probe_periods,
+    )
+    if wait := controls.periods_until(shop, period):
+        spare = wait - _steps_back(shop, prices, wait)
+        if spare < 0:
+            return nearest_allowed(shop, shop.old, last), 1
+        left = min(left, spare + 1)
+    return prices, left if (prices == nearest_allowed(shop, probe, prices)).all() else 1
+
+
+def _steps_back(shop: Shop, prices: np.ndarray, most: int) -> int:
+    """How many steps lead to the old prices, or 1 more than `most`."""
+    for steps in range(most + 1):
+        if (abs(prices / shop.old - 1) < SAME_PRICE).all():
+            return steps
+        prices = nearest_allowed(shop, shop.old, prices)
+    return most + 1
 
 
 def _signs(shop: Shop, probe: int) -> np.ndarray:

@@ -9,13 +9,31 @@ import numpy as np
 # A fit's time grows with the cube of the items. At 50 it takes about a second.
 MAX_ITEMS = 50
 DEFAULT_MAX_STEP = 0.05
-# A week of days. Where there is no such cycle, looking for one costs next to nothing.
-DEFAULT_SEASON = 7
-# Four weeks of days: long enough for most of a slow response to show.
-DEFAULT_PROBE_PERIODS = 28
+DEFAULT_CONTROL = 0.2
+SAME_PRICE = 1e-9  # as a share
 _MAX_HARMONICS = 3  # all that a week has
 # In ticks: 7.35 / 0.01 must count as 735, on whichever side floating point leaves it.
 _ROUNDING = 1e-7
+
+
+class Calendar(NamedTuple):
+    """A period's length, and the defaults that suit it."""
+
+    days: float
+    season: int
+    probe_periods: int
+
+
+# Some three weeks let most of a response show, and leave room for a few control blocks a year.
+CALENDARS = {
+    "day": Calendar(1, 7, 21),
+    "week": Calendar(7, 52, 4),
+    "month": Calendar(365.25 / 12, 12, 2),
+}
+
+
+def nearest_calendar(days: float) -> str:
+    return min(CALENDARS, key=lambda name: abs(math.log(CALENDARS[name].days / days)))
 
 
 class Belief(NamedTuple):
@@ -38,12 +56,18 @@ class Shop:
     high: np.ndarray
     seed: int = 0
     max_step: float = DEFAULT_MAX_STEP
-    season: int = DEFAULT_SEASON
-    probe_periods: int = DEFAULT_PROBE_PERIODS
+    season: int = CALENDARS["day"].season
+    probe_periods: int = CALENDARS["day"].probe_periods
+    control: float = DEFAULT_CONTROL
+    """The share of periods that are spent at the old prices."""
     tick: float | None = None
+    ending: float = 0.0
+    """Added to each multiple of the tick."""
     order: tuple[int, ...] = ()
     """Items whose prices must each be at most the next."""
     belief: Belief | None = None
+    retired: tuple[int, ...] = ()
+    """Items that have left the plan, and are kept for their past sales."""
 
 
 class History(NamedTuple):
@@ -51,9 +75,22 @@ class History(NamedTuple):
 
     prices: np.ndarray
     units: np.ndarray
+    sold_out: np.ndarray | None = None
+    promoted: np.ndarray | None = None
 
     def before(self, period: int) -> "History":
-        return History(self.prices[:period], self.units[:period])
+        return History._make(None if own is None else own[:period] for own in self)
+
+
+class Terms(NamedTuple):
+    """What held in each period of a history."""
+
+    old: np.ndarray
+    cost: np.ndarray
+    randomised: np.ndarray
+    """Whether control periods were being drawn."""
+    control: np.ndarray
+    """Whether the period was drawn to be one."""
 
 
 def season_cycles(season: int) -> list[float]:
@@ -81,7 +118,7 @@ def nearest_allowed(shop: Shop, wanted: np.ndarray, last: np.ndarray | None = No
         down, up = _in_ticks(shop, last * (1 - shop.max_step), last * (1 + shop.max_step))
         down = np.minimum(down, up)  # a step may hold no tick at all
         low, high = _ordered(shop, np.clip(down, low, high), np.clip(up, low, high))
-    prices = wanted / (shop.tick or 1)
+    prices = (wanted - shop.ending) / (shop.tick or 1)
     chain = list(shop.order)
     if chain:
         # Where neighbours are out of order, or their steps cannot meet, each gives half.
@@ -90,18 +127,19 @@ def nearest_allowed(shop: Shop, wanted: np.ndarray, last: np.ndarray | None = No
         rising = np.maximum.accumulate(prices[chain])
         prices[chain] = (rising + np.minimum.accumulate(prices[chain][::-1])[::-1]) / 2
     prices = np.clip(prices, low, high)
-    return prices if shop.tick is None else _from_ticks(np.round(prices), shop.tick)
+    return prices if shop.tick is None else _from_ticks(np.round(prices), shop.tick, shop.ending)
 
 
 def _in_ticks(shop: Shop, low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     if shop.tick is None:
         return low, high
+    low, high = low - shop.ending, high - shop.ending
     return np.ceil(low / shop.tick - _ROUNDING), np.floor(high / shop.tick + _ROUNDING)
 
 
-def _from_ticks(ticks: np.ndarray, tick: float) -> np.ndarray:
+def _from_ticks(ticks: np.ndarray, tick: float, ending: float) -> np.ndarray:
     """As a person would type them: 7.35, not 7.3500000000000005."""
-    return np.round(ticks * tick, 6 - math.floor(math.log10(tick)))
+    return np.round(ticks * tick + ending, 6 - math.floor(math.log10(tick)))
 
 
 def _ordered(shop: Shop, low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
