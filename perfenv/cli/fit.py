@@ -8,12 +8,35 @@ import typer
 
 Log = Annotated[Path, typer.Argument(help="A CSV file or an Excel workbook.")]
 Period = Annotated[str, typer.Option(help="The column of dates or whole numbers.")]
-Item = Annotated[str, typer.Option(help="The column of names.")]
+Item = Annotated[
+    list[str] | None,
+    typer.Option(help="The column of names. Repeat it to join several.  [default: item]"),
+]
 Price = Annotated[str, typer.Option(help="The column of prices charged.")]
 Units = Annotated[str, typer.Option(help="The column of units sold.")]
+Cost = Annotated[str, typer.Option(help="The column of unit costs.")]
+SoldOut = Annotated[str, typer.Option(help="The column that marks an item as sold out.")]
+Promotion = Annotated[str, typer.Option(help="The column that marks a promotion.")]
+Transactions = Annotated[
+    bool, typer.Option("--transactions", help="A row is one sale, as in a till's export.")
+]
+Where = Annotated[
+    list[str] | None, typer.Option(help="Keep the rows with COLUMN=VALUE. Repeatable.")
+]
 Dates = Annotated[str | None, typer.Option(help="day-first or month-first, if that is ambiguous.")]
 Decimal = Annotated[str | None, typer.Option(help="The decimal mark, if that is ambiguous.")]
 Encoding = Annotated[str, typer.Option(help="That of a CSV file, such as cp1252 or utf-16.")]
+
+
+def filters(conditions: list[str] | None) -> dict[str, list[str]]:
+    """The values that `--where` allows in each column."""
+    allowed: dict[str, list[str]] = {}
+    for condition in conditions or ():
+        column, equals, value = condition.partition("=")
+        if not (equals and column.strip()):
+            raise ValueError(f"--where takes COLUMN=VALUE, such as year=2026; got {condition!r}")
+        allowed.setdefault(column.strip(), []).append(value)
+    return allowed
 
 
 def fit(
@@ -22,7 +45,7 @@ def fit(
         Path | None, typer.Option(help="The JSON file. Its page goes beside it.")
     ] = None,
     period: Period = "period",
-    item: Item = "item",
+    item: Item = None,
     price: Price = "price",
     units: Units = "units",
     cost: Annotated[str, typer.Option(help="The column of unit costs.")] = "cost",
@@ -41,7 +64,12 @@ def fit(
 
     if out is not None and out.suffix.lower() != ".json":
         raise ValueError(f"--out must end in .json, such as shop.json; got {out}")
-    layout: dict[str, Any] = {"period": period, "item": item, "price": price, "units": units}
+    layout: dict[str, Any] = {
+        "period": period,
+        "item": item or "item",
+        "price": price,
+        "units": units,
+    }
     layout |= {"cost": cost, "dates": dates, "decimal": decimal, "encoding": encoding}
     fitted = fitting.fit(log, controls=control or (), season=season, **layout)
     print("The % change in units for a 1% rise in price, with standard errors:\n")

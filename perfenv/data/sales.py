@@ -1,9 +1,9 @@
 """A sales log: one row for each item in each period."""
 
 import unicodedata
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
-from typing import get_args
+from typing import NamedTuple, get_args
 
 import numpy as np
 import pandas as pd
@@ -28,11 +28,15 @@ class Layout:
     """What a log calls its columns, and what it may leave open."""
 
     period: str = "period"
-    item: str = "item"
+    item: str | Sequence[str] = "item"
     units: str = "units"
     price: str = "price"
     cost: str = "cost"
+    sold_out: str = "sold_out"
+    promotion: str = "promotion"
     controls: Sequence[str] = ()
+    transactions: bool = False
+    where: Mapping[str, object] | None = None
     dates: DateOrder | None = None
     decimal: str | None = None
     encoding: str = "utf-8-sig"
@@ -44,28 +48,44 @@ class Layout:
             raise ValueError(f"decimal must be '.' or ',', got {self.decimal!r}")
 
 
+class Sales(NamedTuple):
+    rows: pd.DataFrame
+    notes: list[str]
+
+
 def read_sales(
     source: FilePath | pd.DataFrame,
     layout: Layout,
     *,
     optional: Collection[str],
     known_items: Collection[str] = (),
-) -> pd.DataFrame:
+) -> Sales:
     """The columns period, item, units, price, cost and "control <name>", indexed by line.
 
     An `optional` column may be absent unless it was given another name. Empty figures are NaN.
     """
-    roles = {"period": layout.period, "item": layout.item, "units": layout.units}
+    item = layout.item if isinstance(layout.item, str) else layout.item[0]
+    roles = {"period": layout.period, "item": item, "units": layout.units}
     roles |= {"price": layout.price, "cost": layout.cost}
+    roles |= {"sold_out": layout.sold_out, "promotion": layout.promotion}
+    optional = [*optional, "sold_out", "promotion"]
     needed = {role: name for role, name in roles.items() if role not in optional or name != role}
     if isinstance(source, pd.DataFrame):
         cells = source.reset_index() if any(source.index.names) else source.reset_index(drop=True)
         table = Table(cells.dropna(how="all"), decimal_mark(own for _, own in cells.items()))
     else:
-        table = read_table(source, needed, names=layout.item, encoding=layout.encoding)
+        table = read_table(source, needed, names=item, encoding=layout.encoding)
     try:
         columns = _columns(table.cells, roles, needed, layout.controls)
-        return _parse(columns, layout, layout.decimal or table.decimal, known_items)
+        rows = _parse(columns, layout, layout.decimal or table.decimal, known_items)
+        if not known_items:
+            return Sales(rows, [])
+        spellings = {mark + plain_name(own): own for mark in ("'", "") for own in known_items}
+        if (other := ~rows.item.isin(spellings)).all():
+            raise unknown("item", rows.item.iloc[0], known_items)
+        names = ", ".join(rows.item[other].unique())
+        notes = [f"Left out {other.sum():,} row(s) of items that are not in the plan: {names}."]
+        return Sales(rows.assign(item=rows.item.map(spellings))[~other], notes * int(other.any()))
     except ValueError as fault:
         label = "the log" if isinstance(source, pd.DataFrame) else source
         raise ValueError(f"{label}: {fault}") from None
@@ -115,6 +135,9 @@ def _parse(
     log["item"] = _names(columns["item"])
     for role in ("units", "price", "cost"):
         log[role] = read(role, figures) if role in columns else np.nan
+    for role in ("sold_out", "promotion"):
+        words = columns.get(role, pd.Series("", log.index)).fillna("").astype(str).str.lower()
+        log[role] = ~words.isin(["", "0", "0.0", "no", "n", "false", "none"])
     for role in list(columns)[len(columns) - len(layout.controls) :]:
         log[role] = read(role, lambda own: figures(_switches_as_numbers(own)))
     log = log[~_totals(log, known)]

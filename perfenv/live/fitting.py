@@ -58,8 +58,9 @@ def fit(
         encoding: That of a CSV file.
     """
     controls = [controls] if isinstance(controls, str) else list(dict.fromkeys(controls or ()))
-    layout = Layout(period, item, units, price, cost or "cost", controls, dates, decimal, encoding)
-    sales = arrange(read_sales(log, layout, optional=["cost"]), period)
+    dialect = {"dates": dates, "decimal": decimal, "encoding": encoding}
+    layout = Layout(period, item, units, price, cost or "cost", controls=controls, **dialect)
+    sales = arrange(read_sales(log, layout, optional=["cost"]).rows, period)
     if season is None:
         season = 7 if sales.days in (1, None) else 1
     return _Fit(sales, whole_number("season", season, 1, 10_000)).result()

@@ -108,7 +108,7 @@ class Live:
         self, log: FilePath | pd.DataFrame, *, correction: bool = False, **layout: Any
     ) -> int:
         """`record` each row of a table. Its columns and dialect are named as for `perfenv.fit`."""
-        rows = read_sales(
+        rows, _ = read_sales(
             log, Layout(**layout), optional=["price", "cost"], known_items=self.plan.items
         )
         source = "row" if isinstance(log, pd.DataFrame) else f"{log}, line"

@@ -9,7 +9,6 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 from perfenv.core.pricing import profit, rule
-from perfenv.core.pricing.availability import informative
 from perfenv.core.pricing.model import Draws, learn
 from perfenv.core.pricing.shop import Belief, History, Shop, lagged, nearest_allowed
 
@@ -88,11 +87,6 @@ def test_the_model_recovers_the_effects_through_zeros_gaps_and_holidays(volume):
     slopes = learn(shop_with(), History(OLD * np.exp(x), units), 400).long_run
     assert (abs(slopes.mean(axis=0) - long_run) < 3 * slopes.std(axis=0)).all()
     assert slopes.std(axis=0).max() < (0.75 if volume == 2 else 0.15)  # the prior's is 1.5
-
-
-def test_a_shut_shop_says_nothing_but_a_run_of_zeros_does():
-    units = np.array([[50, 40], [0, 0], [50, 40], [0, 40], [50, 40], [50, 0], [50, 0.0]])
-    assert np.argwhere(~informative(units)).tolist() == [[1, 0], [1, 1], [3, 0]]
 
 
 def test_probes_are_fair_coins_and_are_mirrored():

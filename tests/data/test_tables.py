@@ -22,7 +22,7 @@ def read(tmp_path, content, known_items=(), **layout):
     path = tmp_path / "log.csv"
     path.write_bytes(content if isinstance(content, bytes) else content.encode())
     log = read_sales(path, Layout(**layout), optional=["price", "cost"], known_items=known_items)
-    return log[["period", "item", "units", "price"]].to_numpy().tolist()
+    return log.rows[["period", "item", "units", "price"]].to_numpy().tolist()
 
 
 @pytest.mark.parametrize(
@@ -161,7 +161,7 @@ def test_a_workbook(tmp_path):
 
     def prices():
         book.save(path)
-        return read_sales(path, Layout(), optional=["cost"]).set_index("item").price.to_dict()
+        return read_sales(path, Layout(), optional=["cost"]).rows.set_index("item").price.to_dict()
 
     assert prices() == {"12": 1.234, "NA": 2248.04}
     sheet["E4"] = "#DIV/0!"
