@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 from agents.core import settings
 from agents.core.fitting.settling import rounding
 from agents.core.holding import HoldingAgent, Progress
+from agents.core.offers import offer_of
 from agents.core.saving.state import Count, Shape, Vector
 from perfenv.core.arguments import real_number
 from perfenv.core.errors import UnsuitableError
@@ -73,7 +74,8 @@ class Planner(HoldingAgent):
     profit in any unit, from which it reads the unit costs. It models an immediate and a lagged
     response, the season and drift. It aims at the best long-run prices, and probes round them at
     random, as far as the doubt about them warrants. `perfenv.Live` follows the same rule, control
-    periods included, so a rehearsal pays for them too.
+    periods included, so a rehearsal pays for them too. `for_env` takes the defaults of `season` and
+    `probe_periods` from the length of the env's periods: a day, a week or a month.
 
     Args:
         max_step: The largest change between periods, as a share of the price.
@@ -122,8 +124,16 @@ class Planner(HoldingAgent):
         self._step_from(region.start)
 
     @classmethod
+    def defaults_for(cls, env: gym.Env) -> dict[str, Any]:
+        """The season and the length of a probe that suit the env's `period_days`, or a day."""
+        days = offer_of(env, with_loss=False).period_days if isinstance(env, gym.Env) else None
+        days = 1 if days is None else real_number("period_days", days, above=0)
+        calendar = shops.CALENDARS[shops.nearest_calendar(days)]
+        return {"season": calendar.season, "probe_periods": calendar.probe_periods}
+
+    @classmethod
     def for_env(cls, env: gym.Env, **options: Any) -> Self:
-        agent = super().for_env(env, **options)
+        agent = super().for_env(env, **cls.defaults_for(env) | options)
         if agent._sample_shape is None or np.prod(agent._sample_shape) != agent._region.size:
             raise UnsuitableError("Planner needs samples that are one quantity sold for each price")
         return agent

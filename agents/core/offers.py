@@ -16,7 +16,7 @@ from perfenv.core.arguments import reward_number
 from perfenv.core.constraints import Constraints
 from perfenv.core.contracts import Loss, LossGradient
 from perfenv.core.members import declared
-from perfenv.core.problem import Problem
+from perfenv.core.problem import Problem, member
 from perfenv.core.user_code import is_ours
 
 _OF_THE_REWARD = (gym.RewardWrapper, gym.wrappers.NormalizeReward)
@@ -33,6 +33,7 @@ class Offer:
     constraints: Constraints = None
     loss: Loss | None = None
     loss_gradient: LossGradient | None = None
+    period_days: float | None = None
 
 
 def offer_of(env: gym.Env, *, with_loss: bool = True) -> Offer:
@@ -41,7 +42,12 @@ def offer_of(env: gym.Env, *, with_loss: bool = True) -> Offer:
     if env.action_space != bare.action_space or _has_layer(env, gym.ActionWrapper):
         return Offer()
     members = declared(problem)
-    offer = Offer(getattr(problem, "theta0", None), members.mixing_rate, members.constraints)
+    offer = Offer(
+        getattr(problem, "theta0", None),
+        members.mixing_rate,
+        members.constraints,
+        period_days=member(problem, "period_days"),
+    )
     same_samples = env.observation_space == bare.observation_space
     if not (with_loss and same_samples) or _has_layer(env, gym.ObservationWrapper):
         return offer

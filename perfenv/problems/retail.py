@@ -1,6 +1,6 @@
 import functools
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -34,7 +34,8 @@ class Retail(Problem):
     Retraining sees only that a higher price earns more on today's units, and ends at the top bound.
 
     `cost`, `volume`, `now`, `later`, `cross` and `own_std` are one number, or one for each item.
-    The default bounds are 20% either side of the old prices.
+    The default bounds are 20% either side of the old prices. `year` is in periods, and so gives
+    their length. A fitted shop has a `wording`, with the names of its items.
     """
 
     theta0: Any = (7.0, 10.5, 14.0)
@@ -52,6 +53,7 @@ class Retail(Problem):
     level_std: float = 0.05
     own_std: Any = 0.0
     bounds: Any = None
+    wording: Any = field(default=None, compare=False)
     compiled = True
 
     def __post_init__(self) -> None:
@@ -77,6 +79,10 @@ class Retail(Problem):
     @property
     def observation_space(self) -> spaces.Box:
         return spaces.Box(0, np.inf, start(self).shape, np.int64)
+
+    @property
+    def period_days(self) -> float:
+        return 365.25 / self.year
 
     def initial_state(self, rng: np.random.Generator) -> np.ndarray:
         old = start(self)

@@ -100,3 +100,41 @@ def test_what_it_cannot_do_is_refused():
             agent.tell(1.0, sample)
     agent.tell(1.0, [1, 2])
     assert agent.samples == 1
+
+
+def at_old_prices(periods, **settings):
+    """Whether each period was, on a shop whose best prices are several steps away."""
+    env = make("Retail", now=-0.8, later=-0.8)
+    old = env.unwrapped.problem.theta0
+    prices = np.vstack([old, loop(agents.Planner.for_env(env, seed=0, **settings), env, periods)])
+    assert abs(prices[1:] / prices[:-1] - 1).max() <= settings["max_step"] + 1e-12
+    assert abs(prices / old - 1).max() > 2 * settings["max_step"]
+    return np.isclose(prices[1:], old, rtol=1e-9).all(axis=1)
+
+
+@pytest.mark.parametrize(("settings", "share"), [({}, 0.2), ({"control": 0.5}, 0.5)])
+def test_it_spends_its_share_of_whole_blocks_at_the_old_prices(settings, share):
+    old = at_old_prices(300, probe_periods=15, max_step=0.03, **settings)
+    assert old.reshape(-1, 15).all(axis=1).mean() == share
+    assert old.mean() == pytest.approx(share, abs=0.03)  # the way back may end a period early
+
+
+def test_with_no_control_it_spends_none_there():
+    assert not at_old_prices(150, probe_periods=15, max_step=0.03, control=0).any()
+
+
+@pytest.mark.parametrize(
+    ("fields", "given", "expected"),
+    [
+        ({}, {}, {"season": 7, "probe_periods": 21}),
+        ({"year": 365.25 / 7}, {}, {"season": 52, "probe_periods": 4}),
+        ({"year": 12}, {}, {"season": 12, "probe_periods": 2}),
+        ({"year": 12}, {"season": None}, {"season": 1, "probe_periods": 2}),
+        ({"year": 12}, {"probe_periods": 21}, {"season": 12, "probe_periods": 21}),
+    ],
+)
+def test_its_defaults_suit_the_length_of_a_period(fields, given, expected):
+    env, twin = make("Retail", **fields), make("Retail", **fields)
+    by_hand = agents.Planner(twin.action_space, twin.unwrapped.problem.theta0, seed=0, **expected)
+    agent = agents.Planner.for_env(env, seed=0, **given)
+    assert_array_equal(loop(agent, env, 25), loop(by_hand, twin, 25))

@@ -20,8 +20,9 @@ from perfenv.core.generators import global_generators
 from perfenv.core.reseeding import copy_with_generators, reseed
 from perfenv.core.user_code import is_ours
 from perfenv.study.agent_specs.base import AgentSpec, SearchSpace
+from perfenv.study.fingerprint import describe
 from perfenv.study.former_names import accepts_former_names
-from perfenv.study.manifest import Kind
+from perfenv.study.manifest import Json, Kind
 from perfenv.study.recording import Recorder
 from perfenv.study.variants import EnvVariant
 
@@ -32,6 +33,11 @@ _SHORT_RUN = 200
 @runtime_checkable
 class BuildsForEnv(Protocol):
     def for_env(self, env: gym.Env, **options: object) -> Learner: ...
+
+
+@runtime_checkable
+class SuitsItsDefaults(Protocol):
+    def defaults_for(self, env: gym.Env) -> dict[str, object]: ...
 
 
 @runtime_checkable
@@ -152,6 +158,13 @@ class ModelSpec(AgentSpec[Learner | Callable[..., Learner]]):
             for name, p in self._parameters.items()
             if p.default is not p.empty and p.default is not None
         }
+
+    def resolved(self, variant: EnvVariant, samples: int) -> Json:
+        if not isinstance(self._factory, SuitsItsDefaults):
+            return self.description
+        with variant.opened(seed=0) as env:
+            settings = self.defaults() | self._factory.defaults_for(env) | self.settings
+        return describe({"agent": self.maker, "settings": settings})
 
     def own_search_space(self) -> SearchSpace:
         return self._factory.search_space if isinstance(self._factory, Tunable) else {}
