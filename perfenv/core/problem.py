@@ -44,6 +44,8 @@ class Problem(ABC):
       used for scoring and never shown to an agent. The last three are values or properties.
       `feedback_risk` is the long-run loss of the best policy that sees the last sample.
     - `mixing_rate`: the share of the way to its new law that the chain covers in a step.
+    - `period_days`: the days that a step stands for, by which agents may choose their defaults.
+    - `wording`: a dict of the words in which reports speak of it. See `perfenv.core.wording`.
     - `compiled = True`: a promise that Numba can compile `transition`, `observe`, `loss` and
       `loss_gradient`, with the methods and functions that they call.
     """

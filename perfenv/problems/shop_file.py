@@ -9,6 +9,11 @@ from perfenv.problems.retail import Retail
 
 FORMAT = 1
 _KIND = "perfenv shop"
+_WORDS = {"reward": "profit", "theta": "price", "sample": "period"}
+_CAUTION = (
+    "This is a rehearsal on a simulated shop, and it takes the fit to be true. If the fit is "
+    "wrong, so are these figures, and no range here allows for that."
+)
 
 
 class ShopFile(NamedTuple):
@@ -44,10 +49,17 @@ def read(path: FilePath) -> ShopFile:
     return ShopFile(*(content[name] for name in ShopFile._fields))
 
 
-def load_problem(path: FilePath) -> Retail:
+def problem_of(shop: ShopFile) -> Retail:
     """The simulated shop that behaves as the fitted log did."""
-    fields = read(path).fields
+    # Such as that a missing cost makes revenue count as profit.
+    assumed = [note for note in map(str, shop.notes) if "rehearsal" in note]
+    own = {"names": list(shop.effects), "note": " ".join([_CAUTION, *assumed])}
+    return Retail(**shop.fields, wording=_WORDS | own)
+
+
+def load_problem(path: FilePath) -> Retail:
+    shop = read(path)
     try:
-        return Retail(**fields)
+        return problem_of(shop)
     except (TypeError, ValueError) as error:
         raise ValueError(f"{path} has a bad field: {error}") from None

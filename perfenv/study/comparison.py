@@ -1,6 +1,7 @@
 """A whole study, from its settings to its report."""
 
 import contextlib
+import dataclasses
 import importlib.metadata
 import math
 import os
@@ -9,16 +10,27 @@ import tempfile
 import tomllib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
+from perfenv.core.problem import Problem, start
+from perfenv.core.wording import wording_of
 from perfenv.engine import checkpoints
-from perfenv.study.agent_specs import AgentSource
+from perfenv.study.agent_specs import AgentSource, make_agent_spec
 from perfenv.study.allowance import default_budget
 from perfenv.study.execute import Executor
 from perfenv.study.file_reads import watching
 from perfenv.study.fingerprint import describe
 from perfenv.study.inputs import Inputs, reload_if_edited
-from perfenv.study.manifest import FORMAT, AgentEntry, EnvEntry, Manifest, Phase, Settings, Tuning
+from perfenv.study.manifest import (
+    FORMAT,
+    AgentEntry,
+    EnvEntry,
+    Manifest,
+    Phase,
+    Settings,
+    Start,
+    Tuning,
+)
 from perfenv.study.plan import Plan, make_plan
 from perfenv.study.probes import UNREPEATABLE, AgentProbe, shares_noise
 from perfenv.study.progress import announce, preparing, progress_bar
@@ -178,7 +190,7 @@ def _describe_variant(variant: EnvVariant, plan: Plan) -> EnvEntry:
     reached = [(at, phase) for at, phase in variant.phases if at < plan.samples]
     budget = math.ceil((plan.score_samples or default_budget(variant, plan.samples)) / len(reached))
     phases = [_describe_phase(at, phase, plan.seed, budget) for at, phase in reached]
-    return {
+    entry: EnvEntry = {
         "env": variant.env,
         "variant": variant.variant,
         "point": describe(variant.point),
@@ -188,6 +200,23 @@ def _describe_variant(variant: EnvVariant, plan: Plan) -> EnvEntry:
         "shared_noise": shares_noise(variant),
         "references": phases[-1]["references"],
         "phases": phases,
+    }
+    if wording := wording_of(variant.problem):
+        entry.update({"wording": wording, "start": _describe_start(variant, plan, budget)})
+    return entry
+
+
+def _describe_start(variant: EnvVariant, plan: Plan, budget: int) -> Start:
+    """It is held on each run's own seed, so that a season counts as nobody's gain."""
+    theta = start(cast(Problem, variant.problem))
+    reached = [phase for at, phase in variant.phases if at < plan.samples]
+    runs = plan.runs(variant, make_agent_spec("keep", None, {}, None, Path()))
+    records = (dataclasses.replace(run, score_samples=0).perform() for run in runs)
+    marks = list(map(str, checkpoints(plan.samples)))
+    return {
+        "theta": theta.tolist(),
+        "risks": [model_risk(phase, theta, plan.seed, True, budget).value for phase in reached],
+        "mean_losses": [dict(zip(marks, own["mean_loss"], strict=False)) for own in records],
     }
 
 

@@ -1,9 +1,10 @@
 """What `study.json` holds: everything about a study but its results."""
 
 import typing
-from typing import Any, Literal, TypedDict
+from typing import Any, Literal, NotRequired, TypedDict
 
 from perfenv.core.episodes import Objective
+from perfenv.core.wording import Wording
 
 FORMAT = 3
 
@@ -33,6 +34,16 @@ class Phase(TypedDict):
     """The standard error of the optimum's risk, where that is simulated."""
 
 
+class Start(TypedDict):
+    """What holding θ₀ gives."""
+
+    theta: list[float]
+    risks: list[float]
+    """By phase."""
+    mean_losses: list[dict[str, float]]
+    """By seed, and then by checkpoint."""
+
+
 class EnvEntry(TypedDict):
     env: str
     variant: str
@@ -48,6 +59,9 @@ class EnvEntry(TypedDict):
     references: dict[str, float]
     """Those of the last phase."""
     phases: list[Phase]
+    wording: NotRequired[Wording]
+    start: NotRequired[Start]
+    """It comes with `wording`."""
 
 
 class Tuning(TypedDict):
@@ -115,7 +129,8 @@ def upgraded(stored: Json) -> Manifest:
 def _require_shape(value: Json, shape: Any) -> None:
     if typing.is_typeddict(shape):
         for key, inner in typing.get_type_hints(shape).items():
-            _require_shape(value[key], inner)
+            if key in shape.__required_keys__ or key in value:
+                _require_shape(value[key], inner)
     elif typing.get_origin(shape) is list:
         for item in value:
             _require_shape(item, *typing.get_args(shape))

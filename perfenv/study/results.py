@@ -175,6 +175,11 @@ class Study:
         return f"Study({str(self.folder)!r})\n{self}"
 
 
+def at_place(place: tuple[str, str], frame: pd.DataFrame) -> pd.DataFrame:
+    """The rows of one env and variant."""
+    return frame[(frame.env == place[0]) & (frame.variant == place[1])]
+
+
 def _read(store: Store, key: str) -> dict[str, Json]:
     try:
         return store.read(key)

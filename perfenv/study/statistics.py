@@ -65,7 +65,7 @@ def curve(rows: pd.DataFrame, column: str, env: EnvEntry) -> pd.DataFrame:
     by_seed = rows.assign(scoring_error=_errors(rows, column, env)).pivot(
         index="samples", columns="seed", values=[column, "scoring_error"]
     )
-    return _over_seeds(env, by_seed[column], by_seed["scoring_error"])
+    return over_seeds(env, by_seed[column], by_seed["scoring_error"])
 
 
 def ranked_column(rows: pd.DataFrame, rank_by: str) -> str:
@@ -96,9 +96,7 @@ def ranking(rows: pd.DataFrame, rank_by: str, env: EnvEntry) -> pd.DataFrame:
     failed = status != "ok"
     shown = [score for score in SCORES if score.heading]
     figures = {
-        name: _over_seeds(
-            env, by_seed(final[name]).mask(failed), by_seed(_errors(final, name, env))
-        )
+        name: over_seeds(env, by_seed(final[name]).mask(failed), by_seed(_errors(final, name, env)))
         for name in [*(score.column for score in shown), *metric_columns(rows)]
     }
     ranked = ranked_column(rows, rank_by)
@@ -121,7 +119,7 @@ def ranking(rows: pd.DataFrame, rank_by: str, env: EnvEntry) -> pd.DataFrame:
         )
         errors = (errors**2 + errors.loc[best] ** 2) ** 0.5
         errors.loc[best] = 0.0
-    figures["behind"] = _over_seeds(env, behind, errors)
+    figures["behind"] = over_seeds(env, behind, errors)
 
     counts = {score.column for score in shown if score.is_count}
     columns: dict[str, pd.Series] = {}
@@ -178,7 +176,9 @@ def _errors(rows: pd.DataFrame, column: str, env: EnvEntry) -> pd.Series:
     return np.hypot(own, optimum_error(env, column, rows.samples.to_numpy()))
 
 
-def _over_seeds(env: EnvEntry, by_seed: pd.DataFrame, errors: pd.DataFrame) -> pd.DataFrame:
+def over_seeds(
+    env: EnvEntry, by_seed: pd.DataFrame, errors: pd.DataFrame | float = 0.0
+) -> pd.DataFrame:
     """Seeds that share one noise are not independent draws, so they give no range."""
     figures = interval(by_seed, errors)
     return _without_range(figures) if env["shared_noise"] else figures

@@ -12,8 +12,9 @@ import numpy as np
 
 from perfenv.core.arguments import real_number, seed_number
 from perfenv.core.generators import global_generators
-from perfenv.core.members import declared
-from perfenv.core.problem import Problem
+from perfenv.core.members import Truth, declared
+from perfenv.core.problem import Problem, start
+from perfenv.core.wording import Wording, amount, wording_of, yardsticks
 from perfenv.envs.env import PerformativeEnv
 from perfenv.envs.lookup import resolve
 from perfenv.measure.budget import Budget, OverBudgetError
@@ -40,6 +41,8 @@ class Report:
     """The checks that found nothing wrong but could not finish, each with what is left."""
     untested: list[str] = dataclasses.field(default_factory=list)
     """The declared figures whose samples were too few to test them, or left them in doubt."""
+    summary: str = ""
+    """With a `wording` and no `problems`: the reward and θ, at the start and at best."""
 
     @property
     def ok(self) -> bool:
@@ -51,6 +54,8 @@ class Report:
 
     def __str__(self) -> str:
         lines = [f"ok      {name}" for name in self.passed]
+        if self.summary:  # whose reader need not know the members' names
+            lines = [f"ok      {len(self.passed)} checks of the simulation"]
         lines += [f"skipped {rest}" for rest in self.skipped]
         lines += [f"FAILED  {problem}" for problem in self.problems]
         lines += [f"FAILED  {name}: declared, but not tested" for name in self.untested]
@@ -58,7 +63,7 @@ class Report:
             lines.append(f"The measured mixing rate is {self.mixing_rate:.2g}.")
         if any("no time" in rest for rest in self.skipped):
             lines.append("Not fully checked. Raise --seconds (`seconds=` in Python).")
-        return "\n".join(lines)
+        return "\n".join([*lines, *self.summary.splitlines()])
 
 
 def check(
@@ -85,7 +90,22 @@ def check(
         np.errstate(all="ignore"),
         global_generators(),
     ):
-        return _Session(problem, seed, progress).run(seconds)
+        words, report = wording_of(problem), _Session(problem, seed, progress).run(seconds)
+        if words and not report.problems:
+            report.summary = _summary(problem, words)
+    return report
+
+
+def _summary(problem: Problem, words: Wording) -> str:
+    known, old = Truth(problem), start(problem)
+    best = known.optimum
+    risks = [known.risk(at) if known.risk and at is not None else math.nan for at in (old, best)]
+    lines = [
+        f"  {name}: old {words['theta']} {amount(old[index])}"
+        + ("" if best is None else f", best {amount(best[index])}")
+        for index, name in enumerate(words["names"])
+    ]
+    return "\n".join(filter(None, [yardsticks(words, *risks), *lines, words["note"]]))
 
 
 class _Session:

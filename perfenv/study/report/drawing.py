@@ -3,6 +3,7 @@
 import io
 import math
 import textwrap
+import warnings
 from collections.abc import Iterable
 from typing import Any, BinaryIO
 
@@ -19,6 +20,7 @@ _COLOURS = "#0072B2 #D55E00 #009E73 #CC79A7 #E69F00 #56B4E9 #332288 #882255 #999
 _MARKERS = "os^DvP"
 _REFERENCES = {
     "optimum": ("optimum", "-"),
+    "start": ("start", (0, (5, 3))),
     "stable_point": ("stable point", (0, (5, 3))),
     "feedback": ("best feedback policy", (0, (1, 2))),
 }
@@ -168,7 +170,8 @@ def finish(figure: Figure, heading: str, legend: Legend) -> None:
 
 def save(figure: Figure, png: BinaryIO, pdf: BinaryIO) -> None:
     """Write a PNG and a PDF, the latter with fonts that publishers accept."""
-    with rc_context({"pdf.fonttype": 42}):
+    with rc_context({"pdf.fonttype": 42}), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")  # the tables have every name whole
         figure.savefig(png, format="png", dpi=200)
         figure.set_layout_engine("none")  # laid out once is enough
         figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})

@@ -11,8 +11,14 @@ from matplotlib.figure import Figure
 from perfenv.study.manifest import EnvEntry
 from perfenv.study.report import plots, tables
 from perfenv.study.report.drawing import Styles
+from perfenv.study.report.rewards import THETA_CAPTION
 from perfenv.study.report.sweeps import Sweep
 from perfenv.study.variants import title
+
+_REWARD_CAPTION = (
+    "The long-run {reward} at the {theta}s recommended so far, and what was earned on the way, "
+    "against the old {theta}s."
+)
 
 
 @dataclasses.dataclass
@@ -35,14 +41,11 @@ def env_exhibits(
 ) -> list[Exhibit]:
     stem = _file_stem(number, title(env["env"], env["variant"]))
     cost = "regret" if rows.regret.notna().any() else "mean loss paid"
-    exhibits = [
-        Exhibit(
-            stem,
-            f"The risk of each recommendation, and the {cost} on the way to it.",
-            functools.partial(plots.learning_figure, env, rows),
-            tables.ranking_cells(env, rows, rank_by),
-        )
-    ]
+    caption = f"The risk of each recommendation, and the {cost} on the way to it."
+    if words := env.get("wording"):
+        caption = _REWARD_CAPTION.format_map(words)
+    draw = functools.partial(plots.reward_figure if words else plots.learning_figure, env, rows)
+    exhibits = [Exhibit(stem, caption, draw, tables.ranking_cells(env, rows, rank_by))]
     if (cells := tables.metric_cells(env, rows, rank_by)) is not None:
         caption = "The long-run mean of each metric under each recommendation."
         draw = functools.partial(plots.metric_figure, env, rows)
@@ -51,6 +54,11 @@ def env_exhibits(
         size = recommendations.filter(like="theta_").notna().any().sum()
         part = f"The first {plots.MOST_PANELS} coordinates of the" * int(size > plots.MOST_PANELS)
         caption = f"{part or 'The'} recommended θ, whose numbers are in thetas.csv."
+        if words:
+            final = tables.theta_cells(env, rows, recommendations)
+            exhibits.append(Exhibit(f"{stem}_final", THETA_CAPTION.format_map(words), None, final))
+            first = f"first {plots.MOST_PANELS} " * int(size > plots.MOST_PANELS)
+            caption = f"The {first}recommended {words['theta']}s over time, as in thetas.csv."
         draw = functools.partial(plots.theta_figure, env, recommendations)
         exhibits.append(Exhibit(f"{stem}_theta", caption, draw))
     return exhibits

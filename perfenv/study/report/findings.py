@@ -7,6 +7,8 @@ import pandas as pd
 
 from perfenv.study.manifest import EnvEntry
 from perfenv.study.report.digits import plain, with_range
+from perfenv.study.report.rewards import noun, shown_ranking
+from perfenv.study.report.tables import heading
 from perfenv.study.results import AGENT, Study
 from perfenv.study.scores import BY_COLUMN
 from perfenv.study.statistics import FEWEST_SEEDS, level, ranked_column, ranking
@@ -16,10 +18,11 @@ _MOST_NAMES = 4
 
 def verdict(env: EnvEntry, rows: pd.DataFrame, rank_by: str) -> str:
     """One sentence: who leads, by how much, and whether that makes it the winner."""
-    table, score = ranking(rows, rank_by, env), ranked_column(rows, rank_by)
+    table, score = shown_ranking(rows, rank_by, env), ranked_column(rows, rank_by)
     ranked = table[table["rank"].notna()]
     place = f"On {_place(env['env'], env['variant'])}"
-    name = BY_COLUMN[score].noun + " (minus an episode's return)" * (env["objective"] == "return")
+    best_end, ahead = ("highest", "above") if "wording" in env else ("lowest", "below")
+    name = noun(env, score) + " (minus an episode's return)" * (env["objective"] == "return")
     complete = "has a score for" if table.unscored.any() else "finished"
     if ranked.empty:
         return f"{place}, no agent {complete} all its runs, so there is no winner."
@@ -32,11 +35,12 @@ def verdict(env: EnvEntry, rows: pd.DataFrame, rank_by: str) -> str:
         return f"{place}, {best.agent} is the only {only}, and its {name} is {figure}."
     second = rest.iloc[0]
     if second["rank"] == 1:
-        return f"{place}, {_listed(ranked.agent[ranked['rank'] == 1])} tie for the lowest {name}."
+        tied = _listed(ranked.agent[ranked["rank"] == 1])
+        return f"{place}, {tied} tie for the {best_end} {name}."
     if math.isinf(second.behind):
         by = f"as the {name} of {second.agent} is infinite"
     elif second.behind > 0:
-        by = f"with its {name} {_figure(second, 'behind')} below that of {second.agent}"
+        by = f"with its {name} {_figure(second, 'behind')} {ahead} that of {second.agent}"
     else:  # a median of differences is not a difference of medians
         by = f"with its {name} at {_figure(best, score)}"
     if doubt := _why_no_winner(env, rows, table, score):
@@ -52,8 +56,9 @@ def _why_no_winner(env: EnvEntry, rows: pd.DataFrame, table: pd.DataFrame, score
         return "the study is not finished"
     if env["shared_noise"]:
         return "all seeds share one noise, so they cannot tell whether that is luck"
-    if len(steadier := rivals[rivals[f"{score}_mean"] < best[f"{score}_mean"]]):
-        rival = steadier.loc[steadier[f"{score}_mean"].idxmin()]
+    losses = table[f"{score}_mean"] * (-1 if "wording" in env else 1)
+    if losses.min() < losses[0]:
+        rival = table.loc[losses.idxmin()]
         own, other, worst = plain(
             [best[f"{score}_mean"], rival[f"{score}_mean"], best[f"{score}_worst"]]
         )
@@ -81,22 +86,25 @@ def _figure(row: pd.Series, score: str) -> str:
     return with_range(row[score], row[f"{score}_low"], row[f"{score}_high"])
 
 
-def key_to_figures(seeds: int) -> str:
+def key_to_figures(seeds: int, envs: Iterable[EnvEntry] = ()) -> str:
     """What the figures of a study with so many seeds are."""
+    worded = ["wording" in env for env in envs]  # each of which has its own key
+    lower = " Lower risk and regret are better." if any(worded) else " Lower is better."
+    lower *= not (worded and all(worded))
     if seeds >= FEWEST_SEEDS:
         return (
             f"Figures are medians over {seeds} seeds, and brackets give a {level(seeds):.0%} "
-            "range for the median. Lower is better."
+            f"range for the median.{lower}"
         )
     figures = "from one seed" if seeds == 1 else f"medians over {seeds} seeds"
-    return (
-        f"Figures are {figures}, with no range: that takes {FEWEST_SEEDS} seeds. Lower is better."
-    )
+    return f"Figures are {figures}, with no range: that takes {FEWEST_SEEDS} seeds.{lower}"
 
 
 def cautions(study: Study) -> Iterator[str]:
     """What a reader must know before trusting the tables."""
     seeds = study.manifest["settings"]["seeds"]
+    notes = (env["wording"]["note"] for env in study.manifest["envs"] if "wording" in env)
+    yield from filter(None, dict.fromkeys(notes))
     yield from study.manifest["warnings"]
     for what, listed in (("never left its start", study.stalls), ("has no score", study.unscored)):
         listed["reason"] = listed.groupby(AGENT).reason.transform("first")
@@ -121,7 +129,7 @@ def cautions(study: Study) -> Iterator[str]:
             )
         ranked = ranked_column(rows, study.rank_by)
         if ranked != study.rank_by and table["rank"].notna().any():
-            used = str(BY_COLUMN[ranked].heading).lower()
+            used = heading(entry, ranked).partition(" (")[0].lower()
             yield f"{place} has no known optimum, so its agents are ranked by the {used}."
         if ranked == "mean_loss" and table.unscored.any():
             unscored = _listed(table.agent[table.unscored > 0])

@@ -11,11 +11,11 @@ import numpy as np
 import pandas as pd
 
 from perfenv.study.manifest import AgentEntry, EnvEntry
-from perfenv.study.report import digits, drawing, findings, tables
+from perfenv.study.report import digits, drawing, findings, rewards, tables
 from perfenv.study.report.exhibits import Exhibit, env_exhibits, sweep_exhibit
 from perfenv.study.report.outputs import Outputs, numbered
 from perfenv.study.report.sweeps import sweeps_of
-from perfenv.study.results import AGENT, Study
+from perfenv.study.results import AGENT, Study, at_place
 from perfenv.study.statistics import Z
 from perfenv.study.variants import title
 
@@ -90,31 +90,32 @@ def write_outputs(study: Study) -> None:
             shown.inches = figure.get_figwidth()
         return shown
 
-    sections = []
+    sections, envs = [], study.manifest["envs"]
     for number, (env, rows) in enumerate(study.by_env(), 1):
         place = env["env"], env["variant"]
-        exhibits = env_exhibits(number, env, rows, _at(place, recommendations), study.rank_by)
+        exhibits = env_exhibits(number, env, rows, at_place(place, recommendations), study.rank_by)
         section = _Section(
             title(*place),
             env,
             findings.verdict(env, rows, study.rank_by),
             list(map(show, exhibits)),
             _references(env),
-            _median_thetas(_at(place, thetas)),
-            _at(place, times).groupby("agent", sort=False).seconds.median().dropna().to_dict(),
+            _median_thetas(at_place(place, thetas)),
+            at_place(place, times).groupby("agent", sort=False).seconds.median().dropna().to_dict(),
             [e for e in study.manifest["entries"] if (e["env"], e["variant"]) == place],
         )
         sections.append(section)
     causes = study.failures.groupby([*AGENT, "status"], sort=False)
     page = _PAGES.get_template("report.html.jinja").render(
         manifest=study.manifest,
-        rank_by=study.rank_by,
+        ranked_by=" or ".join(dict.fromkeys(rewards.noun(env, study.rank_by) for env in envs)),
+        key_to_rewards=rewards.key_to_rewards,
         sections=sections,
         sweeps=[
             (sweep, show(sweep_exhibit(number, sweep)))
             for number, sweep in enumerate(sweeps_of(study), 1)
         ],
-        key_to_figures=findings.key_to_figures(study.manifest["settings"]["seeds"]),
+        key_to_figures=findings.key_to_figures(study.manifest["settings"]["seeds"], envs),
         cautions=list(findings.cautions(study)),
         failures=causes.agg(seeds=("seed", list), error=("error", "first"))
         .reset_index()
@@ -134,7 +135,7 @@ def _names_drawn(folder: Path) -> Iterator[str]:
     recommendations = study.recommendations
     exhibits = [sweep_exhibit(*pair) for pair in enumerate(sweeps_of(study), 1)]
     for number, (env, rows) in enumerate(study.by_env(), 1):
-        own = _at((env["env"], env["variant"]), recommendations)
+        own = at_place((env["env"], env["variant"]), recommendations)
         exhibits += env_exhibits(number, env, rows, own, study.rank_by)
     yield from (name for exhibit in exhibits for name in exhibit.names(exhibit.stem))
     yield from FIXED_NAMES
@@ -149,10 +150,6 @@ def _references(env: EnvEntry) -> dict[str, str]:
         name: digits.with_margin(risk, margins.get(name, 0), shown)
         for name, risk in env["references"].items()
     }
-
-
-def _at(place: tuple[str, str], frame: pd.DataFrame) -> pd.DataFrame:
-    return frame[(frame.env == place[0]) & (frame.variant == place[1])]
 
 
 def _median_thetas(thetas: pd.DataFrame) -> dict[str, str]:

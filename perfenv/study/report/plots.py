@@ -1,11 +1,13 @@
 """A study's figures. They have no titles, as a paper gives them captions."""
 
 import math
+import textwrap
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from numpy.typing import ArrayLike
 
 from perfenv.study.manifest import EnvEntry
 from perfenv.study.report.drawing import (
@@ -21,6 +23,7 @@ from perfenv.study.report.drawing import (
     save,
     tick_at,
 )
+from perfenv.study.report.rewards import extra_reward, noun
 from perfenv.study.report.sweeps import Sweep
 from perfenv.study.scores import METRIC
 from perfenv.study.statistics import curve, metric_columns
@@ -61,6 +64,23 @@ def learning_figure(env: EnvEntry, rows: pd.DataFrame, styles: Styles) -> Figure
     return figure
 
 
+def reward_figure(env: EnvEntry, rows: pd.DataFrame, styles: Styles) -> Figure:
+    """`learning_figure` for an env with a wording: rewards, against those of the start."""
+    figure, (left, right) = _panels(2, height=2.9)
+    words, risks = env["wording"], env["start"]["risks"]
+    rows = rows.assign(risk=-rows.risk, extra=extra_reward(env, rows))
+    best = [-phase["references"].get("optimum", math.nan) for phase in env["phases"]]
+    legend: Legend = {}
+    for axes, column, label, levels in (
+        (left, "risk", f"long-run {words['reward']} a {words['sample']}", (-np.array(risks), best)),
+        (right, "extra", noun(env, "regret"), ([0] * len(risks), [math.nan])),
+    ):
+        legend |= _draw_agents(axes, env, rows, column, styles)
+        legend |= _draw_worded(axes, env, rows, label, *levels)
+    finish(figure, "", legend)
+    return figure
+
+
 def theta_figure(env: EnvEntry, recommendations: pd.DataFrame, styles: Styles) -> Figure:
     """Each coordinate of θ against samples, with the optimum marked."""
     rows = _without_first_samples(recommendations)
@@ -71,6 +91,12 @@ def theta_figure(env: EnvEntry, recommendations: pd.DataFrame, styles: Styles) -
     for index, (axes, name) in enumerate(zip(panels, names, strict=False)):
         legend |= _draw_agents(axes, env, rows, name, styles)
         levels = [optimum[index] if optimum else math.nan for optimum in optima]
+        if words := env.get("wording"):
+            old = [env["start"]["theta"][index]] * len(levels)
+            legend |= _draw_worded(axes, env, rows, words["theta"], old, levels)
+            name = textwrap.fill(words["names"][index], 26, max_lines=3)
+            axes.set_title(name, parse_math=False, fontsize=9)
+            continue
         legend |= _draw_phases(axes, env, rows, {"optimum": levels} if any(optima) else {})
         label_axes(axes, "samples", f"θ[{index}]" if len(names) > 1 else "θ", rows.samples)
     finish(figure, "", legend)
@@ -105,7 +131,7 @@ def sweep_figure(sweep: Sweep, styles: Styles) -> Figure:
     label = f"{first}, with {', '.join(paired)}" if paired else first
     label_axes(axes, label, sweep.caption, table.index)
     tick_at(axes, table.index)
-    if sweep.score in _ABOVE_OPTIMUM:
+    if sweep.score in _ABOVE_OPTIMUM and "wording" not in sweep.env:
         fit_excess_scale(axes, [table], [0])
         legend |= draw_references(axes, {"optimum": 0} if sweep.score == "excess_risk" else {})
     finish(figure, "", legend)
@@ -132,6 +158,19 @@ def _draw_agents(
         agent: draw_curve(axes, curve(own, column, env), styles[agent])
         for agent, own in rows.groupby("agent", sort=False)
     }
+
+
+def _draw_worded(
+    axes: Axes, env: EnvEntry, rows: pd.DataFrame, label: str, old: ArrayLike, best: ArrayLike
+) -> Legend:
+    """The levels of the start and of the optimum in each phase, and plain axes."""
+    words, known = env["wording"], {"start": old, "optimum": best}
+    levels = {name: np.ravel(own).tolist() for name, own in known.items() if np.isfinite(own).any()}
+    legend = _draw_phases(axes, env, rows, levels)
+    label_axes(axes, f"{words['sample']}s", label, [0, rows.samples.max()])
+    axes.ticklabel_format(useOffset=False, scilimits=(-6, 9))
+    names = {"start": f"old {words['theta']}s", "optimum": f"best {words['theta']}s"}
+    return {names.get(name, name): line for name, line in legend.items()}
 
 
 def _reference_levels(env: EnvEntry, rows: pd.DataFrame) -> dict[str, list[float]]:

@@ -7,12 +7,11 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from perfenv.core.episodes import Objective
 from perfenv.study.manifest import EnvEntry, Json
+from perfenv.study.report.rewards import noun, shown_ranking
 from perfenv.study.report.tables import figures, stacked
 from perfenv.study.results import Study
-from perfenv.study.scores import BY_COLUMN
-from perfenv.study.statistics import ranked_column, ranking
+from perfenv.study.statistics import ranked_column
 from perfenv.study.variants import title
 
 
@@ -20,15 +19,17 @@ from perfenv.study.variants import title
 class Sweep:
     heading: str
     score: str
-    objective: Objective
+    env: EnvEntry
     table: pd.DataFrame
     """Rows of rankings. `agent` names a line, and `point` holds the values swept along it."""
 
     @classmethod
     def of_fields(cls, variants: list[tuple[EnvEntry, pd.DataFrame]], rank_by: str) -> "Sweep":
-        tables = [_with_points(ranking(rows, rank_by, env), env["point"]) for env, rows in variants]
+        tables = [
+            _with_points(shown_ranking(rows, rank_by, env), env["point"]) for env, rows in variants
+        ]
         score, first = _score([rows for _, rows in variants], rank_by), variants[0][0]
-        return cls(first["env"], score, first["objective"], pd.concat(tables, ignore_index=True))
+        return cls(first["env"], score, first, pd.concat(tables, ignore_index=True))
 
     @property
     def names(self) -> list[str]:
@@ -36,7 +37,8 @@ class Sweep:
 
     @property
     def caption(self) -> str:
-        return f"final {BY_COLUMN[self.score].noun}" + " (−return)" * (self.objective == "return")
+        name = "final " * ("wording" not in self.env) + noun(self.env, self.score)
+        return name + " (−return)" * (self.env["objective"] == "return")
 
     @property
     def positions(self) -> list[float] | None:
@@ -75,11 +77,11 @@ def sweeps_of(study: Study) -> Iterator[Sweep]:
         entries = [e for e in study.manifest["entries"] if (e["env"], e["variant"]) == place]
         for names in dict.fromkeys(tuple(entry["point"]) for entry in entries if entry["point"]):
             own = [entry for entry in entries if tuple(entry["point"]) == names]
-            table = ranking(rows, study.rank_by, env).set_index("agent")
+            table = shown_ranking(rows, study.rank_by, env).set_index("agent")
             lines = table.loc[[entry["agent"] for entry in own]].reset_index()
             lines = lines.assign(agent=[e["family"] for e in own], point=[e["point"] for e in own])
             if len(own) > 1:
-                yield Sweep(title(*place), _score([rows], study.rank_by), env["objective"], lines)
+                yield Sweep(title(*place), _score([rows], study.rank_by), env, lines)
 
 
 def _with_points(table: pd.DataFrame, point: dict[str, Json]) -> pd.DataFrame:

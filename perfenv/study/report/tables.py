@@ -7,11 +7,13 @@ from collections.abc import Iterable
 
 import pandas as pd
 
+from perfenv.core.wording import amount
 from perfenv.data.output import csv
 from perfenv.study.manifest import EnvEntry
 from perfenv.study.report.digits import column, plain, with_margin
+from perfenv.study.report.rewards import noun, shown_ranking
 from perfenv.study.scores import BY_COLUMN, METRIC, SCORES
-from perfenv.study.statistics import metric_columns, ranked_column, ranking
+from perfenv.study.statistics import metric_columns, over_seeds, ranked_column
 
 __all__ = ["csv", "latex", "markdown", "metric_cells", "ranking_cells", "with_margin"]
 
@@ -31,16 +33,28 @@ _LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
 # The Greek capitals that LaTeX names. The others are written as the Latin letters they look like.
 _CAPITALS = dict(zip("ΑΒΕΖΗΙΚΜΝΟΡΤΧο", "ABEZHIKMNOPTXo", strict=True))
 _FIGURES = re.compile(r"[−\d.e+\- ±\[\],∞]+")
-TEXT_COLUMNS = ("Agent", "Env", "Kind", "Over seeds", "Problem", "Paper", "Measured", "Verdict")
+TEXT_COLUMNS = (
+    "Agent",
+    "Env",
+    "Kind",
+    "Name",
+    "Over seeds",
+    "Problem",
+    "Paper",
+    "Measured",
+    "Verdict",
+)
 
 
 def ranking_cells(env: EnvEntry, rows: pd.DataFrame, rank_by: str = "risk") -> pd.DataFrame:
     """The ranked table of one env, as text. Columns that would say nothing are left out."""
-    table, ranked = ranking(rows, rank_by, env), ranked_column(rows, rank_by)
+    table, ranked = shown_ranking(rows, rank_by, env), ranked_column(rows, rank_by)
     cells = {"Rank": list(map(_whole, table["rank"])), "Agent": list(table.agent)}
     if (table.kind != "model").any():
         cells["Kind"] = list(table.kind)
     shown = [s for s in SCORES if s.heading and (s.measure or rows[s.column].notna().any())]
+    if "wording" in env:
+        shown = [score for score in SCORES if score.heading and score.column != "excess_risk"]
     # Of a measured score and one that is derived from it, the latter gets the range.
     leading = {_family(score.column): score for score in shown}
     for score in sorted(shown, key=lambda score: score.is_count):
@@ -66,7 +80,7 @@ def metric_cells(env: EnvEntry, rows: pd.DataFrame, rank_by: str = "risk") -> pd
     """Each agent's final metrics beside its risk, if the env has any."""
     if not (names := metric_columns(rows)):
         return None
-    table = ranking(rows, rank_by, env)
+    table = shown_ranking(rows, rank_by, env)
     parts = ["median", "mean"] if table.runs.max() > 1 else ["median"]
     headings = [heading(env, "risk"), *(name.removeprefix(METRIC) for name in names)]
     blocks = {}
@@ -74,6 +88,32 @@ def metric_cells(env: EnvEntry, rows: pd.DataFrame, rank_by: str = "risk") -> pd
         columns = [figures(table, name, part) for name in ["risk", *names]]
         blocks[part] = pd.DataFrame(zip(*columns, strict=True), table.agent, headings)
     return stacked(blocks)
+
+
+def theta_cells(env: EnvEntry, rows: pd.DataFrame, recommendations: pd.DataFrame) -> pd.DataFrame:
+    """A row for each named coordinate: its start, each model's final value, and the optimum."""
+    words, optimum = env["wording"], env["phases"][-1]["optimum"]
+    headings = ["Name", f"Old {words['theta']}"]
+    columns = [words["names"], list(map(amount, env["start"]["theta"]))]
+    final = recommendations[recommendations.samples == rows.samples.max()]
+    for agent, own in final.groupby("agent", sort=False):
+        by_seed = own.set_index("seed").filter(like="theta_").reindex(rows.seed.unique())
+        medians = over_seeds(env, by_seed.T[: len(words["names"])])
+        headings.append(str(agent))
+        columns.append([_amounts(*row) for row in medians[["median", "low", "high"]].to_numpy()])
+    if optimum:
+        headings.append(f"Best {words['theta']}")
+        columns.append(list(map(amount, optimum)))
+    return pd.DataFrame(zip(*columns, strict=True), columns=headings)
+
+
+def _amounts(median: float, low: float, high: float) -> str:
+    ends = f" [{amount(low)}, {amount(high)}]" * (amount(low) != amount(high))
+    return "-" if pd.isna(median) else amount(median) + ends
+
+
+def _capitalised(text: str) -> str:
+    return text[:1].upper() + text[1:]
 
 
 def stacked(blocks: dict[str, pd.DataFrame]) -> pd.DataFrame:
@@ -91,9 +131,12 @@ def stacked(blocks: dict[str, pd.DataFrame]) -> pd.DataFrame:
 
 def heading(env: EnvEntry, name: str) -> str:
     """A score's title, with its unit where that is not the exact loss of a step."""
+    title = BY_COLUMN[name].heading
+    if "wording" in env:
+        title = f"sets of {env['wording']['theta']}s" if name == "deployments" else noun(env, name)
     notes = ["−return"] * (env["objective"] == "return" and name in ("risk", "mean_loss"))
     notes += ["estimated"] * (env["estimated"] and name == "risk")
-    return f"{BY_COLUMN[name].heading}" + (f" ({', '.join(notes)})" if notes else "")
+    return _capitalised(str(title)) + (f" ({', '.join(notes)})" if notes else "")
 
 
 def to_fit(cells: pd.DataFrame) -> pd.DataFrame:
