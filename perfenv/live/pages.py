@@ -18,6 +18,7 @@ from perfenv.core.files import FilePath, write_atomically
 from perfenv.data.periods import Period
 
 if TYPE_CHECKING:
+    from perfenv.core.pricing.comparison import Comparison
     from perfenv.live.fitted import FittedShop
     from perfenv.live.report import Report
 
@@ -67,23 +68,48 @@ def write_fit_page(fitted: "FittedShop", path: FilePath) -> None:
 
 
 def write_report_page(report: "Report", path: FilePath) -> None:
-    items, shop, history = report.plan.items, report.plan.shop, report.history
-    images = {}
-    if len(history.prices):
-        names = items[:_MAX_PLOTTED]
-        time = _time(report.periods[0], report.periods[-1], len(history.prices))
+    experiment, comparison = report.experiment, report.comparison
+    shop, history, images, stretches = experiment.shop, experiment.history, {}, []
+    if count := len(history.prices):
+        names = report.plan.items[:_MAX_PLOTTED]
+        time = _time(experiment.period_at(0), experiment.period_at(count - 1), count)
         prices, price_axes = _panels(names, "price", time)
         units, unit_axes = _panels(names, "units", time)
-        for i, (price_axis, unit_axis) in enumerate(zip(price_axes, unit_axes, strict=True)):
+        for name, price_axis, unit_axis in zip(names, price_axes, unit_axes, strict=True):
+            i = experiment.items.index(name)
             price_axis.axhspan(shop.low[i], shop.high[i], color="#f1f1f1")
-            price_axis.axhline(shop.old[i], color=_GREY, linewidth=1)
-            price_axis.axhline(report.recommended[items[i]], color=_ORANGE, linestyle="--")
+            price_axis.axhline(report.recommended[name], color=_ORANGE, linestyle="--")
+            _draw(price_axis, time, experiment.terms.old[:, i], color=_GREY, drawstyle="steps-post")
             _draw(price_axis, time, history.prices[:, i], color=_BLUE, drawstyle="steps-post")
             _draw(unit_axis, time, history.units[:, i], color=_BLUE, **_DOTS)
             unit_axis.set_ylim(bottom=0)
         images = {"prices": _png(prices), "units": _png(units)}
-    page = _PAGES.get_template("report.html.jinja").render(report=report, images=images)
+        if comparison is not None and comparison.blocks:
+            stretches = comparison.stretches()
+            images["profit"] = _png(_profit_figure(report, comparison, time))
+    page = _PAGES.get_template("report.html.jinja").render(
+        report=report, images=images, stretches=stretches, period_at=experiment.period_at
+    )
     write_atomically(path, page)
+
+
+def _profit_figure(report: "Report", comparison: "Comparison", time: pd.Index) -> Figure:
+    figure, (axis,) = _panels([""], "profit", time)
+    figure.set_figheight(3.8)
+    drawn, profits = report.experiment.terms.control, comparison.profits()
+    shade = {"color": _ORANGE, "alpha": 0.12, "linewidth": 0, "label": "control block"}
+    axis.fill_between(time, 0, 1, drawn, transform=axis.get_xaxis_transform(), **shade)
+    for rows, colour, label in (
+        (~comparison.control, _BLUE, "other periods, and their mean"),
+        (comparison.control, _ORANGE, "control periods, and their mean"),
+    ):
+        axis.plot(time[rows], profits[rows], color=colour, label=label, **_DOTS)
+    for own in comparison.stretches():
+        ends = time[[own.first, own.last]]
+        axis.plot(ends, [own.other_profit] * 2, color=_BLUE)
+        axis.plot(ends, [own.control_profit] * 2, color=_ORANGE)
+    figure.legend(loc="outside upper right", ncols=3, frameon=False, fontsize=9, markerscale=3)
+    return figure
 
 
 def _effects_figure(table: pd.DataFrame) -> Figure:

@@ -1,27 +1,32 @@
 """What the experiment has shown so far."""
 
-import dataclasses
+import math
 from dataclasses import dataclass, field
 from typing import Literal
 
 import numpy as np
 
 from perfenv.core.files import FilePath
-from perfenv.core.pricing import profit
-from perfenv.core.pricing.model import Draws, learn
-from perfenv.core.pricing.shop import History, Shop
-from perfenv.data.periods import Period
+from perfenv.core.pricing import controls, profit
+from perfenv.core.pricing.comparison import LEAST_BLOCKS, Comparison
+from perfenv.core.pricing.effect import Estimate
+from perfenv.core.pricing.model import learn, on_sale
+from perfenv.core.pricing.shop import History, nearest_allowed
+from perfenv.live.experiment import Experiment
 from perfenv.live.ledger import Stop
+from perfenv.live.loss import why_stopped
 from perfenv.live.plan import Plan
 
 Verdict = Literal["better", "unclear", "stopped"]
-DRAWS = 400
-_STOP_DRAWS = 128
+_DRAWS = 128
 
 
 @dataclass(frozen=True, eq=False)
 class Report:
-    """What `Live.report` returns. Its `str` is the verdict in words."""
+    """What `Live.report` returns. Its `str` is the verdict in words.
+
+    A figure that the control periods cannot yet give is NaN.
+    """
 
     verdict: Verdict
     recommended: dict[str, float]
@@ -32,45 +37,45 @@ class Report:
     earned: float
     """The profit of the recorded periods, less what the old prices would have made in them."""
     earned_interval: tuple[float, float]
+    on_bound: dict[str, str]
+    """The items whose recommended price is their `low` or their `high`, and which."""
+    notes: list[str] = field(repr=False)
     elasticities: dict[str, tuple[float, float]] = field(repr=False)
-    """By item, the long-run elasticity at the old price, and its standard error."""
-    stop: Stop | None = field(repr=False)
+    """By item, the model's long-run elasticity at the old price, and its standard error."""
     plan: Plan = field(repr=False)
-    history: History = field(repr=False)
-    periods: list[Period] = field(repr=False)
-    """All that have a proposal or a result, in order."""
+    experiment: Experiment = field(repr=False)
+    comparison: Comparison | None = field(repr=False)
 
     @property
-    def recorded(self) -> int:
-        """How many periods have a result."""
-        return _recorded(self.history)
+    def history(self) -> History:
+        return self.experiment.history
 
     def __str__(self) -> str:
         written = self.plan.format_price
         prices = ", ".join(f"{item} {written(own)}" for item, own in self.recommended.items())
-        if not self.recorded:
-            return f"No sales are recorded yet, so the old prices are recommended ({prices})."
-        low, high = self.earned_interval
-        so_far = (
-            f"so far the experiment has {'earned' if self.earned >= 0 else 'cost'} about "
-            f"{abs(self.earned):,.0f} against the old prices (range {low:+,.0f} to {high:+,.0f})"
-        )
-        if self.stop:
-            return (
-                f"Go back to the old prices ({prices}), for a gain of 0%; {so_far}. "
-                f"{why_stopped(self.plan, self.stop)}"
+        if self.comparison is None:
+            words = [f"No sales are recorded yet, so the old prices are recommended ({prices})."]
+        elif self.verdict == "stopped":
+            words = [f"Go back to the old prices ({prices})."]
+        elif math.isnan(self.gain):
+            words = [f"The recommended prices ({prices}) are the model's best guess, and unproven."]
+        elif not any(self.interval):
+            words = [f"The recommended prices ({prices}) are the old ones."]
+        else:
+            low, high = self.interval
+            verdict = "They are" if self.verdict == "better" else "It is unclear whether they are"
+            words = [
+                f"The recommended prices ({prices}) should change long-run profit by "
+                f"{self.gain:+.1%} (95% range {low:+.1%} to {high:+.1%}). {verdict} better than "
+                "the old ones."
+            ]
+        if not math.isnan(self.earned):
+            low, high = self.earned_interval
+            words.append(
+                f"So far the experiment has {'earned' if self.earned >= 0 else 'cost'} about "
+                f"{abs(self.earned):,.0f} against the old prices (range {low:+,.0f} to {high:+,.0f})."
             )
-        verdict = {
-            "better": "These prices are better than the old ones.",
-            "unclear": "It is still unclear whether these prices are better than the old ones.",
-        }
-        if self.verdict == "unclear" and self.recorded < (needed := _needed(self.plan.shop)):
-            verdict["unclear"] += f" A verdict needs {needed} periods, and has {self.recorded}."
-        return (
-            f"The recommended prices ({prices}) should change long-run profit by {self.gain:+.1%} "
-            f"(95% range {self.interval[0]:+.1%} to {self.interval[1]:+.1%}), and {so_far}. "
-            f"{verdict[self.verdict]}"
-        )
+        return " ".join([*words, *self.notes])
 
     def write_page(self, path: FilePath) -> None:
         """Write the report as a page with plots."""
@@ -79,62 +84,105 @@ class Report:
         write_report_page(self, path)
 
 
-def make_report(plan: Plan, history: History, stop: Stop | None, periods: list[Period]) -> Report:
-    shop, recorded = plan.shop, _recorded(history)
-    prices, gain, better = shop.old, profit.Gain(0.0, 0.0, 0.0), False
-    earned, elasticities = np.zeros(1), {}
-    if recorded:
-        draws = learn(shop, history, DRAWS)
-        earned = profit.earned(shop, draws, history)
+def make_report(plan: Plan, experiment: Experiment, stop: Stop | None) -> Report:
+    items, shop, history = np.array(experiment.items, object), experiment.shop, experiment.history
+    prices, selling, notes = (
+        shop.old,
+        np.ones(len(items), bool),
+        [why_stopped(stop)] if stop else [],
+    )
+    elasticities, comparison, blocks, earned, gain = {}, None, 0, None, None
+    if not np.isnan(history.units).all():
+        draws, selling = learn(shop, history, _DRAWS), on_sale(shop, history)
         slopes = np.c_[draws.long_run.mean(axis=0), draws.long_run.std(axis=0)].tolist()
-        elasticities = dict(zip(plan.items, map(tuple, slopes), strict=True))
-    if recorded and not stop:
-        prices, gain, better = judge(shop, history, draws)
-    low, middle, high = np.quantile(earned, [0.025, 0.5, 0.975]).tolist()
+        elasticities = dict(zip(items, map(tuple, slopes), strict=True))
+        prices = shop.old if stop else profit.choose(shop, draws).recommended
+        comparison = Comparison(shop, history, experiment.terms)
+        blocks = len(comparison.blocks)
+    if comparison is None or blocks < LEAST_BLOCKS:
+        notes.append(_when_measured(experiment, comparison, stopped=stop is not None))
+    else:
+        earned, gain = comparison.earned(), comparison.gain(prices, selling)
+        if gain and gain.interval(blocks)[1] < 0:
+            prices, gain = shop.old, comparison.gain(shop.old, selling)
+            notes.append("The prices that the model favours have done worse than the old ones.")
+        notes += _left_out(experiment, comparison)
+    if off_sale := [item for item in items[~selling] if item in plan.items]:
+        notes.append(
+            f"These seem to be off sale, and keep their old prices: {', '.join(off_sale)}."
+        )
+
+    by_item = dict(zip(items, prices.tolist(), strict=True))
+    gained, interval = _figures(gain, blocks)
     return Report(
-        "stopped" if stop else "better" if better else "unclear",
-        dict(zip(plan.items, prices.tolist(), strict=True)),
-        gain.estimate,
-        (gain.low, gain.high),
-        middle,
-        (low, high),
+        "stopped" if stop else "better" if interval[0] > 0 else "unclear",
+        {item: by_item[item] for item in plan.items},
+        gained,
+        interval,
+        *_figures(earned, blocks),
+        _on_bound(experiment, prices),
+        notes,
         elasticities,
-        stop,
         plan,
-        history,
-        periods,
+        experiment,
+        comparison,
     )
 
 
-def judge(shop: Shop, history: History, draws: Draws) -> tuple[np.ndarray, profit.Gain, bool]:
-    """The recommended prices, their gain, and whether they are shown to be better."""
-    choice = profit.choose(shop, draws)
-    gain = profit.gain(shop, draws, choice)
-    if shop.belief is not None:  # a log may be biased, so the range must also hold without it
-        unprompted = dataclasses.replace(shop, belief=None)
-        draws = learn(unprompted, history, DRAWS)
-        rivals = profit.choose(unprompted, draws).rivals
-        alone = profit.gain(unprompted, draws, choice._replace(rivals=rivals))
-        gain = gain._replace(low=min(gain.low, alone.low), high=max(gain.high, alone.high))
-    return choice.recommended, gain, gain.low > 0 and _recorded(history) >= _needed(shop)
+def _figures(estimate: Estimate | None, blocks: int) -> tuple[float, tuple[float, float]]:
+    if estimate is None:
+        return math.nan, (math.nan, math.nan)
+    return estimate.value, estimate.interval(blocks)
 
 
-def probable_loss(shop: Shop, history: History) -> float:
-    """The loss so far that is as likely as not to have been passed."""
-    return -float(np.median(profit.earned(shop, learn(shop, history, _STOP_DRAWS), history)))
+def _on_bound(experiment: Experiment, prices: np.ndarray) -> dict[str, str]:
+    shop = experiment.shop
+    ends = {"low": nearest_allowed(shop, shop.low), "high": nearest_allowed(shop, shop.high)}
+    return {
+        experiment.items[i]: side
+        for side, end in ends.items()
+        for i in np.flatnonzero(np.isclose(prices, end) & (ends["low"] < ends["high"]))
+    }
 
 
-def why_stopped(plan: Plan, stop: Stop) -> str:
+def _when_measured(experiment: Experiment, comparison: Comparison | None, *, stopped: bool) -> str:
+    shop, began, row = experiment.shop, experiment.draw_began, len(experiment.history.prices)
+    if not shop.control:
+        return (
+            "There is no money figure or verdict, as the plan has no control periods (control = 0)."
+        )
+    blocks, length = comparison.blocks if comparison else [], shop.probe_periods
+    needed = LEAST_BLOCKS - len(blocks)
+    if stopped:  # every period is now a control, once the prices are back
+        row, needed = row + (needed + 1) * length, 0
+    while needed:
+        row += controls.periods_until(shop, row - began) or 0
+        start = row - (row - began) % length
+        missed = row - start - (comparison.control[start:].sum() if comparison else 0)
+        needed -= 3 * missed <= 2 * length and not any(own[-1] >= start for own in blocks)
+        row = start + length
+    # Until its first period, a ledger has no calendar.
+    when = experiment.period_at(row - 1) if len(experiment.history.prices) else f"{row} periods"
     return (
-        f"The experiment is stopped: by {stop.period} it had probably lost {stop.lost:,.0f}, which "
-        f"is past max_loss ({plan.max_loss:,.0f}). Prices step back to the old ones, for good."
+        f"There is no money figure or verdict yet. They need results from {LEAST_BLOCKS} control "
+        f"blocks with every price at the old one, and there are {len(blocks)}: expect them once the "
+        f"results are in for {'period ' * isinstance(when, int)}{when}."
     )
 
 
-def _recorded(history: History) -> int:
-    return int((~np.isnan(history.units)).any(axis=1).sum())
-
-
-def _needed(shop: Shop) -> int:
-    """The results that a verdict waits for: those of a probe and its mirror image."""
-    return 2 * shop.probe_periods
+def _left_out(experiment: Experiment, comparison: Comparison) -> list[str]:
+    notes, known = [], ~np.isnan(experiment.history.units)
+    if known[~comparison.covered].any():
+        first, last = map(
+            experiment.period_at, np.flatnonzero(comparison.covered)[[0, -1]].tolist()
+        )
+        notes.append(
+            f"The figures cover {first} to {last}, when control periods were being drawn at "
+            "today's old prices."
+        )
+    if (
+        waiting := np.flatnonzero(known[comparison.covered].any(axis=0) & ~comparison.measured)
+    ).size:
+        names = ", ".join(experiment.items[i] for i in waiting)
+        notes.append(f"These are not in the figures until they sell in a control block: {names}.")
+    return notes

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from perfenv.core.pricing.availability import informative
+from perfenv.core.pricing.availability import informative, off_sale
 from perfenv.core.pricing.noise import Noise, measure
 from perfenv.core.pricing.priors import (
     MIXING_RATES,
@@ -77,12 +77,37 @@ def response(draws: Draws, x: np.ndarray, h: np.ndarray) -> np.ndarray:
     return curve + draws.later * (h - x) + draws.cross * others(draws.sway * x)
 
 
+def ordinary(history: History) -> np.ndarray:
+    """Which results show how ordinary demand answers the price.
+
+    A sell-out counts if it sold as much as usual: then the stock is a limit on what a cut can earn.
+    Promotions are left out, unless they are the item's usual state.
+    """
+    units = history.units.copy()
+    if history.sold_out is not None and history.sold_out.any():
+        free = np.ma.masked_array(units, np.isnan(units) | history.sold_out)
+        units[history.sold_out & (units < np.ma.median(free, axis=0).filled(0))] = np.nan
+    if history.promoted is not None:
+        known = ~np.isnan(units)
+        usual = 2 * (history.promoted & known).sum(axis=0) > known.sum(axis=0)
+        units[history.promoted != usual] = np.nan
+    return informative(units, history.prices)
+
+
+def on_sale(shop: Shop, history: History) -> np.ndarray:
+    """By item: whether it is still in the plan, and was not off sale at its latest result."""
+    latest = len(history.units) - 1 - np.isnan(history.units[::-1]).argmin(axis=0)
+    selling = ~off_sale(history.units, history.prices)[latest, np.arange(len(latest))]
+    selling[list(shop.retired)] = False
+    return selling
+
+
 def learn(shop: Shop, history: History, count: int) -> Draws:
     """`count` draws from the posterior. The same history always gives the same draws."""
-    x, units = np.log(history.prices[-MEMORY:] / shop.old), history.units[-MEMORY:]
-    start = x[0] if len(history.prices) >= MEMORY else 0.0
-    seen = informative(units)
-    units = np.where(seen, units, 0)
+    x, seen = np.log(history.prices[-MEMORY:] / shop.old), ordinary(history)[-MEMORY:]
+    # A control block comes first, at the prices to which shoppers were then used.
+    start = x[0] if shop.control or len(history.prices) >= MEMORY else 0.0
+    units = np.where(seen, history.units[-MEMORY:], 0)
     results = np.maximum(seen.sum(axis=0), 1)
     usual = units.sum(axis=0) / results
     seen &= usual > 0
@@ -105,7 +130,7 @@ def learn(shop: Shop, history: History, count: int) -> Draws:
     # Had the old prices stayed, each draw says that the past would have sold another amount.
     past = regression.mean_price_terms(seen)[np.searchsorted(MIXING_RATES, rates)]
     effect = np.einsum("kdi,dki->di", coefficients, past)
-    volume = usual * np.exp(-effect)
+    volume = usual * np.exp(-effect) * on_sale(shop, history)
     return Draws._make([*coefficients, rates, volume, np.broadcast_to(sway, volume.shape)])
 
 

@@ -1,31 +1,22 @@
-"""What prices are worth under the model's draws: the best ones, their gain, and the past's."""
+"""The best prices, according to the model's draws."""
 
 from typing import NamedTuple
 
 import numpy as np
 
 from perfenv.core.pricing.model import Draws, others, response
-from perfenv.core.pricing.shop import History, Shop, lagged, nearest_allowed
+from perfenv.core.pricing.shop import Shop, nearest_allowed
 
 # Prices tried for each item. In a range of ±20% they are 1% apart, which loses under 0.01%.
 _GRID = 41
 # A tie goes to the old price. This share of the gains survives being added to another item's.
 _TIE = 1e-10
-_CELLS_AT_ONCE = 100_000  # so that the arrays stay in the cache
 
 
 class Choice(NamedTuple):
     recommended: np.ndarray
     rivals: np.ndarray
     """The prices that each draw would have chosen."""
-
-
-class Gain(NamedTuple):
-    """Long-run profit over that at the old prices, less 1, with its 95% range."""
-
-    estimate: float
-    low: float
-    high: float
 
 
 def long_run_profit(shop: Shop, draws: Draws, prices: np.ndarray) -> np.ndarray:
@@ -57,41 +48,8 @@ def choose(shop: Shop, draws: Draws) -> Choice:
     return Choice(nearest_allowed(shop, prices), _best_on_grid(shop, grid, gains[1:]))
 
 
-def gain(shop: Shop, draws: Draws, choice: Choice) -> Gain:
-    """The gain at the recommended prices, less the winner's curse.
-
-    Prices picked for looking good flatter themselves. As in a bootstrap, that is measured by how
-    much more each draw expects of its own choice than the draws do on average. The prior has
-    already taken off some of it, so the range allows for anything from none to all.
-    """
-    gains = _gains(shop, draws, choice.recommended)
-    flattery = _gains(shop, draws, choice.rivals) - _gains(shop, _average(draws), choice.rivals)
-    optimism = np.clip(flattery.mean(), 0, gains.std())
-    low, high = np.quantile(gains, [0.025, 0.975])
-    estimate = np.clip(gains.mean() - optimism / 2, low - optimism, high)
-    return Gain(float(estimate), float(low - optimism), float(high))
-
-
-def earned(shop: Shop, draws: Draws, history: History) -> np.ndarray:
-    """By draw: the profit of the recorded periods, less what the old prices would have made."""
-    x, units = np.log(history.prices / shop.old), np.nan_to_num(history.units)
-    change = np.full(len(draws.volume), ((history.prices - shop.cost) * units).sum())
-    for rate in np.unique(draws.mixing_rate):
-        h, matching = lagged(x, rate), np.flatnonzero(draws.mixing_rate == rate)
-        for rows in np.array_split(matching, 1 + len(matching) * x.size // _CELLS_AT_ONCE):
-            effect = response(Draws._make(field[rows, None] for field in draws), x, h)
-            change[rows] -= (units * np.exp(-effect)).sum(axis=1) @ (shop.old - shop.cost)
-    return change
-
-
 def _average(draws: Draws) -> Draws:
     return Draws._make(field.mean(axis=0, keepdims=True) for field in draws)
-
-
-def _gains(shop: Shop, draws: Draws, prices: np.ndarray) -> np.ndarray:
-    before = draws.volume @ (shop.old - shop.cost)
-    change = long_run_profit(shop, draws, prices).sum(axis=1) - before
-    return change / np.where(before == 0, np.inf, abs(before))
 
 
 def _best_on_grid(shop: Shop, grid: np.ndarray, values: np.ndarray) -> np.ndarray:

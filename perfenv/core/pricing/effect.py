@@ -1,0 +1,139 @@
+"""The effect of prices on profit, told apart from drift and luck by a Gaussian process.
+
+    profit = level + drift + luck + noise + effect
+
+The effect is 0 at the old prices once the lag has faded. Elsewhere it is a step of any size, so
+only control periods can say how large it is on average. On that lie a smooth function of the
+prices, what lingers from earlier ones, and a part that follows no rule. No demand curve is assumed.
+The size of each part is unknown, so the result is averaged over a grid of sizes, by their evidence.
+"""
+
+import itertools
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from perfenv.core.pricing.shop import lagged
+
+# Periods are pooled in thirds of a block, or in longer runs where that would make too many.
+_POOLS_A_BLOCK, _MOST_POOLS = 3, 120
+# The grid: variances, as multiples of that of a pool's noise.
+_SMOOTH, _RULELESS, _LINGERING = (3, 30, 300), (0.1, 2, 40), (10, 300)
+_LUCK, _DRIFT = (0, 4), (0, 0.3, 5, 80)
+_ANY = 1e6
+# In blocks: the lags that are tried, how long luck lasts, and how long an effect stays the same.
+_LAGS, _LUCK_LASTS, _EFFECT_LASTS = (1 / 7, 1 / 3, 1), 0.7, 6
+_BUMPS = 0.3  # the share of the smooth part that is neither a slope nor a bend
+_MISS = 0.05
+# The precision, for each control block, that makes a range narrowest at a year's four blocks.
+_TUNING = 2.0
+
+
+class Estimate(NamedTuple):
+    value: float
+    error: float
+    freedom: float
+
+    def margin(self, tail: float) -> float:
+        """How far the truth lies below `value` with the chance `tail`, by Student's t."""
+        from scipy.special import stdtrit  # slow to import
+
+        return -float(stdtrit(self.freedom, tail)) * self.error
+
+    def interval(self, blocks: int) -> tuple[float, float]:
+        """A 95% confidence sequence, which may be read at any time: Robbins's normal mixture."""
+        size = _TUNING * blocks
+        boundary = math.sqrt((1 + 1 / size) * math.log((1 + size) / _MISS**2))
+        margin = self.margin(math.erfc(boundary / math.sqrt(2)) / 2)
+        return self.value - margin, self.value + margin
+
+
+class Trial(NamedTuple):
+    """One row to a period."""
+
+    moves: np.ndarray
+    """By item, the log of the price over the old one, times the item's share of the revenue."""
+    counted: np.ndarray
+    control: np.ndarray
+    block: int
+    """The periods in a block."""
+
+
+def effects(trial: Trial, profit: np.ndarray, moves: np.ndarray) -> tuple[Estimate, Estimate]:
+    """The effect summed over the counted periods, and that of `moves` now, once it has settled."""
+    from scipy.linalg.lapack import dpotrf, dtrtrs  # a third of the time of their wrappers
+
+    pools, sizes = _pools(trial)
+    pooled = pools @ profit - profit[trial.counted].mean()
+    targets = np.array([[*sizes, 0], [*0 * sizes, 1]]).T
+    freedom = max(len(sizes) - 2, 1)  # less the level and the step
+    baselines, fits = _baselines(trial, pools, sizes), []
+    for effect in _effects(trial, pools, moves):
+        links = effect @ targets
+        columns, prior = np.column_stack([pooled, links[:-1]]), (targets * links).sum(axis=0)
+        for baseline in baselines:
+            root = dpotrf(effect[:-1, :-1] + baseline, lower=True)[0]
+            white = dtrtrs(root, columns, lower=True)[0]
+            gram = white.T @ white
+            noise = max(gram[0, 0] / freedom, np.finfo(float).tiny)
+            evidence = -np.log(root.diagonal()).sum() - freedom / 2 * math.log(noise)
+            fits.append([evidence, *gram[0, 1:], *noise * (prior - gram.diagonal()[1:])])
+    evidences, means, variances = np.split(np.array(fits), [1, 3], axis=1)
+    weights = np.exp(evidences[:, 0] - evidences.max())
+    mean = np.average(means, 0, weights)
+    error = np.sqrt(np.average(variances.clip(0) + (means - mean) ** 2, 0, weights))
+    total, now = (Estimate(*own, freedom) for own in np.c_[mean, error].tolist())
+    return total, now
+
+
+def _pools(trial: Trial) -> tuple[np.ndarray, np.ndarray]:
+    """A matrix that takes the mean of each pool, and their sizes. Controls are pooled apart."""
+    time = np.arange(len(trial.counted)) - trial.counted.argmax()
+    length = max(trial.block // _POOLS_A_BLOCK, math.ceil(time[-1] / _MOST_POOLS), 1)
+    labels = 2 * (time // length) + trial.control
+    members = (labels == np.unique(labels[trial.counted])[:, None]) & trial.counted
+    sizes = members.sum(axis=1)
+    return members / sizes[:, None], sizes
+
+
+def _baselines(trial: Trial, pools: np.ndarray, sizes: np.ndarray) -> list[np.ndarray]:
+    """Covariances of what the old prices would have made."""
+    time = pools @ np.arange(pools.shape[1]) / trial.block
+    noise = np.diag(sizes.max() / sizes)
+    luck = np.exp(-abs(time[:, None] - time) / _LUCK_LASTS)
+    drift = np.minimum(time[:, None], time) - time.min()
+    return [_ANY + noise + a * luck + b * drift for a, b in itertools.product(_LUCK, _DRIFT)]
+
+
+def _effects(trial: Trial, pools: np.ndarray, moves: np.ndarray) -> list[np.ndarray]:
+    """Covariances of the effect in each pool, and in a last row at `moves`."""
+
+    def pooled(series: np.ndarray, last: np.ndarray | float) -> np.ndarray:
+        return np.concatenate([pools @ series, [last]])
+
+    def products(*features: np.ndarray) -> np.ndarray:
+        return np.column_stack(features) @ np.column_stack(features).T
+
+    moved = trial.moves.any(axis=1)
+    usual = np.sqrt((trial.moves[moved & trial.counted] ** 2).sum(axis=1).mean())
+    x, away = pooled(trial.moves, moves) / usual, pooled(moved, moves.any())
+    # A control block's start has a step of its own, which keeps it out of the comparison.
+    steps = _ANY * products(away, pooled(~moved & ~trial.control, 0))
+
+    squares = (x**2).sum(axis=1)
+    near = np.exp(products(x) - (squares[:, None] + squares) / 2)
+    near_old = np.exp(-squares / 2)
+    smooth = products(x, squares / 2) + _BUMPS * (near - near_old[:, None] - near_old + 1)
+
+    time = pooled(np.arange(len(moved)), len(moved) + trial.block) / trial.block
+    ruleless = time[:, None] // 1 == time // 1
+    ruleless = (ruleless + np.exp(-abs(time[:, None] - time) / _EFFECT_LASTS)) * products(away)
+
+    lingering = [np.zeros(near.shape)]
+    for lag in _LAGS:
+        habit = lagged(trial.moves, 1 / max(lag * trial.block, 2))
+        behind = pooled(habit - trial.moves, 0 * moves) / usual
+        lingering += [size * products(behind, behind.sum(axis=1)) for size in _LINGERING]
+    grid = itertools.product(_SMOOTH, _RULELESS, lingering)
+    return [steps + a * smooth + b * ruleless + c for a, b, c in grid]

@@ -1,0 +1,60 @@
+"""`max_loss`: when the experiment must stop, and whether so small a limit can be watched."""
+
+import math
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from perfenv.core.pricing.comparison import Comparison
+from perfenv.core.pricing.shop import Shop
+from perfenv.live.experiment import Experiment
+from perfenv.live.ledger import Stop
+
+if TYPE_CHECKING:
+    from perfenv.problems.retail import Retail
+
+# The experiment also stops once there is this chance of its having lost twice the limit.
+_RISK = 0.1
+
+
+def past_limit(experiment: Experiment, max_loss: float) -> float | None:
+    """The loss so far, if the experiment must stop."""
+    earned = Comparison(experiment.shop, experiment.history, experiment.terms).earned()
+    lost = -earned.value
+    return lost if max(lost, (lost + earned.margin(_RISK)) / 2) > max_loss else None
+
+
+def why_stopped(stop: Stop) -> str:
+    grounds = f"it had probably lost {stop.lost:,.0f}, which is past max_loss ({stop.limit:,.0f})"
+    if stop.lost <= stop.limit:
+        grounds = (
+            f"a loss of twice max_loss ({stop.limit:,.0f}) could no longer be ruled out, as the "
+            "shop is too noisy for so small a limit"
+        )
+    return (
+        f"The experiment is stopped: by {stop.period} {grounds}. Prices step back to the old ones, "
+        "and stay there unless max_loss is amended."
+    )
+
+
+def too_noisy(shop: Shop, max_loss: float | None, problem: "Retail | None") -> str | None:
+    """What a plan must be told at its start, from the shop that its history implies."""
+    if max_loss is None:
+        return None
+    if problem is None:
+        return (
+            f"With no history, there is no telling whether the shop is too noisy for a max_loss of "
+            f"{max_loss:,.0f}. If it is, the experiment stops early, and says so."
+        )
+    profits = (np.array(problem.theta0) - problem.cost) * problem.volume
+    counting = profits**2 / np.maximum(problem.volume, 1e-9) + (profits * problem.own_std) ** 2
+    runs = (1 + problem.level_memory) / (1 - problem.level_memory)
+    variance = counting.sum() + (profits.sum() * problem.level_std) ** 2 * runs
+    # Until the second control block, which may end the second stretch, the first is all there is.
+    least = 2 / shop.control * math.sqrt(variance * shop.probe_periods)
+    if max_loss >= least:
+        return None
+    return (
+        f"The shop is too noisy for a max_loss of {max_loss:,.0f}: chance moves what the experiment "
+        f"seems to have earned by about {float(f'{least:.2g}'):,.0f}, so it will probably stop early."
+    )
