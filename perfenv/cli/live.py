@@ -1,13 +1,16 @@
 """`perfenv live`: parsing and printing only."""
 
+import contextlib
+import io
 import sys
 import warnings
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
-from perfenv.cli.fit import Dates, Decimal, Encoding, Item, Log, Period, Price, Units
+from perfenv.cli import fit
 
 live_app = typer.Typer(
     help="Price a shop period by period, from a ledger.",
@@ -16,29 +19,48 @@ live_app = typer.Typer(
 )
 
 Ledger = Annotated[Path, typer.Argument(help="The ledger, such as shop.db.")]
+Plan = Annotated[Path, typer.Argument(help="The items and their limits, as TOML.")]
+Period = Annotated[str, typer.Argument(help="A date, or a whole number.")]
+Confirm = Annotated[bool, typer.Option("--confirm", help="Accept what looks like a slip.")]
+
+
+@live_app.callback()
+def _in_utf8() -> None:
+    # Windows would write to a file in its own code page, which lacks letters and `record` rejects.
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors=stream.errors)
 
 
 @live_app.command()
 def start(
     ledger: Ledger,
-    plan: Annotated[Path, typer.Argument(help="The items and their limits, as TOML.")],
+    plan: Plan,
     history: Annotated[
         Path | None, typer.Option(help="Begin from what `perfenv fit` wrote here.")
     ] = None,
 ) -> None:
     """Make a new ledger. An existing file is never overwritten."""
     from perfenv.live.live import Live
+    from perfenv.live.loss import too_noisy
 
-    live = Live.start(ledger, plan, history)
-    print(f"Started {ledger}, with {len(live.plan.items)} item(s).")
+    with warnings.catch_warnings(record=True, action="always", category=UserWarning) as cautions:
+        started = Live.start(ledger, plan, history).plan
+    print(f"Started {ledger}, with {len(started.items)} item(s).")
+    if period := started.tables["period"]:
+        print(f"A period is a {period}, and a probe lasts {started.shop.probe_periods} of them.")
     if history is not None:
-        print(f"{history} tells of: {', '.join(live.plan.informed) or 'none of them'}.")
+        print(f"{history} tells of: {', '.join(started.informed) or 'none of them'}.")
+    elif started.max_loss is not None and (
+        caution := too_noisy(started.shop, started.max_loss, None)
+    ):
+        print(caution)
+    for own in cautions:
+        print(own.message)
 
 
 @live_app.command("next")
-def next_prices(
-    ledger: Ledger, period: Annotated[str, typer.Argument(help="A date, or a whole number.")]
-) -> None:
+def next_prices(ledger: Ledger, period: Period, confirm: Confirm = False) -> None:
     """Print the prices to charge in a period, as CSV."""
     import pandas as pd
 
@@ -46,39 +68,89 @@ def next_prices(
     from perfenv.live.live import Live
 
     live = Live(ledger)
-    with warnings.catch_warnings(record=True) as cautions:
-        prices = live.next(period)
-    written = [live.plan.format_price(own) for own in prices.values()]
+    with _notes_printed():
+        prices = live.next(period, confirm=confirm)
+    texts = zip(map(live.plan.format_price, prices.values()), prices.values(), strict=True)
+    written = [text if float(text) == own else own for text, own in texts]  # under an earlier tick
     print(csv(pd.DataFrame({"item": list(prices), "price": written})), end="")
-    for remark in filter(None, [*(own.message for own in cautions), live.stopped]):
-        print(f"perfenv: {remark}", file=sys.stderr)
+    if why := live.stopped:
+        print(f"perfenv: {why}", file=sys.stderr)
 
 
 @live_app.command()
 def record(
     ledger: Ledger,
-    log: Log,
+    log: fit.Log,
     correction: Annotated[
         bool, typer.Option("--correction", help="Replace figures that were recorded wrongly.")
     ] = False,
-    period: Period = "period",
-    item: Item = "item",
-    price: Price = "price",
-    units: Units = "units",
-    dates: Dates = None,
-    decimal: Decimal = None,
-    encoding: Encoding = "utf-8-sig",
+    confirm: Confirm = False,
+    period: fit.Period = "period",
+    item: fit.Item = None,
+    price: fit.Price = "price",
+    units: fit.Units = "units",
+    cost: fit.Cost = "cost",
+    sold_out: fit.SoldOut = "sold_out",
+    promotion: fit.Promotion = "promotion",
+    transactions: fit.Transactions = False,
+    where: fit.Where = None,
+    dates: fit.Dates = None,
+    decimal: fit.Decimal = None,
+    encoding: fit.Encoding = "utf-8-sig",
 ) -> None:
     """Record what sold. The price is needed only where it was not the one proposed."""
     from perfenv.live.live import Live
 
     live = Live(ledger)
-    layout = {"period": period, "item": item, "price": price, "units": units}
-    dialect = {"dates": dates, "decimal": decimal, "encoding": encoding}
-    count = live.record_file(log, correction=correction, **layout, **dialect)
+    layout: dict[str, Any] = {"period": period, "item": item or "item", "units": units}
+    layout |= {"price": price, "cost": cost, "sold_out": sold_out, "promotion": promotion}
+    layout |= {"transactions": transactions, "where": fit.filters(where)}
+    layout |= {"dates": dates, "decimal": decimal, "encoding": encoding}
+    with _notes_printed():
+        count = live.record_file(log, correction=correction, confirm=confirm, **layout)
     print(f"Recorded {count} new figure(s)." if count else "Already recorded: nothing changed.")
     if why := live.stopped:
         print(why)
+
+
+@live_app.command()
+def amend(
+    ledger: Ledger,
+    plan: Plan,
+    since: Annotated[
+        str | None, typer.Option("--from", help="Its first period.  [default: the one to come]")
+    ] = None,
+) -> None:
+    """Put a new plan in force: other costs, bounds, items or settings."""
+    from perfenv.live.live import Live
+
+    live = Live(ledger)
+    with _notes_printed():
+        live.amend(plan, since)
+    print(f"Amended {ledger} from {since or 'the period to come'}. Prices already proposed stand.")
+    if why := live.stopped:
+        print(why)
+
+
+@live_app.command()
+def withdraw(ledger: Ledger, period: Period) -> None:
+    """Take back a period's proposal and results."""
+    from perfenv.live.live import Live
+
+    live = Live(ledger)
+    live.withdraw(period)
+    print(f"Withdrew {period}.")
+    if why := live.stopped:
+        print(why)
+
+
+@live_app.command()
+def export(ledger: Ledger) -> None:
+    """Print the results as CSV, which `perfenv fit` reads."""
+    from perfenv.data.output import csv
+    from perfenv.live.live import Live
+
+    print(csv(Live(ledger).export().convert_dtypes()), end="")  # 151, not 151.0
 
 
 @live_app.command()
@@ -92,9 +164,19 @@ def report(
     from perfenv.live.live import Live
 
     page = out or ledger.with_suffix(".html")
-    findings = Live(ledger).report()
+    with _notes_printed():
+        findings = Live(ledger).report()
     if page.suffix.lower() not in (".html", ".htm") or (page.exists() and page.samefile(ledger)):
         raise ValueError(f"--out must name an .html file other than the ledger, got {page}")
     print(findings)
     findings.write_page(page)
     print(f"Page: {page}")
+
+
+@contextlib.contextmanager
+def _notes_printed() -> Iterator[None]:
+    """On standard error, where they cannot get into a file of prices."""
+    with warnings.catch_warnings(record=True, action="always", category=UserWarning) as notes:
+        yield
+    for note in notes:
+        print(f"perfenv: {note.message}", file=sys.stderr)

@@ -1,66 +1,172 @@
-"""A ledger's facts, laid out as the history that the model reads."""
+"""A ledger's facts, laid out as the experiment that the model and the report read."""
 
-import datetime
-from typing import NamedTuple
+import dataclasses
+import functools
+import json
+from collections.abc import Collection, Mapping
 
 import numpy as np
 
-from perfenv.core.pricing.shop import History
-from perfenv.data.periods import Period, timeline
-from perfenv.live.ledger import Key, Sale
-from perfenv.live.plan import Plan
+from perfenv.core.pricing.shop import History, Shop, Terms
+from perfenv.data.periods import Period
+from perfenv.live.calendars import Calendar, length_shown, rank, require_one_kind
+from perfenv.live.experiment import Experiment
+from perfenv.live.ledger import Key, Ledger, Pace, Sale
+from perfenv.live.plan import Plan, belief_of, make_plan
 
-# A period a year from any other is more likely a slip of the finger, which no command could undo.
-MAX_GAP = 364
 
+class Facts:
+    """What stands in a ledger. Its methods that take a `book` also write to it."""
 
-class Facts(NamedTuple):
-    proposals: dict[Key, float]
-    sales: dict[Key, Sale]
+    def __init__(self, book: Ledger) -> None:
+        self.proposals, self.sales, self.stop = book.proposals(), book.sales(), book.stop()
+        self.pace, self._history, self._plans = book.pace(), book.history(), book.plans()
+        periods = {period for own in (self.proposals, self.sales) for period, _ in own}
+        self.calendar = Calendar(periods, self.pace.period)
 
-    def periods(self) -> list[Period]:
-        """All that have a proposal or a result, in order."""
-        return sorted(map(stored_period, {key[0] for own in self for key in own}))
+    @property
+    def plans(self) -> list[tuple[Period | None, Plan]]:
+        """In the order of writing, each after the period from which it holds."""
+        return [(since, _plan(own, self._history, self.pace)) for since, own in self._plans]
 
-    def history(self, plan: Plan, until: Period) -> History:
-        """Every period up to and including `until`. A price stands until another is known."""
-        periods = [*(own for own in self.periods() if _rank(own) < _rank(until)), until]
-        steps = timeline(periods).steps.tolist()
-        row = {str(period): step for period, step in zip(periods, steps, strict=True)}
-        column = {item: i for i, item in enumerate(plan.items)}
-        prices, units = np.full((2, steps[-1] + 2, len(column)), np.nan)
-        prices[0] = plan.shop.old  # a row before the first
-        for (period, item), price in self.proposals.items():
-            if period in row:
-                prices[row[period] + 1, column[item]] = price
-        for (period, item), sale in self.sales.items():
-            if period in row:
-                place = row[period] + 1, column[item]
-                units[place], prices[place] = sale
-        rows = np.arange(len(prices))[:, None]
-        latest = np.maximum.accumulate(np.where(np.isnan(prices), 0, rows))
-        return History(np.take_along_axis(prices, latest, axis=0)[1:], units[1:])
+    def plan_at(self, period: Period) -> Plan:
+        """Of the plans that hold from this period or before, the last written."""
+        return [own for since, own in self.plans if since is None or rank(since) <= rank(period)][
+            -1
+        ]
 
-    def require_in_line(self, new: set[Period]) -> None:
-        """Refuse periods of another kind than the ledger's, or far from all of its own."""
-        periods = [*self.periods(), *new]
-        for other in periods:
-            if type(other) is not type(periods[0]):
+    @property
+    def coming(self) -> Period:
+        """The period after the last that has a proposal or a result."""
+        return self.calendar.period_at(self.calendar.size)
+
+    def require_kind(self, periods: Collection[Period]) -> None:
+        amended = [since for since, _ in self._plans if since is not None]
+        require_one_kind([*self.calendar.periods[:1], *amended, *periods])
+
+    def admit(self, book: Ledger, periods: Collection[Period], confirm: bool) -> None:
+        """Put these periods in the calendar. The first dates may settle a period's length."""
+        if not (new := set(periods) - self.calendar.rows.keys()):
+            return
+        self.require_kind(new)
+        every = sorted([*self.calendar.periods, *new])
+        length = self.pace.period or length_shown(every)
+        Calendar(self.calendar.periods, length).require_in_line(new, confirm)
+        if length is None and len(every) > 1 and not isinstance(every[0], int):
+            if not confirm:
                 raise ValueError(
-                    f"periods must be all dates or all whole numbers, not {periods[0]} and {other}"
+                    f"{every[0]} and {every[1]} do not show how long a period is: check them. Then "
+                    'set period = "day", "week" or "month" in the plan, and amend the ledger'
                 )
-        periods.sort()
-        gaps = np.diff([_rank(own) for own in periods], prepend=_rank(periods[0]))
-        if gaps[after := gaps.argmax()] > MAX_GAP:
-            raise ValueError(
-                f"{periods[after - 1]} and {periods[after]} are more than {MAX_GAP} apart, with no "
-                "period between: check the year. After so long a break, start a new ledger"
-            )
+            length = "day"
+        self.set_period(book, length, from_dates=True)
+        self.calendar = Calendar(every, length)
+
+    def set_period(self, book: Ledger, length: str | None, *, from_dates: bool) -> None:
+        if length != self.pace.period:
+            daily = {length, self.pace.period} == {None, "day"}  # whose defaults it has already
+            pace = self.pace._replace(period=length, from_dates=from_dates)
+            self.pace = pace if daily else Pace.of(length, from_dates)
+            book.add_pace(self.pace)
+
+    def experiment(self, size: int | None = None) -> Experiment:
+        """The first `size` rows, or all, with the shop as it stands for the row after them."""
+        calendar = self.calendar
+        size = calendar.size if size is None else size
+        items, planned, (old, cost, amended) = self._planned(size + 1)
+        price, proposed_old, drawn, control = self._spread(self.proposals, items, size + 1, 4)
+        units, charged, paid, sold_out, promoted = self._spread(self.sales, items, size + 1, 5)
+
+        # A recorded cost stands until another is recorded, or the plan is amended.
+        cost = np.where(_last_known(paid) >= amended, _carried(paid, cost), cost)
+        plan = self.plan_at(calendar.period_at(size))
+        shop = self._shop(plan, items, old[-1], cost[-1])
+        # No amendment changes the old price against which a proposal was made.
+        rows = np.arange(size + 1)[:, None]
+        old = np.where(rows <= _last_known(price)[-1], _carried(proposed_old, old), old)
+        known = np.where(planned, np.where(np.isnan(charged), price, charged), old)
+        units = np.where(planned, units, np.nan)
+        history = History(_carried(known, old), units, sold_out == 1, promoted == 1)
+
+        # By period: NaN if it had no proposal, and −1 if that was made before there was a draw.
+        drawn = np.fmax.reduce(np.where(np.isnan(drawn), price * 0 - 1, drawn), axis=1)[:size]
+        control = np.fmax.reduce(control, axis=1)[:size]
+        # A day's closure inside a control block does not cut it in two.
+        inside = _carried(control, 0) * _carried(control[::-1], 0)[::-1]
+        terms = Terms(old[:size], cost[:size], _carried(drawn, 0) == 1, inside == 1)
+        proposed = np.flatnonzero(~np.isnan(drawn))
+        otherwise = proposed[drawn[proposed] != (shop.control > 0)]
+        began = int(min(proposed[proposed > otherwise.max(initial=-1)], default=size))
+        return Experiment(items, shop, history.before(size), terms, calendar.period_at, began)
+
+    def costed_sales(self) -> dict[Key, Sale]:
+        """In order, each with the cost that stood in its period."""
+        experiment, rows = self.experiment(), self.calendar.rows
+        costs = dict(zip(experiment.items, experiment.terms.cost.T.tolist(), strict=True))
+        return {
+            (period, item): sale._replace(cost=costs[item][rows[period]])
+            for (period, item), sale in sorted(self.sales.items())
+        }
+
+    def _planned(self, size: int) -> tuple[list[str], np.ndarray, np.ndarray]:
+        """The items, and by row: which are in the plan, at what price and cost, and since when."""
+        starts = [
+            (0 if since is None else self.calendar.row_from(since), plan)
+            for since, plan in self.plans
+        ]
+        starts = [(start, plan) for start, plan in starts if start < size]
+        items = list(dict.fromkeys(item for _, plan in starts for item in plan.items))
+        planned = np.zeros((size, len(items)), bool)
+        old, cost, amended = np.zeros((3, *planned.shape))
+        for start, plan in starts:
+            columns = np.array([items.index(item) for item in plan.items])
+            new = old[0, columns] == 0  # and so needs figures for the rows before it came
+            for grid, own in ((old, plan.shop.old), (cost, plan.shop.cost)):
+                grid[:, columns[new]], grid[start:, columns] = own[new], own
+            planned[start:] = np.isin(items, plan.items)
+            amended[start:, columns] = start
+        return items, planned, np.array([old, cost, amended])
+
+    def _spread(
+        self, facts: Mapping[Key, tuple], items: list[str], size: int, fields: int
+    ) -> np.ndarray:
+        """Each field by row and item, with NaN where there is none."""
+        grids = np.full((fields, size, len(items)), np.nan)
+        row, column = self.calendar.owners, {item: i for i, item in enumerate(items)}
+        rows = np.array([row.get(period, size) for period, _ in facts], int)
+        columns = np.array([column.get(item, -1) for _, item in facts], int)
+        values = np.array([field for own in facts.values() for field in own], float)
+        kept = (rows < size) & (columns >= 0)
+        grids[:, rows[kept], columns[kept]] = values.reshape(-1, fields)[kept].T
+        return grids
+
+    def _shop(self, plan: Plan, items: list[str], old: np.ndarray, cost: np.ndarray) -> Shop:
+        """The plan's shop, with the items that have left it held at their old prices."""
+        columns, low, high = [items.index(item) for item in plan.items], old.copy(), old.copy()
+        low[columns], high[columns] = plan.shop.low, plan.shop.high
+        return dataclasses.replace(
+            plan.shop,
+            old=old,
+            cost=cost,
+            low=low,
+            high=high,
+            order=tuple(columns[i] for i in plan.shop.order),
+            belief=belief_of(json.loads(self._history), items, self.pace.period),
+            retired=tuple(i for i in range(len(items)) if i not in columns),
+        )
 
 
-def stored_period(text: str) -> Period:
-    return datetime.date.fromisoformat(text) if "-" in text[1:] else int(text)
+@functools.lru_cache(maxsize=256)
+def _plan(tables: str, history: str, pace: Pace) -> Plan:
+    return make_plan(json.loads(tables), json.loads(history), pace)
 
 
-def _rank(period: Period) -> int:
-    return period if isinstance(period, int) else period.toordinal()
+def _last_known(values: np.ndarray) -> np.ndarray:
+    """For each row, the latest so far that is not NaN, or −1."""
+    return np.maximum.accumulate(np.where(np.isnan(values.T), -1, np.arange(len(values))).T)
+
+
+def _carried(values: np.ndarray, before_any: np.ndarray | float) -> np.ndarray:
+    """Down the rows, a figure stands until another is known."""
+    latest = _last_known(values)
+    return np.where(latest < 0, before_any, np.take_along_axis(values, latest, axis=0))

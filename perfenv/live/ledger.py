@@ -5,96 +5,161 @@ import json
 import os
 import sqlite3
 import uuid
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 from perfenv.core.files import FilePath, replacing
+from perfenv.core.pricing.shop import CALENDARS
+from perfenv.data.periods import Period
+from perfenv.live.calendars import stored_period
+from perfenv.live.migration import migrate
 
-FORMAT = 1
+FORMAT = 2
 _APPLICATION_ID = 0x50455246  # "PERF", which tells a ledger from any other SQLite file
 _WAIT_SECONDS = 60  # for another command to finish
-_STAMP = "written TEXT NOT NULL DEFAULT CURRENT_TIMESTAMP"
-_SCHEMA = f"""
-PRAGMA application_id = {_APPLICATION_ID};
-PRAGMA user_version = {FORMAT};
-CREATE TABLE plan (plan TEXT NOT NULL, history TEXT NOT NULL, {_STAMP});
-CREATE TABLE proposals (
-    period TEXT NOT NULL, item TEXT NOT NULL, price REAL NOT NULL, {_STAMP},
-    PRIMARY KEY (period, item)
-);
-CREATE TABLE sales (
-    period TEXT NOT NULL, item TEXT NOT NULL, units REAL NOT NULL, price REAL NOT NULL,
-    correction INTEGER NOT NULL, {_STAMP}
-);
-CREATE TABLE stops (period TEXT NOT NULL, lost REAL, {_STAMP});
-"""
+_TABLES = {
+    "plan": "plan TEXT NOT NULL, history TEXT, since TEXT",
+    "calendar": "period TEXT, season INTEGER, probe_periods INTEGER, from_dates INTEGER",
+    "proposals": "period TEXT NOT NULL, item TEXT NOT NULL, price REAL, old REAL, "
+    "randomised INTEGER, control INTEGER NOT NULL DEFAULT 0",
+    "sales": "period TEXT NOT NULL, item TEXT NOT NULL, units REAL, price REAL, cost REAL, "
+    "sold_out INTEGER NOT NULL DEFAULT 0, promotion INTEGER NOT NULL DEFAULT 0, "
+    "correction INTEGER NOT NULL DEFAULT 0",
+    "stops": "period TEXT NOT NULL, lost REAL, max_loss REAL",
+}
+_SCHEMA = [
+    f"PRAGMA application_id = {_APPLICATION_ID}",
+    f"PRAGMA user_version = {FORMAT}",
+    *(
+        f"CREATE TABLE {name} ({columns}, written TEXT NOT NULL DEFAULT CURRENT_TIMESTAMP)"
+        for name, columns in _TABLES.items()
+    ),
+]
 
-Key = tuple[str, str]
+Key = tuple[Period, str]
 """A period and an item."""
+
+
+class Pace(NamedTuple):
+    """The length of a period, and the defaults that came with it."""
+
+    period: str | None
+    season: int
+    probe_periods: int
+    from_dates: bool
+    """Whether it is left to the ledger's dates, since no plan or history gave it."""
+
+    @classmethod
+    def of(cls, period: str | None, from_dates: bool) -> Self:
+        defaults = CALENDARS[period or "day"]
+        return cls(period, defaults.season, defaults.probe_periods, from_dates)
+
+
+class Proposal(NamedTuple):
+    price: float
+    old: float
+    randomised: bool | None
+    """Whether control periods were being drawn. None from format 1, which had no draw."""
+    control: bool
 
 
 class Sale(NamedTuple):
     units: float
     price: float
+    cost: float | None
+    sold_out: bool
+    promotion: bool
 
 
 class Stop(NamedTuple):
-    """By this period, about this much profit had been lost."""
+    """By this period, about this much profit had been lost, and `max_loss` was `limit`."""
 
     period: str
     lost: float
+    limit: float
 
 
 class Ledger:
-    """The facts, as one transaction sees them. Where rows disagree, the latest holds."""
+    """The facts, as one transaction sees them. Where rows disagree, the latest holds.
+
+    A row with no price takes back a proposal or a result, and one with no loss takes back a stop.
+    """
 
     def __init__(self, connection: sqlite3.Connection) -> None:
         self._connection = connection
 
-    def plan(self) -> tuple[dict[str, Any], dict[str, Any] | None]:
-        """The plan's tables, and what a fitted log showed."""
-        plan, history = self._connection.execute("SELECT plan, history FROM plan").fetchone()
-        return json.loads(plan), json.loads(history)
+    def plans(self) -> list[tuple[Period | None, str]]:
+        """Each plan's tables as JSON, after the period from which it holds."""
+        rows = self._read("plan", ["since", "plan"])
+        return [(since and stored_period(since), plan) for since, plan in rows]
 
-    def proposals(self) -> dict[Key, float]:
-        rows = self._connection.execute("SELECT period, item, price FROM proposals")
-        return {(period, item): price for period, item, price in rows}
+    def history(self) -> str:
+        """What a fitted log showed, as JSON."""
+        return self._read("plan", ["history"])[0][0]
+
+    def pace(self) -> Pace:
+        return Pace(*self._read("calendar", Pace._fields)[-1])
+
+    def proposals(self) -> dict[Key, Proposal]:
+        return self._standing("proposals", Proposal)
 
     def sales(self) -> dict[Key, Sale]:
-        query = "SELECT period, item, units, price FROM sales ORDER BY rowid"
-        return {(row[0], row[1]): Sale(row[2], row[3]) for row in self._connection.execute(query)}
+        return self._standing("sales", Sale)
 
     def stop(self) -> Stop | None:
-        query = "SELECT period, lost FROM stops ORDER BY rowid DESC"
-        row = self._connection.execute(query).fetchone()
-        return None if row is None or row[1] is None else Stop(*row)
+        rows = self._read("stops", ["period", "lost", "max_loss"])
+        return Stop(*rows[-1]) if rows and rows[-1][1] is not None else None
 
-    def add_proposals(self, period: str, prices: dict[str, float]) -> None:
-        rows = [(period, *own) for own in prices.items()]
-        self._add("proposals (period, item, price) VALUES (?, ?, ?)", rows)
+    def add_plan(self, since: Period | None, plan: dict[str, Any], history: object = None) -> None:
+        row = None if since is None else str(since), json.dumps(plan), json.dumps(history)
+        self._add("plan", ["since", "plan", "history"], [row])
 
-    def add_sales(self, sales: dict[Key, Sale], corrected: Iterable[Key]) -> None:
-        corrections = set(corrected)
-        rows = [(*key, *sale, key in corrections) for key, sale in sales.items()]
-        self._add("sales (period, item, units, price, correction) VALUES (?, ?, ?, ?, ?)", rows)
+    def add_pace(self, pace: Pace) -> None:
+        self._add("calendar", Pace._fields, [pace])
 
-    def add_stop(self, period: str, lost: float | None) -> None:
-        """With None, a correction has shown that the last stop was mistaken."""
-        self._add("stops (period, lost) VALUES (?, ?)", [(period, lost)])
+    def add_proposals(self, period: Period, proposals: dict[str, Proposal]) -> None:
+        rows = [(str(period), item, *own) for item, own in proposals.items()]
+        self._add("proposals", ["period", "item", *Proposal._fields], rows)
 
-    def _add(self, into: str, rows: Sequence[tuple[object, ...]]) -> None:
-        self._connection.executemany(f"INSERT INTO {into}", rows)
+    def add_sales(self, sales: dict[Key, Sale], corrected: Collection[Key]) -> None:
+        rows = [(str(key[0]), key[1], *sale, key in corrected) for key, sale in sales.items()]
+        self._add("sales", ["period", "item", *Sale._fields, "correction"], rows)
+
+    def add_stop(self, stop: Stop) -> None:
+        self._add("stops", ["period", "lost", "max_loss"], [stop])
+
+    def lift_stop(self, stop: Stop) -> None:
+        self._add("stops", ["period"], [(stop.period,)])
+
+    def withdraw(self, period: Period) -> None:
+        for table in ("proposals", "sales"):
+            rows = f"SELECT DISTINCT period, item FROM {table} WHERE period = ?"
+            self._connection.execute(f"INSERT INTO {table} (period, item) {rows}", [str(period)])
+
+    def _standing(self, table: str, kind: Any) -> dict[Key, Any]:
+        rows = self._read(table, ["period", "item", *kind._fields])
+        latest = {(stored_period(row[0]), row[1]): kind._make(row[2:]) for row in rows}
+        return {key: own for key, own in latest.items() if own.price is not None}
+
+    def _read(self, table: str, columns: Sequence[str]) -> list[Any]:
+        query = f"SELECT {', '.join(columns)} FROM {table} ORDER BY rowid"
+        return self._connection.execute(query).fetchall()
+
+    def _add(self, table: str, columns: Sequence[str], rows: Sequence[tuple[Any, ...]]) -> None:
+        values = ", ".join("?" * len(columns))
+        query = f"INSERT INTO {table} ({', '.join(columns)}) VALUES ({values})"
+        self._connection.executemany(query, rows)
 
 
-def create(path: FilePath, plan: dict[str, Any], history: dict[str, Any] | None) -> None:
+def create(path: FilePath, plan: dict[str, Any], history: object, pace: Pace) -> None:
     """The ledger appears whole or not at all, and never in the place of another file."""
     target = Path(path)
-    with contextlib.closing(sqlite3.connect(":memory:")) as memory:
-        memory.executescript(_SCHEMA)
-        with memory:
-            row = json.dumps(plan), json.dumps(history)
-            memory.execute("INSERT INTO plan (plan, history) VALUES (?, ?)", row)
+    with _connected(":memory:") as memory:
+        for statement in _SCHEMA:
+            memory.execute(statement)
+        Ledger(memory).add_plan(None, plan, history)
+        Ledger(memory).add_pace(pace)
         content = memory.serialize()
     taken = FileExistsError(f"{path} exists, and is never overwritten: choose another name")
     if target.exists():
@@ -105,7 +170,11 @@ def create(path: FilePath, plan: dict[str, Any], history: dict[str, Any] | None)
     try:
         with replacing(draft) as file:
             file.write(content)
-        os.link(draft, target)  # unlike a rename, this fails if the name was taken meanwhile
+        try:
+            os.link(draft, target)  # unlike a rename, this fails if the name was taken meanwhile
+        except OSError:  # FAT and many shared drives have no links, so take the name first
+            target.touch(exist_ok=False)
+            draft.replace(target)
     except FileExistsError:
         raise taken from None
     except OSError as error:
@@ -121,14 +190,16 @@ def opened(path: Path, *, to_write: bool = False) -> Iterator[Ledger]:
     if not path.is_file():
         raise FileNotFoundError(f"there is no ledger {path}: make one with `perfenv live start`")
     try:
-        connection = sqlite3.connect(
-            f"{path.as_uri()}?mode=rw", uri=True, timeout=_WAIT_SECONDS, isolation_level=None
-        )
-        with contextlib.closing(connection):  # closing rolls back what was not committed
+        with contextlib.ExitStack() as stack:  # closing rolls back what was not committed
+            book = connection = stack.enter_context(_connected(path))
             connection.execute("PRAGMA synchronous = EXTRA")
             connection.execute("BEGIN IMMEDIATE" if to_write else "BEGIN")
-            _require_ours(connection, path)
-            yield Ledger(connection)
+            if _format_of(connection, path) < FORMAT:
+                if not to_write:  # the file may be read-only, so a reader migrates a copy
+                    book = stack.enter_context(_connected(":memory:"))
+                    book.deserialize(connection.serialize())
+                migrate(book, _SCHEMA)
+            yield Ledger(book)
             connection.execute("COMMIT")
     except sqlite3.OperationalError as error:
         raise OSError(f"{path}: {error}. This command changed nothing") from None
@@ -136,7 +207,12 @@ def opened(path: Path, *, to_write: bool = False) -> Iterator[Ledger]:
         raise ValueError(f"{path} is not a ledger, or is damaged: {error}") from None
 
 
-def _require_ours(connection: sqlite3.Connection, path: Path) -> None:
+def _connected(path: FilePath) -> contextlib.closing[sqlite3.Connection]:
+    # By its plain path: SQLite refuses the URI of a file on another machine.
+    return contextlib.closing(sqlite3.connect(path, timeout=_WAIT_SECONDS, isolation_level=None))
+
+
+def _format_of(connection: sqlite3.Connection, path: Path) -> int:
     (kind,), (version,) = (
         connection.execute(f"PRAGMA {name}").fetchone()
         for name in ("application_id", "user_version")
@@ -147,3 +223,4 @@ def _require_ours(connection: sqlite3.Connection, path: Path) -> None:
         raise ValueError(
             f"{path} has format {version}, and this perfenv reads format {FORMAT}: upgrade perfenv"
         )
+    return version

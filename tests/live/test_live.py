@@ -4,7 +4,6 @@ import os
 import resource
 import shutil
 import signal
-import sqlite3
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -12,6 +11,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from helpers import ROOT
+from shops import MONDAY, OLD, PLAN, rows, sales, trade
 from typer.testing import CliRunner
 
 from perfenv import Live
@@ -19,34 +19,12 @@ from perfenv.cli import app
 from perfenv.problems import shop_file
 
 STORED = ROOT / "tests" / "stored" / "shop-format-1"
-PLAN = {
-    "tick": 0.05,
-    "order": ["small", "large"],
-    "probe_periods": 7,
-    "items": {
-        "small": {"price": 7.0, "cost": 4.0, "low": 5.6, "high": 8.4},
-        "large": {"price": 7.5, "cost": 3.0, "low": 6.0, "high": 9.0},
-    },
-}
-OLD = {"small": 7.0, "large": 7.5}
-MONDAY = "2027-01-04"
 forks = pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 
 
 @pytest.fixture
 def live(tmp_path):
     return Live.start(tmp_path / "shop.db", PLAN)
-
-
-def rows(live, query="SELECT period, item, units, price, correction FROM sales"):
-    with contextlib.closing(sqlite3.connect(live.path)) as connection:
-        return connection.execute(query).fetchall()
-
-
-def sales(prices, elasticity, rng):
-    return {
-        name: rng.poisson(400 * (own / OLD[name]) ** elasticity) for name, own in prices.items()
-    }
 
 
 def test_every_price_keeps_the_limits_whatever_staff_charge(live):
@@ -60,26 +38,6 @@ def test_every_price_keeps_the_limits_whatever_staff_charge(live):
             assert abs(price / last[name] - 1) <= 0.05 + 1e-9
         last = {name: own * rng.choice([1, 1, 0.971, 1.023]) for name, own in prices.items()}
         live.record(day, sales(last, -1.2, rng), last)
-
-
-@pytest.mark.slow
-def test_a_shop_that_is_too_cheap_is_told_so(tmp_path):
-    live = Live.start(tmp_path / "shop.db", PLAN | {"probe_periods": 28})
-    rng = np.random.default_rng(0)
-    for day in range(365):
-        live.record(day, sales(live.next(day), -1.2, rng))
-    report = live.report()
-    truth = (
-        sum(
-            (own - PLAN["items"][name]["cost"]) * (own / OLD[name]) ** -1.2
-            for name, own in report.recommended.items()
-        )
-        / 7.5
-        - 1
-    )
-    assert report.verdict == "better"
-    assert report.interval[0] <= truth <= report.interval[1]
-    assert truth > 0.08
 
 
 def test_a_price_far_outside_the_bounds_comes_back_with_a_warning(live):
@@ -131,7 +89,7 @@ def test_a_different_figure_needs_a_correction_and_both_stay(live):
 @pytest.mark.parametrize(
     "row",
     [
-        *(f"{MONDAY},{rest}" for rest in ("huge,4,", "large,,", "large,-1,", "large,4,750")),
+        *(f"{MONDAY},{rest}" for rest in ("large,4000000,", "large,,", "large,-1,", "large,4,750")),
         "2027-01-05,large,4,",
     ],
 )
@@ -167,6 +125,10 @@ def test_a_period_out_of_line_is_refused(live, period, message):
         ({"tick": 0.5}, {}, "small can never move"),
         ({"max_step": 5}, {}, "such as 0.05"),
         ({"max_los": 5}, {}, "Did you mean 'max_loss'"),
+        ({"control": 20}, {}, "such as 0.2"),
+        ({"control": 0, "max_loss": 9}, {}, "max_loss needs control"),
+        ({"period": "weekly"}, {}, "Did you mean 'week'"),
+        ({"ending": 0.04}, {}, "tick 0.05 plus the ending 0.04"),
         ({}, {"price": 6.99}, "not a multiple of the tick"),
         ({}, {"low": 7.2}, "low <= price <= high"),
         ({}, {"cost": 9}, "can never earn"),
@@ -191,8 +153,8 @@ def test_start_never_overwrites(live):
 
 def test_other_files_and_newer_formats_are_refused(live, tmp_path):
     (other := tmp_path / "notes.txt").write_text("not a database, though long enough " * 9)
-    rows(live, "PRAGMA user_version = 2")
-    for path, message in ((other, "not a ledger"), (live.path, "format 2.*upgrade")):
+    rows(live, "PRAGMA user_version = 3")
+    for path, message in ((other, "not a ledger"), (live.path, "format 3.*upgrade")):
         with pytest.raises(ValueError, match=message):
             Live(path)
     with pytest.raises(FileNotFoundError):
@@ -216,9 +178,10 @@ def test_past_max_loss_it_steps_back_for_good(tmp_path):
 
 def test_a_correction_lifts_a_stop_that_a_slip_caused(tmp_path):
     live = Live.start(tmp_path / "shop.db", PLAN | {"max_loss": 500})
-    live.record(0, {"small": 4000}, {"small": 0.7})
+    trade(live, range(7))
+    live.record(7, {"small": 1500}, {"small": 0.7})
     assert live.stopped
-    live.record(0, {"small": 400}, {"small": 7.0}, correction=True)
+    live.record(7, {"small": 400}, {"small": 7.0}, correction=True)
     assert live.stopped is None
 
 
@@ -284,31 +247,6 @@ def test_a_full_disk_loses_nothing(live, tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["shop.db"]
 
 
-def test_a_history_guides_the_prices_but_is_no_verdict(tmp_path):
-    plan = PLAN | {"order": []}
-    live = Live.start(tmp_path / "shop.db", plan, history=STORED / "shop.json")
-    blind = Live.start(tmp_path / "blind.db", plan)
-    for own in (live, blind):
-        own.record(0, {"small": 150, "large": 50}, OLD)
-    assert live.plan.informed == ["small", "large"]
-    assert live.report().elasticities["small"][1] < 0.6 * blind.report().elasticities["small"][1]
-    assert live.report().verdict == "unclear"
-    assert str(live.report()).endswith("A verdict needs 14 periods, and has 1.")
-
-
-def test_a_history_does_not_narrow_the_range(tmp_path):
-    """The log says that demand is steep, and no experiment has yet borne that out."""
-    items = {name: own | {"cost": own["price"] / 5} for name, own in PLAN["items"].items()}
-    live = Live.start(tmp_path / "shop.db", PLAN | {"items": items}, history=STORED / "shop.json")
-    for day in range(14):
-        live.record(day, dict.fromkeys(OLD, 400), OLD)
-    report = live.report()
-    assert report.recommended == {"small": 5.6, "large": 6.0}
-    assert report.gain > 0.1
-    assert report.interval[0] < 0.6 / 0.8 - 1  # the gain if sales do not answer at all
-    assert report.verdict == "unclear"
-
-
 def test_stored_files_keep_opening(tmp_path):
     live = Live(shutil.copy(STORED / "shop.db", tmp_path))
     assert live.next(MONDAY) == dict(rows(live, "SELECT item, price FROM proposals"))
@@ -322,7 +260,7 @@ def test_the_commands_keep_names_as_text(tmp_path, monkeypatch):
         return CliRunner().invoke(app, ["live", *arguments], catch_exceptions=False).stdout
 
     monkeypatch.chdir(tmp_path)
-    plan = '\ufeff[items."=1+1, <b>"]\r\nprice = 7\r\ncost = 4\r\nlow = 6\r\nhigh = 8\r\n'
+    plan = '\ufeffcontrol = 0\r\n[items."=1+1, <b>"]\r\nprice = 7\r\ncost = 4\r\nlow = 6\r\nhigh = 8\r\n'
     (tmp_path / "plan.toml").write_bytes(plan.encode())
     run("start", "shop.db", "plan.toml")
     assert run("report", "shop.db").startswith("No sales are recorded yet")
