@@ -44,11 +44,21 @@ def fit(
     out: Annotated[
         Path | None, typer.Option(help="The JSON file. Its page goes beside it.")
     ] = None,
+    plan: Annotated[
+        Path | None, typer.Option(help="Draft a plan for `live start` in this new TOML file.")
+    ] = None,
     period: Period = "period",
     item: Item = None,
     price: Price = "price",
     units: Units = "units",
-    cost: Annotated[str, typer.Option(help="The column of unit costs.")] = "cost",
+    cost: Cost = "cost",
+    sold_out: SoldOut = "sold_out",
+    promotion: Promotion = "promotion",
+    transactions: Transactions = False,
+    where: Where = None,
+    absent: Annotated[
+        str | None, typer.Option(help="zero or missing: what no row means, if that is ambiguous.")
+    ] = None,
     control: Annotated[
         list[str] | None, typer.Option(help="Another column that moves sales. Repeatable.")
     ] = None,
@@ -64,13 +74,14 @@ def fit(
 
     if out is not None and out.suffix.lower() != ".json":
         raise ValueError(f"--out must end in .json, such as shop.json; got {out}")
-    layout: dict[str, Any] = {
-        "period": period,
-        "item": item or "item",
-        "price": price,
-        "units": units,
-    }
-    layout |= {"cost": cost, "dates": dates, "decimal": decimal, "encoding": encoding}
+    if plan is not None and plan.exists():
+        raise ValueError(f"{plan} exists, and a draft never replaces a file: give another name")
+    if plan is not None and plan.suffix.lower() != ".toml":
+        raise ValueError(f"--plan must end in .toml, such as plan.toml; got {plan}")
+    layout: dict[str, Any] = {"period": period, "item": item or "item", "units": units}
+    layout |= {"price": price, "cost": cost, "sold_out": sold_out, "promotion": promotion}
+    layout |= {"transactions": transactions, "where": filters(where), "absent": absent}
+    layout |= {"dates": dates, "decimal": decimal, "encoding": encoding}
     fitted = fitting.fit(log, controls=control or (), season=season, **layout)
     print("The % change in units for a 1% rise in price, with standard errors:\n")
     print(fitted.effects.rename_axis(None).to_string(float_format="%.2f", na_rep="-"), end="\n\n")
@@ -81,3 +92,5 @@ def fit(
         page = out.with_name(f"{out.stem}-fit.html")  # shop.html is the page of shop.db
         fitted.write_page(page)
         print(f"\nShop: {out}\nPage: {page}")
+    if plan is not None:
+        print(f"\nPlan: {plan}", *fitted.write_plan(plan), sep="\n- ")

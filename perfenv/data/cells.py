@@ -6,7 +6,8 @@ from collections.abc import Iterable
 import numpy as np
 import pandas as pd
 
-_CURRENCY = re.compile(
+MISSING = ["", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "None", "<NA>", "-", "–"]
+CURRENCY = re.compile(
     r"[A-Z]{0,2}[$¢£¥₠-₿]|(?<![A-Za-z])(?:USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|NZD|SEK|NOK|DKK|PLN"
     r"|CZK|HUF|BRL|MXN|ZAR|kr|zł|Kč|Ft|Fr|Rs)(?![A-Za-z])\.?"
 )
@@ -26,6 +27,14 @@ _SAMPLE = 1000
 def where(flags: pd.Series) -> str:
     """The place of the first true flag: a file's line, or a DataFrame's row."""
     return f"{'line' if flags.index.name == 'line' else 'row'} {flags.index[flags.argmax()]}"
+
+
+def left_out(rows: pd.DataFrame, flags: pd.Series, reason: str, notes: list[str]) -> pd.DataFrame:
+    """The rows that are not flagged. The others are counted in a note."""
+    if not flags.any():
+        return rows
+    notes.append(f"Left out {flags.sum():,} row(s) {reason}, the first at {where(flags)}.")
+    return rows[~flags]
 
 
 def is_number(cell: object) -> bool:
@@ -99,7 +108,7 @@ def _value(text: str, decimal: str) -> float:
 
 def _bare(text: str) -> str:
     """The sign and digits, without currency, percent sign or an accountant's brackets."""
-    text = _CURRENCY.sub("", text.translate(_PLAIN), count=1).strip(" \t'%=\"")
+    text = CURRENCY.sub("", text.translate(_PLAIN), count=1).strip(" \t'%=\"")
     text = re.sub(r"(?<=\d)[.,]--?$", "", text)  # 7,- is seven even
     if text[:1] + text[-1:] == "()" or text.endswith("-"):
         text = "-" + text.strip("()").removesuffix("-")
@@ -114,7 +123,7 @@ def _marks(text: str) -> str:
 def _require_one_currency(column: pd.Series, texts: Iterable[str]) -> None:
     first_with: dict[str, str] = {}
     for text in texts:
-        if sign := _CURRENCY.search(text):
+        if sign := CURRENCY.search(text):
             first_with.setdefault(sign[0], text)
     if len(first_with) > 1:
         one, other, *_ = first_with.values()

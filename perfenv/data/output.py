@@ -5,6 +5,11 @@ import re
 import pandas as pd
 
 
+def unguarded(text: str) -> str:
+    """Without the apostrophe that `csv` adds."""
+    return re.sub(r"^'(?=\s*[=+\-@])", "", text)
+
+
 def csv(frame: pd.DataFrame) -> str:
     """An apostrophe goes before any text that a spreadsheet would run as a formula."""
 

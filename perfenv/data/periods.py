@@ -19,12 +19,24 @@ _WEEKDAY = r"(?:[A-Za-z]{2,9}[.,]* +)?"
 _YEAR_FIRST = re.compile(rf"{_WEEKDAY}(\d{{4}})([-/.])(\d\d?)(?:\2(\d\d?))?{_TIME}")
 _YEAR_LAST = re.compile(rf"{_WEEKDAY}(\d\d?)([-/.]) ?(\d\d?)\2 ?(\d{{4}}|\d\d){_TIME}")
 _ISO_WEEK = re.compile(r"(\d{4})-?W(\d\d?)")
+_QUARTER = re.compile(r"(?=.*Q([1-4])\b)(?:Q\d[ /-])?(\d{4})(?:[ -]?Q\d)?")
+_CLOCK = re.compile(
+    r"(?<=\d)(?:,? +(?:at )?|T)\d\d?:\d\d(?::\d\d[.\d]*)?(?: ?[A-Za-z]{1,4})?(?: ?[+-][\d:]+)?$"
+)
+_DAY_AND_FRACTION = re.compile(r"([345]\d{4})[.,]\d+")  # a spreadsheet's count, with the time
 _COMPACT = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d")
 _WHOLE = re.compile(r"(?:(?:day|week|wk|w|month|period) ?)?(-?\d{1,9})(?:[.,]0+)?", re.IGNORECASE)
 DAYS_A_YEAR = 365.25
-# A spreadsheet counts days from here, and shows that count where a date has lost its format.
-_DAY_ZERO, _SERIALS = datetime.date(1899, 12, 30), range(32_874, 54_789)  # 1990 to 2049
-_YEARS = range(1950, 2100)
+# The days in each period that has a name.
+LENGTHS = {
+    "day": 1.0,
+    "week": 7.0,
+    "fortnight": 14.0,
+    "half month": DAYS_A_YEAR / 24,
+    "month": DAYS_A_YEAR / 12,
+    "quarter": DAYS_A_YEAR / 4,
+    "year": DAYS_A_YEAR,
+}
 
 
 class Timeline(NamedTuple):
@@ -36,6 +48,7 @@ class Timeline(NamedTuple):
 
 def periods(column: pd.Series, order: DateOrder | None = None) -> pd.Series:
     """The column as periods. An error completes the sentence "column 'x' ..."."""
+    column = _without_times(column)
     codes, cells = pd.factorize(column)
     day_first, month_first = ([_period(cell, first) for cell in cells] for first in (True, False))
     if order is None and day_first != month_first and None not in day_first + month_first:
@@ -69,37 +82,32 @@ def period(value: object) -> Period:
     return read
 
 
-def disguised_dates(values: Sequence[Period]) -> Sequence[Period]:
-    """The periods, as dates if all are a spreadsheet's day counts or all are like 202705."""
-    whole = [own for own in values if isinstance(own, int)]
-    if whole and all(own in _SERIALS for own in whole):
-        return [_DAY_ZERO + datetime.timedelta(own) for own in whole]
-    parts = [divmod(own, 100) for own in whole]
-    if not (whole and all(year in _YEARS and 1 <= part <= 53 for year, part in parts)):
-        return values
-    if all(part <= 12 for _, part in parts):
-        return [datetime.date(year, month, 1) for year, month in parts]
-    weeks = [
-        datetime.date.fromisocalendar(y, 1, 1) + datetime.timedelta(weeks=w - 1) for y, w in parts
-    ]
-    return weeks if len(set(weeks)) == len(weeks) else values
-
-
 def timeline(ascending: Sequence[Period]) -> Timeline:
-    """Dates are taken a month, some weeks or a day apart: whichever keeps them all distinct."""
-    dates = [own for own in ascending if isinstance(own, datetime.date)]
-    if not dates:
+    """Lay periods on the grid that most of them keep. A stray date may share another's step."""
+    if isinstance(ascending[0], int):
         return Timeline(np.array(ascending) - ascending[0], None)
-    days = np.array([date.toordinal() for date in dates]) - dates[0].toordinal()
-    gaps = np.diff(days) if len(days) > 1 else np.ones(1)
-    months = np.array([12 * date.year + date.month for date in dates])
-    if gaps.min() >= 28 and (gaps % 7).any() and np.diff(months).all():
-        return Timeline(months - months[0], DAYS_A_YEAR / 12)
-    week = 7 * max(round(np.median(gaps) / 7), 1)
-    for step in (week, 7):  # a week's date may slip by a day or two, as round a holiday
-        if gaps.min() > step / 2 and np.diff(steps := np.round(days / step).astype(int)).all():
-            return Timeline(steps, step)
-    return Timeline(days, 1)
+    gaps = np.diff(np.array(ascending, "datetime64[D]")).astype(int)
+    days = _length(gaps)
+    return Timeline(np.r_[0, np.cumsum(np.round(gaps / days))].astype(int), days)
+
+
+def _length(gaps: np.ndarray) -> float:
+    """The days in a period. Some may be missing, and a date may slip, as round a holiday."""
+    short = np.quantile(gaps, 0.25, method="higher") if len(gaps) else 1
+    if short < 6:  # days, with those left out on which the shop was shut
+        return 1.0
+    usual = gaps[abs(gaps / short - 1) < 0.3].mean()
+    mean = gaps.sum() / np.round(gaps / usual).sum()
+    nearest = min([*LENGTHS.values(), 28.0], key=lambda days: abs(days - mean))
+    return nearest if abs(mean / nearest - 1) < 0.04 else float(round(mean))
+
+
+def _without_times(column: pd.Series) -> pd.Series:
+    """A till stamps each sale, and to parse every stamp would take far longer."""
+    codes, cells = pd.factorize(column)
+    days = [_CLOCK.sub("", cell) if isinstance(cell, str) else cell for cell in cells]
+    days = [cell.date() if isinstance(cell, datetime.datetime) else cell for cell in days]
+    return pd.Series(np.array([*days, None], dtype=object)[codes], column.index, dtype=object)
 
 
 def _require_none_swapped(column: pd.Series, cells: pd.Index) -> None:
@@ -133,10 +141,12 @@ def _period(cell: object, day_first: bool) -> Period | None:
     try:
         if _COMPACT.fullmatch(text):
             return datetime.date.fromisoformat(text)
-        if whole := _WHOLE.fullmatch(text):
+        if whole := _WHOLE.fullmatch(text) or _DAY_AND_FRACTION.fullmatch(text):
             return int(whole[1])
         if week := _ISO_WEEK.fullmatch(text):
             return datetime.date.fromisocalendar(int(week[1]), int(week[2]), 1)
+        if quarter := _QUARTER.fullmatch(text):
+            return datetime.date(int(quarter[2]), 3 * int(quarter[1]) - 2, 1)
         if parts := _YEAR_FIRST.fullmatch(text):
             if parts[4] is None and parts[2] == ".":  # 2027.5 is a number
                 return None

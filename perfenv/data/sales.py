@@ -1,56 +1,46 @@
-"""A sales log: one row for each item in each period."""
+"""A sales log, read into one row for each item in each period."""
 
-import unicodedata
-from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass
-from typing import NamedTuple, get_args
+import difflib
+import re
+from collections.abc import Collection
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from perfenv.core.arguments import unknown
 from perfenv.core.files import FilePath
-from perfenv.data.cells import decimal_mark, numbers, where
-from perfenv.data.periods import DateOrder, periods
-from perfenv.data.spreadsheet import Table, is_total, mentions_total, positions, read_table
+from perfenv.data import marks
+from perfenv.data.cells import decimal_mark, left_out, numbers, where
+from perfenv.data.layout import Layout, listed, matching, plain_name
+from perfenv.data.output import unguarded
+from perfenv.data.periods import periods
+from perfenv.data.spreadsheet import (
+    MissingColumn,
+    Table,
+    data_rows,
+    is_total,
+    mentions_total,
+    read_cells,
+    within_memory,
+)
+from perfenv.data.transactions import IMPLAUSIBLE, add_up, per_unit, with_zeros
+from perfenv.data.workbook import FAULTS
+
+__all__ = ["IMPLAUSIBLE", "MAX_FIGURE", "Layout", "Sales", "plain_name", "read_sales"]
 
 # No shop's figure comes near this, but a barcode in the wrong column does.
 MAX_FIGURE = 1e11
-# A figure this many times the usual one, or this small a part of it, is in cents or is mistyped.
-IMPLAUSIBLE = 20
 # Real sales do not equal the sum of the others' at this many different figures by chance.
 _PAST_CHANCE = 10
-_SWITCHES = {"yes": "1", "y": "1", "true": "1", "no": "0", "n": "0", "false": "0"}
-
-
-@dataclass(frozen=True)
-class Layout:
-    """What a log calls its columns, and what it may leave open."""
-
-    period: str = "period"
-    item: str | Sequence[str] = "item"
-    units: str = "units"
-    price: str = "price"
-    cost: str = "cost"
-    sold_out: str = "sold_out"
-    promotion: str = "promotion"
-    controls: Sequence[str] = ()
-    transactions: bool = False
-    where: Mapping[str, object] | None = None
-    dates: DateOrder | None = None
-    decimal: str | None = None
-    encoding: str = "utf-8-sig"
-
-    def __post_init__(self) -> None:
-        if self.dates not in (None, *get_args(DateOrder)):
-            raise unknown("order of dates", self.dates, get_args(DateOrder))
-        if self.decimal not in (None, ".", ","):
-            raise ValueError(f"decimal must be '.' or ',', got {self.decimal!r}")
+_FIGURES = ["units", "price", "cost"]
 
 
 class Sales(NamedTuple):
     rows: pd.DataFrame
+    """Indexed by line: period, item, units, price, cost, sold_out, promotion and the controls."""
     notes: list[str]
+    """Sentences that count every row left out, with the reason."""
 
 
 def read_sales(
@@ -60,120 +50,182 @@ def read_sales(
     optional: Collection[str],
     known_items: Collection[str] = (),
 ) -> Sales:
-    """The columns period, item, units, price, cost and "control <name>", indexed by line.
+    """Read a file or a DataFrame. Empty figures are NaN, and a control's terms are "control ...".
 
-    An `optional` column may be absent unless it was given another name. Empty figures are NaN.
+    An `optional` column may be absent unless it was given another name. Given `known_items`, only
+    their rows are read, and a till's export has a zero for each that did not sell in a period.
     """
-    item = layout.item if isinstance(layout.item, str) else layout.item[0]
-    roles = {"period": layout.period, "item": item, "units": layout.units}
-    roles |= {"price": layout.price, "cost": layout.cost}
-    roles |= {"sold_out": layout.sold_out, "promotion": layout.promotion}
-    optional = [*optional, "sold_out", "promotion"]
-    needed = {role: name for role, name in roles.items() if role not in optional or name != role}
-    if isinstance(source, pd.DataFrame):
-        cells = source.reset_index() if any(source.index.names) else source.reset_index(drop=True)
-        table = Table(cells.dropna(how="all"), decimal_mark(own for _, own in cells.items()))
-    else:
-        table = read_table(source, needed, names=item, encoding=layout.encoding)
-    try:
-        columns = _columns(table.cells, roles, needed, layout.controls)
-        rows = _parse(columns, layout, layout.decimal or table.decimal, known_items)
-        if not known_items:
-            return Sales(rows, [])
-        spellings = {mark + plain_name(own): own for mark in ("'", "") for own in known_items}
-        if (other := ~rows.item.isin(spellings)).all():
-            raise unknown("item", rows.item.iloc[0], known_items)
-        names = ", ".join(rows.item[other].unique())
-        notes = [f"Left out {other.sum():,} row(s) of items that are not in the plan: {names}."]
-        return Sales(rows.assign(item=rows.item.map(spellings))[~other], notes * int(other.any()))
-    except ValueError as fault:
-        label = "the log" if isinstance(source, pd.DataFrame) else source
-        raise ValueError(f"{label}: {fault}") from None
-
-
-def plain_name(name: object) -> str:
-    """The name as text, without what cannot be seen: odd spaces, and how accents are stored."""
-    if isinstance(name, float) and name.is_integer():  # a spreadsheet holds the name 12 as 12.0
-        name = int(name)
-    return " ".join(unicodedata.normalize("NFC", str(name)).split())
-
-
-def _columns(
-    cells: pd.DataFrame, roles: dict[str, str], needed: Collection[str], controls: Sequence[str]
-) -> dict[str, pd.Series]:
-    header = list(cells)
-    found: dict[str, int] = {}
-    for role, name in (roles | {f"control {name}": name for name in controls}).items():
-        matches = positions(name, header)
-        if len(matches) > 1:
-            raise ValueError(f"{len(matches)} columns are called {name!r}: rename them")
-        if matches and matches[0] in found.values():
-            raise ValueError(f"the column {name!r} is given two roles")
-        if matches:
-            found[role] = matches[0]
-        elif role in needed or role not in roles:
-            raise unknown(f"column in {role.split()[0]}:", name, map(str, header))
-    return {role: cells.iloc[:, position] for role, position in found.items()}
-
-
-def _parse(
-    columns: dict[str, pd.Series], layout: Layout, decimal: str | None, known: Collection[str]
-) -> pd.DataFrame:
-    def read(role: str, parse: Callable[[pd.Series], object]) -> object:
+    optional = [*optional, "sold_out", "promotion", *["units"] * layout.transactions]
+    label = "the log" if isinstance(source, pd.DataFrame) else source
+    notes: list[str] = []
+    with within_memory(label):
+        table = _table(source, layout, optional)
         try:
-            return parse(columns[role])
+            cells, decimal, header = _used_cells(table, layout, optional, notes)
+            rows = _rows(cells, header, layout, decimal, known_items, notes)
+        except ValueError as fault:
+            raise ValueError(f"{label}: {fault}") from None
+    return Sales(rows, notes)
+
+
+def _table(source: FilePath | pd.DataFrame, layout: Layout, optional: Collection[str]) -> Table:
+    if isinstance(source, pd.DataFrame):
+        return Table(source.reset_index(drop=not any(source.index.names)).rename(columns=str), None)
+    try:
+        return read_cells(source, layout.needed(optional), as_text=True, encoding=layout.encoding)
+    except MissingColumn as fault:  # the layout will say all that this header lacks
+        return Table(pd.DataFrame(columns=fault.header), None)
+
+
+def _used_cells(
+    table: Table, layout: Layout, optional: Collection[str], notes: list[str]
+) -> tuple[pd.DataFrame, str | None, dict[str, str]]:
+    """The rows of data with a column for each role, the decimal mark, and each role's name."""
+    places = layout.locate(list(table.cells), optional)
+    whole = table.cells.dropna(how="all")
+    for name, wanted in (layout.where or {}).items():
+        kept = matching(whole.iloc[:, places.pop(f"where {name}")], wanted)
+        whole = left_out(whole, ~kept, f"with another {name}", notes)
+    header = {role: str(whole.columns[place]) for role, place in places.items()}
+    words = [i for i, role in enumerate(places) if role not in ("period", *_FIGURES)]
+    cells = data_rows(whole.iloc[:, list(places.values())], words).set_axis(list(places), axis=1)
+
+    parts = [role for role in places if role.startswith("item ")]
+    item = _names(cells[parts])
+    labels = cells.period.isin(filter(mentions_total, cells.period.unique()))
+    data = ~labels & (cells.period.notna() | item.notna())
+    for role in places:
+        if (marked := data & cells[role].isin(FAULTS)).any():
+            fault = FAULTS[cells[role][marked].iloc[0]]
+            raise ValueError(f"column {header[role]!r}, {where(marked)}, has {fault}")
+    cells = cells.drop(columns=parts).assign(item=item)[data]
+    if layout.transactions:
+        cells["void"] = marks.voided(whole.loc[:, ~whole.columns.isin(header.values())])[
+            cells.index
+        ]
+    left_out(whole, ~whole.index.to_series().isin(cells.index), "of totals or headings", notes)
+
+    decimal = layout.decimal or decimal_mark(cells[role] for role in _FIGURES if role in cells)
+    if decimal is None:  # other columns may settle it, but may not overrule the file's own kind
+        shown = {decimal_mark(own for _, own in whole.items()), table.decimal} - {None}
+        decimal = shown.pop() if len(shown) == 1 else None
+    return cells, decimal, header
+
+
+def _rows(
+    cells: pd.DataFrame,
+    header: dict[str, str],
+    layout: Layout,
+    decimal: str | None,
+    known: Collection[str],
+    notes: list[str],
+) -> pd.DataFrame:
+    till, every_period = layout.transactions, cells.period
+    if till:
+        cells = left_out(cells, cells.item.isna(), "with no item", notes)
+    if known:
+        cells = _of_known_items(cells, known, notes)
+    _require_rows(cells, notes)
+    log = pd.DataFrame({"period": None, "item": cells.item, "units": 1.0}, cells.index)
+    log = log.assign(price=np.nan, cost=np.nan, sold_out=False, promotion=False)
+    for role in cells.columns.drop("item"):
+        try:
+            if role == "period":
+                log[role] = when = periods(every_period if till else cells.period, layout.dates)
+            elif role in _FIGURES:
+                log[role] = numbers(cells[role], decimal, to_scale=True)
+            elif role in ("sold_out", "promotion"):
+                log[role] = marks.switches(cells[role], named=role == "promotion")
+            elif role == "void":
+                log[role] = cells[role]
+            else:
+                log = log.join(marks.terms(cells[role], decimal))
         except ValueError as fault:
             remedy = ", or give --decimal" if "decimals or thousands" in str(fault) else ""
-            raise ValueError(f"column {columns[role].name!r} {fault}{remedy}") from None
-
-    def figures(column: pd.Series) -> np.ndarray:
-        return numbers(column, decimal, to_scale=True)
-
-    subtotals = columns["period"].isin(filter(mentions_total, columns["period"].unique()))
-    columns = {role: own[~subtotals] for role, own in columns.items()}
-    log = pd.DataFrame({"period": read("period", lambda own: periods(own, layout.dates))})
-    log["item"] = _names(columns["item"])
-    for role in ("units", "price", "cost"):
-        log[role] = read(role, figures) if role in columns else np.nan
-    for role in ("sold_out", "promotion"):
-        words = columns.get(role, pd.Series("", log.index)).fillna("").astype(str).str.lower()
-        log[role] = ~words.isin(["", "0", "0.0", "no", "n", "false", "none"])
-    for role in list(columns)[len(columns) - len(layout.controls) :]:
-        log[role] = read(role, lambda own: figures(_switches_as_numbers(own)))
-    log = log[~_totals(log, known)]
-    log = log[~log.item.isin(_sums_of_the_rest(log, known))]
-
-    if log.empty:
-        raise ValueError("there are no rows under the header")
-    for role in ("period", "item"):
-        if (missing := log[role].isna()).any():
-            raise ValueError(f"{where(missing)} has no {role}: fill it in on every row")
-    for role in ("units", "price", "cost"):
-        if (odd := (log[role] < 0) | (log[role] > MAX_FIGURE)).any():
-            raise ValueError(
-                f"{role} must be from 0 to {MAX_FIGURE:g}, but is {log[role][odd].iloc[0]:g} at "
-                f"{where(odd)}"
-            )
-    if (again := log.duplicated(["period", "item"])).any():
-        when, item = log[again].iloc[0][["period", "item"]]
-        raise ValueError(
-            f"{where(again)} has {item!r} in {when} again, after "
-            f"{where((log.period == when) & (log.item == item))}: keep one row for each item in "
-            "each period"
-        )
+            raise ValueError(f"column {header[role]!r} {fault}{remedy}") from None
+    log = left_out(log, _totals(log, known), "that add up others", notes)
+    sums = _sums_of_the_rest(log, known)
+    log = left_out(log, log.item.isin(sums), f"of {listed(sums)}, the sum of the rest", notes)
+    _require_whole(log, till)
+    if not till:
+        log = _without_copies(log, notes)
+    for role in ("price", "cost"):
+        if role in header:
+            log[role] = per_unit(log, role, header[role], till, notes)
+    if till:
+        log = with_zeros(add_up(log, notes), when, known) if known else add_up(log, notes)
+    _require_rows(log, notes)
     return log
 
 
-def _names(column: pd.Series) -> pd.Series:
-    codes, cells = pd.factorize(column)
-    names = list(map(plain_name, cells))
-    return pd.Series(np.array([*names, None], dtype=object)[codes], column.index, dtype=object)
+def _require_rows(rows: pd.DataFrame, notes: list[str]) -> None:
+    if rows.empty:
+        raise ValueError(" ".join(["there are no rows of sales under the header.", *notes]))
 
 
-def _switches_as_numbers(column: pd.Series) -> pd.Series:
-    if pd.api.types.is_numeric_dtype(column):
-        return column
-    return column.map({c: _SWITCHES.get(str(c).lower(), c) for c in column.dropna().unique()})
+def _names(parts: pd.DataFrame) -> pd.Series:
+    """Each row's item, from the columns that name it, or NaN where all are empty."""
+    names = np.full(len(parts), "", dtype=object)
+    for _, column in parts.items():
+        codes, cells = pd.factorize(column)
+        texts = [unguarded(plain_name(cell)) for cell in cells]
+        if all(re.fullmatch(r"\d+\.0", text) for text in texts):  # codes, saved as floats
+            texts = [text.removesuffix(".0") for text in texts]
+        part = np.array([*texts, ""], dtype=object)[codes]
+        names = names + np.where((names != "") & (part != ""), " / ", "") + part
+    return pd.Series(names, parts.index, dtype=object).mask(names == "")
+
+
+def _of_known_items(cells: pd.DataFrame, known: Collection[str], notes: list[str]) -> pd.DataFrame:
+    """The rows of these items, in their known spelling."""
+    spellings = {own.removesuffix(".0"): own for own in known}
+    spellings |= {mark + unguarded(plain_name(own)): own for mark in ("'", "") for own in known}
+    other = cells.item.notna() & ~cells.item.isin(spellings)
+    if other.any() and not cells.item.isin(spellings).any():
+        raise ValueError(
+            f"no row is of an item in the plan: {unknown('item', cells.item[other].iloc[0], known)}"
+        )
+    by_case = {name.casefold(): name for name in known}
+    slips, strangers = [], []
+    for name in cells.item[other].unique():
+        if near := difflib.get_close_matches(name.casefold(), by_case, 1, 0.75):
+            slips.append(f"{name} (is it {by_case[near[0]]}?)")
+        else:
+            strangers.append(name)
+    reason = f"of items that are not in the plan: {listed(slips + strangers)}"
+    return left_out(cells.assign(item=cells.item.map(spellings)), other, reason, notes)
+
+
+def _require_whole(log: pd.DataFrame, till: bool) -> None:
+    for role in ("period", "item"):
+        if (missing := log[role].isna()).any():
+            raise ValueError(f"{where(missing)} has no {role}: fill it in on every row")
+    for role in _FIGURES:
+        figures = abs(log[role]) if till else log[role]
+        if (odd := (figures < 0) | (figures > MAX_FIGURE)).any():
+            refund = ". If a row is a sale or a refund, give --transactions"
+            raise ValueError(
+                f"{role} must be from 0 to {MAX_FIGURE:g}, but is {log[role][odd].iloc[0]:g} at "
+                f"{where(odd)}{refund if figures[odd].iloc[0] < 0 else ''}"
+            )
+
+
+def _without_copies(log: pd.DataFrame, notes: list[str]) -> pd.DataFrame:
+    if not (again := log.duplicated(["period", "item"])).any():
+        return log
+    copies = log.duplicated()
+    # Many like rows of one unit are separate sales, and no copies.
+    if not (copies.mean() > 0.05 and log.units.median() == 1 == log.units.min()):
+        again &= ~copies
+    if again.any():
+        when, item = log[again].iloc[0][["period", "item"]]
+        raise ValueError(
+            f"{where(again)} has {item!r} in {when} again, after "
+            f"{where((log.period == when) & (log.item == item))}. If a row is one sale, give "
+            "--transactions. If another column tells the rows apart, add it with a second --item, "
+            "or keep one of its values with --where"
+        )
+    return left_out(log, copies, "that copy an earlier one", notes)
 
 
 def _totals(log: pd.DataFrame, known: Collection[str]) -> pd.Series:

@@ -3,12 +3,12 @@
 Credit tables and sales logs are both read here.
 """
 
+import contextlib
 import csv
 import io
 import re
 import warnings
-import zipfile
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,7 +16,8 @@ import pandas as pd
 
 from perfenv.core.arguments import unknown
 from perfenv.core.files import FilePath
-from perfenv.data.cells import decimal_mark, is_number, numbers, where
+from perfenv.data.cells import CURRENCY, MISSING, decimal_mark, is_number, numbers, where
+from perfenv.data.workbook import read_sheets, unmasked
 
 __all__ = ["Table", "column_key", "is_total", "numbers", "read_csv", "read_table", "where"]
 
@@ -26,7 +27,7 @@ _DELIMITERS = ",;\t|"
 _MAX_TITLE_LINES = 100
 _MAX_HEADER_CHARACTERS = 100_000
 _MAX_FOOTER_LINES = 10
-_MISSING = ["", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "None", "<NA>", "-", "–"]
+_UNIT = re.compile(rf"[(\[].*[)\]]\s*$|(?:,|\bin\b)?\s*(?:{CURRENCY.pattern})|[?:*]\s*$")
 _TOTAL = (
     r"(?i:((grand|sub)[ -]?)?(total[es]?|totaal|sum(me|a)?|gesamt(summe|ergebnis)?|average|mean)"
     r"( g[eé]n[eé]ral)?)"
@@ -40,14 +41,20 @@ class Table(NamedTuple):
     """The decimal mark, if the table shows it."""
 
 
+class MissingColumn(ValueError):
+    """No line has every column that is wanted. `header` is the one that comes nearest."""
+
+    header: Sequence[str] = ()
+
+
 def column_key(name: object) -> str:
     """What is left of a column's name without letter case, spaces, hyphens and underscores."""
     return re.sub(r"[\s_-]+", "", str(name).casefold())
 
 
 def positions(name: object, header: Sequence[object]) -> list[int]:
-    """Which columns are called `name`. Failing any, those that add a unit, as in "Price (€)"."""
-    for names in (header, [re.sub(r"[(\[].*[)\]]\s*$", "", str(own)) for own in header]):
+    """Which columns are called `name`. Failing any, those that add a unit, as in "Price €"."""
+    for names in (header, [_UNIT.sub("", str(own)) for own in header]):
         if found := [i for i, own in enumerate(names) if column_key(own) == column_key(name)]:
             return found
     return []
@@ -67,14 +74,26 @@ def read_csv(path: FilePath, known_column: str) -> pd.DataFrame:
     return read_table(path, {"label": known_column}).cells
 
 
-def read_table(
-    path: FilePath, wanted: dict[str, str], *, names: str | None = None, encoding: str | None = None
-) -> Table:
-    """The table under the first line that has every column in `wanted` (by its role).
+def read_table(path: FilePath, wanted: dict[str, str]) -> Table:
+    """The rows of data under the first line that has every column in `wanted` (by its role)."""
+    with within_memory(path):
+        cells, usual_mark = read_cells(path, wanted)
+        cells = data_rows(cells)
+        return Table(cells, decimal_mark(own for _, own in cells.items()) or usual_mark)
 
-    Empty rows, a row of units, repeated headers, totals and footnotes are left out. The column
-    `names` holds names, so no word in it is taken for a missing value or for the label of a total.
-    """
+
+@contextlib.contextmanager
+def within_memory(source: object) -> Iterator[None]:
+    try:
+        yield
+    except MemoryError:
+        raise ValueError(f"{source} is too large for memory: keep fewer rows or columns") from None
+
+
+def read_cells(
+    path: FilePath, wanted: dict[str, str], *, as_text: bool = False, encoding: str | None = None
+) -> Table:
+    """All that is under the header, and the decimal mark that such a file usually has."""
     file = Path(path)
     if not file.is_file():
         raise ValueError(f"there is no file {path}")
@@ -83,21 +102,11 @@ def read_table(
     if file.suffix.lower() in (".xls", ".xlsb", ".ods", ".numbers"):
         raise ValueError(f"{path} is a kind of workbook that cannot be read: save it as .xlsx")
     if file.suffix.lower() in (".xlsx", ".xlsm"):
-        cells, usual_mark = _workbook(file, wanted), None
-    else:
-        cells, usual_mark = _delimited(file, wanted, names, encoding)
-    name_columns = [] if names is None else positions(names, list(cells))
-    others = [i for i in range(cells.shape[1]) if i not in name_columns]
-    for position in range(cells.shape[1]):
-        blanks = _MISSING if position in others else [""]
-        cells.isetitem(position, _stripped(cells.iloc[:, position], blanks))
-    cells = _data_rows(cells.dropna(how="all"), others)
-    return Table(cells, decimal_mark(cells.iloc[:, i] for i in others) or usual_mark)
+        return Table(_workbook(file, wanted), None)
+    return _delimited(file, wanted, as_text, encoding)
 
 
-def _delimited(
-    path: Path, wanted: dict[str, str], name_column: str | None, encoding: str | None
-) -> tuple[pd.DataFrame, str | None]:
+def _delimited(path: Path, wanted: dict[str, str], as_text: bool, encoding: str | None) -> Table:
     try:
         text = path.read_text(encoding=encoding or "utf-8-sig")
     except UnicodeError:
@@ -114,7 +123,7 @@ def _delimited(
     line, delimiter = splits[found][0] + 1, splits[found][1]
     body = "\n" * line + text[sum(len(above) + 1 for above in top[:line]) :]
     # Only between bare commas is 20.000 surely twenty. And a name such as 007 must stay as it is.
-    plain = delimiter == "," and '"' not in body and name_column is None
+    plain = delimiter == "," and '"' not in body and not as_text
 
     with warnings.catch_warnings(action="error", category=pd.errors.ParserWarning):
         try:
@@ -132,13 +141,15 @@ def _delimited(
                 low_memory=False,
             )
         except (pd.errors.ParserError, pd.errors.ParserWarning) as error:
+            if "out of memory" in str(error):
+                raise MemoryError from None
             raise ValueError(f"{path} has rows that do not fit its header: {error}") from None
     table.index = pd.RangeIndex(line + 1, line + 1 + len(table), name="line")
     if (too_long := table.pop(len(header)).notna()).any():
         raise ValueError(
             f"{path}, {where(too_long)}, has more cells than the header's {len(header)}"
         )
-    return table.set_axis(header, axis=1), "." if delimiter == "," else None
+    return Table(table.set_axis(header, axis=1), "." if delimiter == "," else None)
 
 
 def _split(line: str, delimiter: str) -> list[str]:
@@ -147,28 +158,23 @@ def _split(line: str, delimiter: str) -> list[str]:
 
 
 def _workbook(path: Path, wanted: dict[str, str]) -> pd.DataFrame:
-    try:
-        sheets = pd.read_excel(
-            path, None, header=None, dtype=object, keep_default_na=False, engine="openpyxl"
-        )
-    except (zipfile.BadZipFile, KeyError, SyntaxError, OSError, ValueError) as error:
-        raise ValueError(f"{path} is not an Excel workbook that can be read: {error}") from None
     tables, faults = {}, []
-    for title, sheet in sheets.items():
-        sheet = sheet.where(sheet.notna(), "#ERROR!")  # an empty cell is "", and an error NaN
+    for title, sheet in read_sheets(path).items():
         top = sheet.head(_MAX_TITLE_LINES).to_numpy()
         try:
             row, header = _find_header(path, ([str(c).strip() for c in own] for own in top), wanted)
         except ValueError as fault:
             faults.append(fault)
             continue
-        sheet.index = pd.RangeIndex(1, len(sheet) + 1, name="line")
-        tables[title] = sheet.iloc[row + 1 :].set_axis(header, axis=1)
+        tables[title] = sheet.iloc[row + 1 :], header
     if not tables:
-        raise faults[0]
+        raise max(faults, key=lambda fault: len(getattr(fault, "header", ())))
     if len(tables) > 1:
         raise ValueError(f"{path} has such a table on each of the sheets {list(tables)}: keep one")
-    return tables.popitem()[1]
+    title, (body, header) = tables.popitem()
+    lines = pd.Index(body.index + 1, name="line")
+    cells = unmasked(path, title, body).set_axis(header, axis=1).set_axis(lines)
+    return cells.mask(cells == "")
 
 
 def _find_header(
@@ -177,17 +183,21 @@ def _find_header(
     """The first row with every wanted name. Failing that, what the likeliest row lacks."""
     likeliest, best = [], (0, 1)
     for number, row in enumerate(rows):
-        score = sum(bool(positions(name, row)) for name in wanted.values()), sum(map(bool, row))
-        if score[1] > 1 and score[0] == len(wanted):
+        if sum(map(bool, row)) < 2:
+            continue
+        found = sum(bool(positions(name, row)) for name in wanted.values())
+        if found == len(wanted):
             return number, row
-        if score[1] > 1 and score > best:
+        if (score := (found, sum(cell[:1].isalpha() for cell in row))) > best:
             likeliest, best = row, score
     if not likeliest:
         raise ValueError(
             f"{path} must have a header row, with commas, semicolons, tabs or | between names"
         )
     role, name = next(pair for pair in wanted.items() if not positions(pair[1], likeliest))
-    raise unknown(f"column in {role}:", name, likeliest)
+    fault = MissingColumn(*unknown(f"column in {role}:", name, likeliest).args)
+    fault.header = likeliest
+    raise fault
 
 
 def _stripped(column: pd.Series, blanks: list[str]) -> pd.Series:
@@ -199,11 +209,20 @@ def _stripped(column: pd.Series, blanks: list[str]) -> pd.Series:
     return bare.mask(bare.isin(blanks)).take(codes).set_axis(column.index)
 
 
-def _data_rows(table: pd.DataFrame, others: list[int]) -> pd.DataFrame:
-    """`others` are the columns that do not hold names."""
+def data_rows(cells: pd.DataFrame, names: Collection[int] = ()) -> pd.DataFrame:
+    """Without empty rows, a row of units, repeated headers, totals and footnotes.
+
+    In the columns at `names`, no word is taken for a missing value or for the label of a total.
+    """
+    table = cells.copy(deep=False)
+    others = [i for i in range(table.shape[1]) if i not in names]
+    for position in range(table.shape[1]):
+        blanks = MISSING if position in others else [""]
+        table.isetitem(position, _stripped(table.iloc[:, position], blanks))
+    table = table.dropna(how="all")
     if len(table) > 1 and _is_row_of_units(table.iloc[0, others], table.iloc[1, others]):
         table = table.iloc[1:]
-    skip = (table.iloc[:, others] == table.columns[others]).sum(axis=1) > 1  # the header again
+    skip = (table == table.columns).sum(axis=1) > 1  # the header again
     for position in others:
         column = table.iloc[:, position]
         if not pd.api.types.is_numeric_dtype(column):

@@ -10,6 +10,7 @@ from perfenv.core.files import FilePath
 from perfenv.core.pricing.priors import implied_elasticity
 from perfenv.core.pricing.shop import lagged
 from perfenv.data.periods import DAYS_A_YEAR
+from perfenv.live import draft
 from perfenv.live.sales_log import SalesLog
 from perfenv.problems import shop_file
 from perfenv.problems.retail import Retail
@@ -62,7 +63,7 @@ class FittedShop:
     @property
     def notes(self) -> list[str]:
         """What a reader must know, in sentences."""
-        checked, notes = self.held_out.dropna(), []
+        checked, notes = self.held_out.dropna(), [str(self.sales.calendar)]
         if len(checked):
             low, high = self.mixing_range
             notes += [
@@ -92,6 +93,10 @@ class FittedShop:
         """Write the JSON file that `check`, `compare` and `live start --history` accept."""
         shop_file.write(path, file_of(self))
 
+    def write_plan(self, path: FilePath) -> list[str]:
+        """Draft a plan for `live start` in a new file, and return what is left to fill in."""
+        return draft.write_plan(self.sales, path)
+
     def write_page(self, path: FilePath) -> None:
         """Write the findings as a page with plots."""
         from perfenv.live.pages import write_fit_page  # Matplotlib is slow to import
@@ -110,7 +115,7 @@ class FittedShop:
         effect = now * x + later * lagged(x, self.mixing_rate, x[0])
         effect += cross * (x.sum(axis=1, keepdims=True) - x)
         at_old_prices = pd.DataFrame(self.sales.units * np.exp(-effect))
-        year = DAYS_A_YEAR / (self.sales.days or 1)
+        year = DAYS_A_YEAR / (self.sales.calendar.days or 1)
         volume = at_old_prices.apply(lambda own: own.dropna().tail(round(year)).mean()).fillna(0)
         relative = (at_old_prices / at_old_prices.mean()).mean(axis=1)
         by_item = {"theta0": table.price, "cost": cost, "volume": volume}

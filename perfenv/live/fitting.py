@@ -1,6 +1,6 @@
 """`fit`: what a shop's past prices did to its sales."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pandas as pd
@@ -10,17 +10,18 @@ from perfenv.core.files import FilePath
 from perfenv.core.pricing.shop import season_cycles
 from perfenv.data.periods import DAYS_A_YEAR, DateOrder
 from perfenv.data.sales import Layout, read_sales
+from perfenv.data.spreadsheet import within_memory
 from perfenv.live.fitted import EFFECTS, HELD_OUT, FittedShop
 from perfenv.live.regression import MIXING_RATES, STILL, ItemRegression
-from perfenv.live.sales_log import SalesLog, arrange
+from perfenv.live.sales_log import MIN_RESULTS, RECENT, Absent, SalesLog, arrange
 
 # Up to this many other items each get a column. More would be too many, so they are averaged.
 _MAX_RIVALS = 10
 # Prices this closely correlated moved as one, and their effects cannot be told apart.
 _AS_ONE = 0.995
-_RESULTS_A_TERM, _MIN_RESULTS = 2, 20
-# The old price and volume are those of this many latest results: a quarter, in weeks.
-_RECENT = 13
+_RESULTS_A_TERM = 2
+# A price that was another in fewer results than this shows no effect, and still less a lag.
+_MIN_MOVED = 3
 # The log-likelihood falls by this much at the ends of a 95% range.
 _LIKELIHOOD_DROP = 1.92
 _NEGLIGIBLE_WEIGHT = 0.01
@@ -32,11 +33,16 @@ def fit(
     log: FilePath | pd.DataFrame,
     *,
     period: str = "period",
-    item: str = "item",
+    item: str | Sequence[str] = "item",
     price: str = "price",
     units: str = "units",
     cost: str = "cost",
+    sold_out: str = "sold_out",
+    promotion: str = "promotion",
     controls: Sequence[str] = (),
+    transactions: bool = False,
+    where: Mapping[str, object] | None = None,
+    absent: Absent | None = None,
     season: int | None = None,
     dates: DateOrder | None = None,
     decimal: str | None = None,
@@ -50,27 +56,31 @@ def fit(
 
     Args:
         log: A CSV file, an Excel workbook or a DataFrame, with a row for each item in each period.
-        period, item, price, units, cost: The columns' names. The cost may be absent.
-        controls: Other columns that move sales, such as a display or an advertisement.
+        period, item, price, units: The columns' names. Several columns may make up an item.
+        cost, sold_out, promotion: The names of columns that may be absent. "" reads none.
+        controls: Other columns that move sales, such as a display or the weather.
+        transactions: Whether each row is one sale, as in a till's export.
+        where: By column, the value or the list of values of the rows to keep.
+        absent: "zero" or "missing": what a period with no row means, where the log leaves it open.
         season: The periods in a cycle. By default 7, unless the periods are weeks or months.
         dates: "day-first" or "month-first", where the dates leave that open.
         decimal: "." or ",", where the numbers leave that open.
         encoding: That of a CSV file.
     """
     controls = [controls] if isinstance(controls, str) else list(dict.fromkeys(controls or ()))
-    dialect = {"dates": dates, "decimal": decimal, "encoding": encoding}
-    layout = Layout(period, item, units, price, cost or "cost", controls=controls, **dialect)
-    sales = arrange(read_sales(log, layout, optional=["cost"]).rows, period)
-    if season is None:
-        season = 7 if sales.days in (1, None) else 1
-    return _Fit(sales, whole_number("season", season, 1, 10_000)).result()
+    columns = (period, item, units, price, "cost" if cost is None else cost, sold_out, promotion)
+    layout = Layout(*columns, controls, transactions, where, dates, decimal, encoding)
+    with within_memory("the log" if isinstance(log, pd.DataFrame) else log):
+        sales = arrange(read_sales(log, layout, optional=["cost"]), layout, absent)
+        season = sales.calendar.season if season is None else season
+        return _Fit(sales, whole_number("season", season, 1, 10_000)).result()
 
 
 class _Fit:
     def __init__(self, sales: SalesLog, season: int) -> None:
         self._sales, self._season, self._notes = sales, season, list(sales.notes)
         self._steps = [np.flatnonzero(~np.isnan(own)) for own in sales.units.T]
-        recent = [own[-_RECENT:] if len(own) else [-1] for own in self._steps]
+        recent = [own[-RECENT:] if len(own) else [-1] for own in self._steps]
         self._old = np.array(
             [
                 np.quantile(sales.prices[own, i], 0.5, method="higher")
@@ -79,7 +89,7 @@ class _Fit:
         )
         self._x = np.log(sales.prices / self._old)
         self._all_x = self._x.sum(axis=1)
-        self._calendar = _calendar(len(self._x), season, sales.days)
+        self._calendar = _calendar(len(self._x), season, sales.calendar.days)
         self._rivals: dict[int, int] = {}
 
     def result(self) -> FittedShop:
@@ -123,7 +133,9 @@ class _Fit:
         habits = (1 - _OPENING_RATES) ** (steps - steps[:1])[:, None]
         rest = np.column_stack([self._calendar[steps], habits, *known])
         spare = np.count_nonzero(units) // _RESULTS_A_TERM - rest.shape[1] - 2
-        if len(steps) < _MIN_RESULTS or spare < 0 or x[steps].std() < STILL:
+        if len(steps) < MIN_RESULTS or spare < 0:
+            return None
+        if np.count_nonzero(abs(x[steps] - np.median(x[steps])) > STILL) < _MIN_MOVED:
             return None
         rivals = self._rivals_of(i, min(spare, _MAX_RIVALS))
         self._rivals[i] = rivals.shape[1]

@@ -16,6 +16,7 @@ MIXING_RATES = np.array(
 _FEW_UNITS = 50
 # A price that varies by less than this, once all else is allowed for, has not moved.
 STILL = 1e-4
+_LAG_STILL = 1e-6  # a slow lag moves far less than its price
 # Newey and West's window is the root of the periods, but is capped to keep the time linear.
 _MAX_WINDOW = 60
 _HELD_OUT = 0.2
@@ -54,8 +55,10 @@ class ItemRegression:
 
     @property
     def moved(self) -> bool:
-        """Whether the price moved in any way that the other columns do not explain."""
-        return bool(np.linalg.norm(self._apart[:, 0]) > STILL * np.linalg.norm(self._root_weights))
+        """Whether the price and its lag each moved in a way that no other column explains."""
+        pairs = (self._apart[:, [0, 1 + rate]] for rate in range(len(MIXING_RATES)))
+        least = min(np.linalg.eigvalsh(own.T @ own)[0] for own in pairs)
+        return bool(least > (_LAG_STILL * np.linalg.norm(self._root_weights)) ** 2)
 
     def log_likelihoods(self) -> np.ndarray:
         """At each of `MIXING_RATES`, with the coefficients and the noise at their best."""

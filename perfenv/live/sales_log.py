@@ -1,108 +1,217 @@
 """A sales log as arrays, with a row for every period and a column for every item."""
 
 import re
-from typing import NamedTuple
+from typing import Literal, NamedTuple, get_args
 
 import numpy as np
 import pandas as pd
 
-from perfenv.core.pricing.availability import informative
-from perfenv.data.cells import where
-from perfenv.data.periods import DAYS_A_YEAR, Period, disguised_dates, timeline
-from perfenv.data.sales import IMPLAUSIBLE
+from perfenv.core.arguments import unknown
+from perfenv.core.pricing.availability import informative, off_sale
+from perfenv.data.calendars import Calendar, calendar_of, require_regular
+from perfenv.data.cells import left_out, where
+from perfenv.data.layout import Layout, listed
+from perfenv.data.periods import Period
+from perfenv.data.sales import IMPLAUSIBLE, Sales
+
+Absent = Literal["zero", "missing"]
 
 # Limits on time and memory. A million rows of 500 items are five years of days.
 MAX_ITEMS, MAX_CELLS = 500, 20_000_000
-_DAYS_BY_NAME = {"day": 1, "week|wk": 7, "month": DAYS_A_YEAR / 12}
+MIN_RESULTS = 20
+# An item's present price, cost and volume are judged by this many results: a quarter, in weeks.
+RECENT = 13
+# No cost moves by this factor within a few periods, or is this many times the price.
+_COST_SLIP = 3
+_FEW = 5
 
 
 class SalesLog(NamedTuple):
     items: list[str]
-    first: Period
-    last: Period
-    days: float | None
-    """The days in a period, if the log shows that."""
+    calendar: Calendar
     prices: np.ndarray
     """Carried over the periods that lack one."""
     units: np.ndarray
     """NaN where there is no result to learn from."""
+    regular: np.ndarray
+    """The prices, with NaN where an item was not on sale or was promoted."""
+    on_sale: np.ndarray
+    """By item, whether it still was when the log ended."""
     cost: np.ndarray
     """Each item's latest, or NaN."""
     controls: list[np.ndarray]
     notes: list[str]
 
+    @property
+    def first(self) -> Period:
+        return self.calendar.periods[0]
 
-def arrange(rows: pd.DataFrame, period_name: str) -> SalesLog:
-    """From the rows that `read_sales` gives. Items are in the order of their names."""
+    @property
+    def last(self) -> Period:
+        return self.calendar.periods[-1]
+
+
+def arrange(sales: Sales, layout: Layout, absent: Absent | None = None) -> SalesLog:
+    """From what `read_sales` gives. Items are in the order of their names."""
+    if absent not in (None, *get_args(Absent)):
+        raise unknown("meaning of absent:", absent, get_args(Absent))
+    notes, till = list(sales.notes), layout.transactions
+    rows = _fit_to_study(sales.rows, notes)
     column, items = pd.factorize(rows.item, sort=True)
-    if len(items) > MAX_ITEMS:
-        raise ValueError(
-            f"the log has {len(items):,} items, and the limit is {MAX_ITEMS}: split it"
-        )
     place, periods = pd.factorize(rows.period, sort=True)
-    periods = disguised_dates(list(periods))
-    steps, days = timeline(periods)
-    if (steps[-1] + 1) * len(items) > MAX_CELLS or steps[-1] > 20 * len(steps) + 1000:
-        gap = int(np.diff(steps, prepend=0).argmax())
-        raise ValueError(
-            f"the log's {len(items)} items span {steps[-1] + 1:,} periods, which is too many or "
-            f"too sparse. The longest gap is from {periods[gap - 1]} to {periods[gap]}"
-        )
-    if days is None:
-        named = (own for name, own in _DAYS_BY_NAME.items() if re.search(name, period_name, re.I))
-        days = next(named, None)
-    _require_plausible_prices(rows)
+    calendar, steps = calendar_of(list(periods), layout.period)
+    steps = steps[place]
+    _require_compact(calendar, len(items))
+    if not (till and calendar.days == 1):  # a quiet till has gaps of any length
+        require_regular(calendar)
 
     def spread(values: pd.Series) -> np.ndarray:
-        grid = np.full((steps[-1] + 1, len(items)), np.nan)
-        grid[steps[place], column] = values
+        grid = np.full((steps.max() + 1, len(items)), np.nan)
+        grid[steps, column] = values
         return grid
 
-    def carried(values: pd.Series) -> np.ndarray:
-        return pd.DataFrame(spread(values)).ffill().bfill().to_numpy()
-
-    notes, controls = [], [name for name in rows if name.startswith("control ")]
-    price = rows.price.mask(rows.price == 0)
-    partial = price.isna() | rows[["units", *controls]].isna().any(axis=1)
-    if partial.any():
+    prices, units = _carried(spread(rows.price)), spread(rows.units)
+    zeros = _unwritten_zeros(units, prices, items, absent or ("zero" if till else None), till)
+    if zeros.any() and not till:
         notes.append(
-            f"Left out {partial.sum():,} row(s) with an empty cell, the first at {where(partial)}."
+            f"Took {zeros.sum():,} period(s) with no figure for no sale, at the last price, of: "
+            f"{listed(items[zeros.any(axis=0)])}. If they are unknown, give --absent missing."
         )
-    # The 98th percentile keeps promotions, which can sell fifty times the usual.
-    peak = rows.units.groupby(column).transform("quantile", 0.98, interpolation="lower")
-    if (slips := rows.units > IMPLAUSIBLE * peak.clip(lower=1)).any():
-        notes.append(
-            f"Left out {slips.sum():,} row(s) with over {IMPLAUSIBLE} times the units of the "
-            f"item's best periods, as bulk orders or slips, the first at {where(slips)}."
-        )
-    if (twins := items[items.str.casefold().duplicated(keep=False)]).size:
-        notes.append(f"These differ only in letter case, and count apart: {', '.join(twins)}.")
-    prices, units = carried(price), spread(rows.units.mask(partial | slips))
-    if (unpriced := np.isnan(prices[0])).any():
-        raise ValueError(f"{items[unpriced.argmax()]!r} has no price on any row")
-    seen = informative(units)
-    if shut := (~seen & ~np.isnan(units)).sum():
+    units = np.where(zeros, 0, units)
+    units[spread(_usable(rows.assign(units=units[steps, column]), till, notes)) == 0] = np.nan
+    seen, off = informative(units, prices), off_sale(units, prices)
+    if off.any():
+        counts = [f"{name} ({n:,})" for name, n in zip(items, off.sum(axis=0), strict=True) if n]
+        notes.append(f"Left out the periods in which these were off sale: {listed(counts)}.")
+    if shut := (~seen & ~off & ~np.isnan(units)).sum():
         notes.append(f"Left out {shut:,} zero(s) that look like a shut shop or an empty shelf.")
-    return SalesLog(
-        list(items),
-        periods[0],
-        periods[-1],
-        days,
-        prices,
-        np.where(seen, units, np.nan),
-        carried(rows.cost)[-1],
-        [spread(rows[name]) for name in controls],
-        notes,
-    )
+
+    terms = [name for name in rows if name.startswith("control ")]
+    if rows.promotion.any():
+        terms.append("promotion")
+        notes.append(f"Promotion is a control, and is on in {rows.promotion.sum():,} row(s).")
+    controls = [_control(spread(rows[name])) for name in terms]
+    promoted = _carried(spread(rows.promotion)) == 1
+    offered = (zeros | ~np.isnan(spread(rows.units))) & ~off
+    regular = np.where(offered & ~promoted, prices, np.nan)
+    ended = off_sale(np.nan_to_num(spread(rows.units)), prices)[-RECENT // 2 :].min(axis=0)
+    cost = _carried(spread(_costs(rows.assign(step=steps), notes)))[-1]
+    units = np.where(seen, units, np.nan)
+    return SalesLog(list(items), calendar, prices, units, regular, ~ended, cost, controls, notes)
 
 
-def _require_plausible_prices(rows: pd.DataFrame) -> None:
+def _carried(grid: np.ndarray) -> np.ndarray:
+    return pd.DataFrame(grid).ffill().bfill().to_numpy()
+
+
+def _control(grid: np.ndarray) -> np.ndarray:
+    """Where an item has no row, the whole shop's value if it has one, or else the item's last."""
+    shared = np.fmax.reduce(grid, axis=1, keepdims=True)
+    if (np.isnan(grid) | (grid == shared)).all():
+        grid = np.broadcast_to(shared, grid.shape)
+    return _carried(grid)
+
+
+def _fit_to_study(rows: pd.DataFrame, notes: list[str]) -> pd.DataFrame:
+    """Without the items that cannot be fitted. A price of 0 with no sale is no price."""
     if (free := (rows.price == 0) & (rows.units > 0)).any():
         raise ValueError(f"the price is 0 at {where(free)}: leave out what was given away")
-    price = rows.price.mask(rows.price == 0)
-    usual = price.groupby(rows.item).transform("median")
-    if (odd := abs(np.log(price / usual)) > np.log(IMPLAUSIBLE)).any():
+    rows = rows.assign(price=rows.price.mask(rows.price == 0))
+    prices = rows.price.groupby(rows.item)
+    usual, rare = prices.transform("median"), prices.transform("size") < MIN_RESULTS
+    if (odd := abs(np.log(rows.price / usual)) > np.log(IMPLAUSIBLE)).any():
         raise ValueError(
-            f"the price of {rows.item[odd].iloc[0]!r} is {price[odd].iloc[0]:g} at {where(odd)}, "
-            f"and usually {usual[odd].iloc[0]:g}: correct that row, or leave it out"
+            f"the price of {rows.item[odd].iloc[0]!r} is {rows.price[odd].iloc[0]:g} at "
+            f"{where(odd)}, and usually {usual[odd].iloc[0]:g}: correct that row, or leave it out"
+        )
+    if usual.isna().all():
+        raise ValueError(" ".join(["no item has a price.", *notes]))
+    if prices.ngroups > MAX_ITEMS:
+        if not 0 < rows.item[~rare].nunique() <= MAX_ITEMS:
+            raise ValueError(
+                f"the log has {prices.ngroups:,} items, and the limit is {MAX_ITEMS}: split it, or "
+                "keep some with --where"
+            )
+        rows = left_out(rows, rare, f"of items with under {MIN_RESULTS} periods", notes)
+    unpriced = usual[rows.index].isna()
+    rows = left_out(
+        rows, unpriced, f"of items with no price: {listed(rows.item[unpriced].unique())}", notes
+    )
+    items = pd.Index(rows.item.unique()).sort_values()
+    if (twins := items[items.str.casefold().duplicated(keep=False)]).size:
+        notes.append(f"These differ only in letter case, and count apart: {listed(twins)}.")
+    if totals := [name for name in items if re.search(r"\b(Total|TOTAL|total\b)", name)]:
+        notes.append(f"These are named like totals, but count as items: {listed(totals)}.")
+    return rows
+
+
+def _usable(rows: pd.DataFrame, till: bool, notes: list[str]) -> pd.Series:
+    """Which rows show demand at a known price."""
+    kept = left_out(rows, rows.sold_out, "marked as sold out", notes)
+    if not till:
+        kept = left_out(kept, kept.price.isna() & (kept.units > 0), "with no price", notes)
+    left_out(kept, kept.units.isna(), "with no units", notes)
+    # The 98th percentile keeps promotions, which can sell fifty times the usual.
+    peak = kept.units.groupby(kept.item).transform("quantile", 0.98, interpolation="lower")
+    reason = f"with over {IMPLAUSIBLE} times the item's best units, as bulk orders or slips"
+    kept = left_out(kept, kept.units > IMPLAUSIBLE * peak.clip(lower=1), reason, notes)
+    return rows.index.to_series().isin(kept.index)
+
+
+def _unwritten_zeros(
+    units: np.ndarray, prices: np.ndarray, items: pd.Index, absent: Absent | None, till: bool
+) -> np.ndarray:
+    """The periods with no figure in which an item sold nothing, as against those unknown."""
+    blank = np.isnan(units)
+    if till or absent == "missing":
+        return blank & (absent == "zero")
+    # Before its first row and after its last, an item may not have been on sale.
+    blank &= np.maximum.accumulate(~blank) & np.maximum.accumulate(~blank[::-1])[::-1]
+    if absent or not blank.any():
+        return blank
+    blank &= informative(np.where(blank, 0, units), prices)
+    gaps, results = blank.sum(axis=0), (~np.isnan(units)).sum(axis=0)
+    written, ones, twos = ((units == count).sum(axis=0) for count in range(3))
+    due = ones**2 / (2 * twos + 2)  # Chao's estimate of the zeros, from the ones and twos
+    omits = 2 * written < np.maximum(due, 1)
+    zero = omits & (ones > 1) & (gaps <= 3 * due + _FEW)
+    if (zero & (gaps > _FEW)).any():  # a log that leaves out one item's zeros leaves out all
+        zero = omits
+    # Where the least figure is a common one, the figures were cut off above zero.
+    cut_off = (units == np.fmin.reduce(units)).sum(axis=0) >= np.maximum(0.05 * results, _FEW)
+    if (doubt := omits & ~zero & cut_off & (gaps > 0.1 * results) & (results >= MIN_RESULTS)).any():
+        raise ValueError(
+            f"{items[doubt.argmax()]!r} has no figure in {gaps[doubt.argmax()]:,} periods, and is "
+            "never 0. If it sold nothing in them, give --absent zero. If its sales are unknown, "
+            "give --absent missing"
+        )
+    return blank & zero
+
+
+def _costs(rows: pd.DataFrame, notes: list[str]) -> pd.Series:
+    """The costs, with NaN for each slip."""
+    cost = rows.cost.to_numpy(copy=True)
+    price = rows.price.groupby(rows.item).transform("median").to_numpy()
+    slips = (cost == 0) | (cost > _COST_SLIP * price)
+    for places in rows.groupby("item").indices.values():
+        places = places[np.argsort(rows.step.to_numpy()[places])]
+        latest = places[~slips[places] & ~np.isnan(cost[places])][-RECENT:]
+        if len(latest):
+            slips[latest] = abs(np.log(cost[latest] / np.median(cost[latest]))) > np.log(_COST_SLIP)
+    flags = pd.Series(slips, rows.index)
+    if (named := flags & ~((cost == 0) & (rows.units == 0))).any():
+        notes.append(
+            f"Passed over {named.sum():,} cost(s) that look like slips, the first of them "
+            f"{rows.cost[named].iloc[0]:g} for {rows.item[named].iloc[0]} at {where(named)}."
+        )
+    return rows.cost.mask(flags)
+
+
+def _require_compact(calendar: Calendar, items: int) -> None:
+    steps, periods = calendar.steps, calendar.periods
+    if (steps[-1] + 1) * items > MAX_CELLS or steps[-1] > 20 * len(steps) + 1000:
+        gap = int(np.diff(steps, prepend=0).argmax())
+        raise ValueError(
+            f"the log's {items} items span {steps[-1] + 1:,} periods, which is too many or "
+            f"too sparse. The longest gap is from {periods[gap - 1]} to {periods[gap]}"
         )

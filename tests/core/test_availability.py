@@ -26,6 +26,7 @@ def test_a_run_of_zeros_in_a_busy_item_is_off_sale(run):
 
 def test_zeros_of_slow_sellers_and_of_rare_bulk_orders_count():
     assert informative(sales(*[0.1] * 12, 1, 3)).all()
+    assert informative(np.c_[12 * sales(0.7, 1), sales(30)]).all()
     assert not off_sale(12 * sales(0.3, 1, 30)).any()
 
 

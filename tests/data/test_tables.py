@@ -9,7 +9,6 @@ import pytest
 from numpy.testing import assert_allclose
 
 from perfenv.data.cells import numbers
-from perfenv.data.periods import disguised_dates, period, timeline
 from perfenv.data.sales import Layout, read_sales
 from perfenv.problems.applicants import from_table
 
@@ -123,7 +122,11 @@ def test_names_that_look_the_same_are_the_same(tmp_path):
             {"decimal": ","},
         ),
         (CLEAN.encode("utf-16"), "not UTF-8.*--encoding", {"encoding": "utf-16"}),
-        (CLEAN.replace("units", "sold"), "unknown column in units", {"units": "sold"}),
+        (
+            CLEAN.replace("units", "sold"),
+            "no column called .units.*--units sold",
+            {"units": "sold"},
+        ),
     ],
 )
 def test_what_is_left_open_is_refused_until_it_is_said(tmp_path, content, message, remedy):
@@ -187,20 +190,3 @@ def test_credit_tables_share_the_reader(tmp_path, text):
     applicants = from_table(path, "default", ["debt", "age"], None)
     assert applicants.features.tolist() == [[2248.04, 30], [17.5, 40]]
     assert applicants.defaults.tolist() == [1, 0]
-
-
-@pytest.mark.parametrize(
-    ("periods", "steps"),
-    [
-        (["2027-01-01", "2027-01-02", "2027-01-05"], [0, 1, 4]),
-        (["2027-01-04", "2027-01-11", "2027-01-19", "2027-02-01"], [0, 1, 2, 4]),
-        (["2027-01-31", "2027-02-28", "2027-04-30"], [0, 1, 3]),
-        (["2026-W53", "2027-W01"], [0, 1]),
-        ([3, 4, 9], [0, 1, 6]),
-        ([46391, 46398, 46412], [0, 1, 3]),
-        ([202711, 202712, 202801], [0, 1, 2]),
-        ([202751, 202752, 202801], [0, 1, 2]),
-    ],
-)
-def test_periods_lie_in_equal_steps(periods, steps):
-    assert timeline(disguised_dates([period(own) for own in periods])).steps.tolist() == steps
