@@ -28,7 +28,8 @@ class Calendar:
         self.rows = {own: self._place(own) - self._first for own in self.periods}
         self.size = max(self.rows.values(), default=-1) + 1
         # Format 1 took two dates in one week. The one on the usual weekday then has the row.
-        self._at = {self.rows[own]: own for own in sorted(self.periods, key=self._on_weekday)}
+        ranked = sorted(self.periods, key=self._on_weekday) if length == "week" else self.periods
+        self._at = {self.rows[own]: own for own in ranked}
         self.owners = {own: row for row, own in self._at.items()}
 
     def period_at(self, row: int) -> Period:
@@ -46,10 +47,10 @@ class Calendar:
         row = self._place(period) - self._first if self.periods else rank(period)
         return 0 if row < 0 else row + (rank(self.period_at(row)) < rank(period))
 
-    def require_in_line(self, new: Collection[Period], confirm: bool) -> None:
-        """Refuse new periods that do not fit the length of a period, or that lie far off."""
-        whole = Calendar([*self.periods, *new], self.length)
-        kept = self if self.periods else whole
+    def extended(self, new: Collection[Period], length: str | None, confirm: bool) -> "Calendar":
+        """With these periods too. Refuses those that do not fit `length`, or that lie far off."""
+        whole = Calendar([*self.periods, *new], length)
+        kept = self if self.periods and self.length == length else whole
         for own in sorted(new):
             if not kept._on_weekday(own):
                 usual = kept.period_at(kept._place(own) - kept._first)
@@ -58,16 +59,16 @@ class Calendar:
                     f'{usual:%A}s such as {usual}. A daily shop needs period = "day" in its plan'
                 )
         for before, after in itertools.pairwise(whole.periods):
-            gap = whole.rows[after] - whole.rows[before]
-            if not gap and (before in new or after in new):
+            if before not in new and after not in new:
+                continue
+            if not (gap := whole.rows[after] - whole.rows[before]):
                 raise ValueError(
-                    f"{before} and {after} are in one {self.length}, which is this ledger's "
+                    f"{before} and {after} are in one {length}, which is this ledger's "
                     "period: give it one date"
                 )
-            if before in self.rows and after in self.rows:
-                continue
             if not (self.periods and rank(self.periods[0]) < rank(after) <= rank(self.periods[-1])):
-                _require_no_jump(before, after, gap * CALENDARS[self.length or "day"].days, confirm)
+                _require_no_jump(before, after, gap * CALENDARS[length or "day"].days, confirm)
+        return whole
 
     def _place(self, period: Period) -> int:
         if isinstance(period, int):

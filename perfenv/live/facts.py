@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import json
 from collections.abc import Collection, Mapping
+from itertools import chain, repeat
 
 import numpy as np
 
@@ -49,9 +50,9 @@ class Facts:
         if not (new := set(periods) - self.calendar.rows.keys()):
             return
         self.require_kind(new)
-        every = sorted([*self.calendar.periods, *new])
-        length = self.pace.period or length_shown(every)
-        Calendar(self.calendar.periods, length).require_in_line(new, confirm)
+        length = self.pace.period or length_shown([*self.calendar.periods, *new])
+        self.calendar = self.calendar.extended(new, length, confirm)
+        every = self.calendar.periods
         if length is None and len(every) > 1 and not isinstance(every[0], int):
             if not confirm:
                 raise ValueError(
@@ -60,7 +61,6 @@ class Facts:
                 )
             length = "day"
         self.set_period(book, length, from_dates=True)
-        self.calendar = Calendar(every, length)
 
     def set_period(self, book: Ledger, length: str | None, *, from_dates: bool) -> None:
         if length != self.pace.period:
@@ -94,8 +94,11 @@ class Facts:
         # A day's closure inside a control block does not cut it in two.
         inside = _carried(control, 0) * _carried(control[::-1], 0)[::-1]
         terms = Terms(old[:size], cost[:size], _carried(drawn, 0) == 1, inside == 1)
+        # The draw begins anew when controls are turned on, or there are new old prices to measure.
         proposed = np.flatnonzero(~np.isnan(drawn))
-        otherwise = proposed[drawn[proposed] != (shop.control > 0)]
+        otherwise = proposed[
+            ((drawn != (shop.control > 0)) | (terms.old != shop.old).any(axis=1))[proposed]
+        ]
         began = int(min(proposed[proposed > otherwise.max(initial=-1)], default=size))
         return Experiment(items, shop, history.before(size), terms, calendar.period_at, began)
 
@@ -123,7 +126,7 @@ class Facts:
             new = old[0, columns] == 0  # and so needs figures for the rows before it came
             for grid, own in ((old, plan.shop.old), (cost, plan.shop.cost)):
                 grid[:, columns[new]], grid[start:, columns] = own[new], own
-            planned[start:] = np.isin(items, plan.items)
+            planned[start:], planned[start:, columns] = False, True
             amended[start:, columns] = start
         return items, planned, np.array([old, cost, amended])
 
@@ -131,14 +134,17 @@ class Facts:
         self, facts: Mapping[Key, tuple], items: list[str], size: int, fields: int
     ) -> np.ndarray:
         """Each field by row and item, with NaN where there is none."""
-        grids = np.full((fields, size, len(items)), np.nan)
-        row, column = self.calendar.owners, {item: i for i, item in enumerate(items)}
-        rows = np.array([row.get(period, size) for period, _ in facts], int)
-        columns = np.array([column.get(item, -1) for _, item in facts], int)
-        values = np.array([field for own in facts.values() for field in own], float)
-        kept = (rows < size) & (columns >= 0)
-        grids[:, rows[kept], columns[kept]] = values.reshape(-1, fields)[kept].T
-        return grids
+        grids = np.full(
+            (fields, size + 1, len(items) + 1), np.nan
+        )  # the last take what is unwanted
+        if facts:
+            periods, names = zip(*facts, strict=True)
+            rows = np.fromiter(map(self.calendar.owners.get, periods, repeat(size)), int)
+            column = {item: i for i, item in enumerate(items)}
+            columns = np.fromiter(map(column.get, names, repeat(-1)), int)
+            values = np.fromiter(chain.from_iterable(facts.values()), float)
+            grids[:, np.minimum(rows, size), columns] = values.reshape(-1, fields).T
+        return grids[:, :-1, :-1]
 
     def _shop(self, plan: Plan, items: list[str], old: np.ndarray, cost: np.ndarray) -> Shop:
         """The plan's shop, with the items that have left it held at their old prices."""

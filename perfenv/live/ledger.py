@@ -39,6 +39,8 @@ _SCHEMA = [
 
 Key = tuple[Period, str]
 """A period and an item."""
+Seen = dict[str, tuple[tuple[Any, ...], dict[Key, Any]]]
+"""By table, the last row that was read, and what stood after it."""
 
 
 class Pace(NamedTuple):
@@ -86,8 +88,8 @@ class Ledger:
     A row with no price takes back a proposal or a result, and one with no loss takes back a stop.
     """
 
-    def __init__(self, connection: sqlite3.Connection) -> None:
-        self._connection = connection
+    def __init__(self, connection: sqlite3.Connection, seen: Seen) -> None:
+        self._connection, self._seen = connection, seen
 
     def plans(self) -> list[tuple[Period | None, str]]:
         """Each plan's tables as JSON, after the period from which it holds."""
@@ -138,13 +140,25 @@ class Ledger:
             self._connection.execute(f"INSERT INTO {table} (period, item) {rows}", [str(period)])
 
     def _standing(self, table: str, kind: Any) -> dict[Key, Any]:
-        rows = self._read(table, ["period", "item", *kind._fields])
-        latest = {(stored_period(row[0]), row[1]): kind._make(row[2:]) for row in rows}
-        return {key: own for key, own in latest.items() if own.price is not None}
+        """Since rows are only added, those that an earlier transaction saw are not read again."""
+        columns = ["rowid", "written", "period", "item", *kind._fields]
+        last, standing = self._seen.get(table, ((0,), {}))
+        rows = self._read(table, columns, last[0]) if last[0] else []
+        if rows[:1] != [last]:  # it was rolled back, or the file was replaced
+            rows, standing = self._read(table, columns), {}
+        standing = standing.copy()
+        for row in rows:
+            key, own = (stored_period(row[2]), row[3]), kind._make(row[4:])
+            standing[key] = own
+            if own.price is None:
+                del standing[key]
+        if rows:
+            self._seen[table] = rows[-1], standing
+        return standing.copy()
 
-    def _read(self, table: str, columns: Sequence[str]) -> list[Any]:
-        query = f"SELECT {', '.join(columns)} FROM {table} ORDER BY rowid"
-        return self._connection.execute(query).fetchall()
+    def _read(self, table: str, columns: Sequence[str], first: int = 0) -> list[Any]:
+        query = f"SELECT {', '.join(columns)} FROM {table} WHERE rowid >= ? ORDER BY rowid"
+        return self._connection.execute(query, [first]).fetchall()
 
     def _add(self, table: str, columns: Sequence[str], rows: Sequence[tuple[Any, ...]]) -> None:
         values = ", ".join("?" * len(columns))
@@ -158,8 +172,9 @@ def create(path: FilePath, plan: dict[str, Any], history: object, pace: Pace) ->
     with _connected(":memory:") as memory:
         for statement in _SCHEMA:
             memory.execute(statement)
-        Ledger(memory).add_plan(None, plan, history)
-        Ledger(memory).add_pace(pace)
+        book = Ledger(memory, {})
+        book.add_plan(None, plan, history)
+        book.add_pace(pace)
         content = memory.serialize()
     taken = FileExistsError(f"{path} exists, and is never overwritten: choose another name")
     if target.exists():
@@ -185,7 +200,7 @@ def create(path: FilePath, plan: dict[str, Any], history: object, pace: Pace) ->
 
 
 @contextlib.contextmanager
-def opened(path: Path, *, to_write: bool = False) -> Iterator[Ledger]:
+def opened(path: Path, seen: Seen, *, to_write: bool = False) -> Iterator[Ledger]:
     """One transaction. A writer takes the lock before it reads, so commands run in turn."""
     if not path.is_file():
         raise FileNotFoundError(f"there is no ledger {path}: make one with `perfenv live start`")
@@ -199,7 +214,7 @@ def opened(path: Path, *, to_write: bool = False) -> Iterator[Ledger]:
                     book = stack.enter_context(_connected(":memory:"))
                     book.deserialize(connection.serialize())
                 migrate(book, _SCHEMA)
-            yield Ledger(book)
+            yield Ledger(book, seen)
             connection.execute("COMMIT")
     except sqlite3.OperationalError as error:
         raise OSError(f"{path}: {error}. This command changed nothing") from None

@@ -36,8 +36,9 @@ class Live:
 
     def __init__(self, path: FilePath) -> None:
         self.path = Path(path).absolute()
-        self._facts()  # refuses what is no ledger
+        self._seen: ledger.Seen = {}
         self._probes: dict[object, np.ndarray] = {}
+        self._facts()  # refuses what is no ledger
 
     @classmethod
     def start(
@@ -66,7 +67,7 @@ class Live:
     @property
     def stopped(self) -> str | None:
         """Why the experiment has stopped, if it has."""
-        with ledger.opened(self.path) as book:
+        with ledger.opened(self.path, self._seen) as book:
             stop = book.stop()
         return stop and loss.why_stopped(stop)
 
@@ -76,7 +77,7 @@ class Live:
         A period far past the last one is refused as a slip, unless you `confirm` it.
         """
         when, notes = periods.period(period), list[str]()
-        with ledger.opened(self.path, to_write=True) as book:
+        with ledger.opened(self.path, self._seen, to_write=True) as book:
             facts = Facts(book)
             proposals = {key[1]: own for key, own in facts.proposals.items() if key[0] == when}
             if not proposals:
@@ -142,7 +143,7 @@ class Live:
         Proposals already made stand. A cost from a past period corrects the figures from then.
         """
         checked = read_plan(plan)
-        with ledger.opened(self.path, to_write=True) as book:
+        with ledger.opened(self.path, self._seen, to_write=True) as book:
             facts, since = Facts(book), None
             if period is not None or facts.calendar.periods:
                 since = facts.coming if period is None else periods.period(period)
@@ -164,7 +165,7 @@ class Live:
     def withdraw(self, period: object) -> None:
         """Take back a period's proposal and results, as if they had never been given."""
         when = periods.period(period)
-        with ledger.opened(self.path, to_write=True) as book:
+        with ledger.opened(self.path, self._seen, to_write=True) as book:
             if when not in Facts(book).calendar.rows:
                 raise ValueError(f"the ledger has no proposal or result for {when} to withdraw")
             book.withdraw(when)
@@ -192,7 +193,7 @@ class Live:
         return make_report(facts.plan_at(facts.coming), facts.experiment(), facts.stop)
 
     def _facts(self) -> Facts:
-        with ledger.opened(self.path) as book:
+        with ledger.opened(self.path, self._seen) as book:
             return Facts(book)
 
     def _propose(self, facts: Facts, period: Period, notes: list[str]) -> dict[str, Proposal]:
@@ -233,7 +234,7 @@ class Live:
     def _record(
         self, given: list[Result], correction: bool, confirm: bool, *, till: bool
     ) -> tuple[int, list[str]]:
-        with ledger.opened(self.path, to_write=True) as book:
+        with ledger.opened(self.path, self._seen, to_write=True) as book:
             facts, notes = Facts(book), list[str]()
             given = _in_plan(given, facts, notes, till)
             facts.admit(book, {result.period for result in given}, confirm)

@@ -40,6 +40,13 @@ def test_turning_controls_on_begins_with_one(tmp_path):
     assert terms.control.tolist() == terms.randomised.tolist() == [False] * 10 + [True] * 7
 
 
+def test_a_new_old_price_begins_with_a_control_block(live):
+    trade(live, range(10))
+    live.amend(changed(small={"price": 6.8}))
+    assert trade(live, range(10, 17))[-1] == OLD | {"small": 6.8}
+    assert experiment(live).terms.old[:, 0].tolist() == [7] * 10 + [6.8] * 7
+
+
 def test_prices_keep_an_ending(tmp_path):
     plan = changed(small={"price": 6.99}, large={"price": 7.49}) | {"tick": 0.1, "ending": 0.09}
     live = Live.start(tmp_path / "shop.db", plan)

@@ -185,6 +185,17 @@ def test_a_correction_lifts_a_stop_that_a_slip_caused(tmp_path):
     assert live.stopped is None
 
 
+def test_an_open_ledger_sees_other_writers_and_a_restored_file(live):
+    live.record(0, {"small": 1}, {"small": 7})
+    backup = live.path.read_bytes()
+    Live(live.path).record(1, {"small": 2}, {"small": 7})
+    assert live.export().units.tolist() == [1, 2]
+    live.path.write_bytes(backup)
+    for period in (2, 3):
+        Live(live.path).record(period, {"small": 3}, {"small": 7})
+    assert live.export().units.tolist() == [1, 3, 3]
+
+
 def test_commands_at_once_take_turns(live):
     live.next(0)
 
@@ -260,7 +271,8 @@ def test_the_commands_keep_names_as_text(tmp_path, monkeypatch):
         return CliRunner().invoke(app, ["live", *arguments], catch_exceptions=False).stdout
 
     monkeypatch.chdir(tmp_path)
-    plan = '\ufeffcontrol = 0\r\n[items."=1+1, <b>"]\r\nprice = 7\r\ncost = 4\r\nlow = 6\r\nhigh = 8\r\n'
+    plan = '\ufeffcontrol = 0\r\n[items."=1+1, <b>"]\r\n'
+    plan += "price = 7\r\ncost = 4\r\nlow = 6\r\nhigh = 8\r\n"
     (tmp_path / "plan.toml").write_bytes(plan.encode())
     run("start", "shop.db", "plan.toml")
     assert run("report", "shop.db").startswith("No sales are recorded yet")
