@@ -51,9 +51,7 @@ def start(
         print(f"A period is a {period}, and a probe lasts {started.shop.probe_periods} of them.")
     if history is not None:
         print(f"{history} tells of: {', '.join(started.informed) or 'none of them'}.")
-    elif started.max_loss is not None and (
-        caution := too_noisy(started.shop, started.max_loss, None)
-    ):
+    elif caution := too_noisy(started.shop, started.max_loss, None):
         print(caution)
     for own in cautions:
         print(own.message)

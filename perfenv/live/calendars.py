@@ -15,6 +15,7 @@ from perfenv.data.periods import Period
 _HOLIDAY_DAYS = 21
 _MAX_GAP = 364  # past this the year is mistyped, or the shop is no longer the same
 _LONG_WEEKEND = 4  # days, from a Thursday to a Monday
+_FIRST_DATES = 8  # past this many, a daily ledger is daily whatever dates follow
 _DAY = datetime.timedelta(1)
 
 
@@ -69,6 +70,22 @@ class Calendar:
             if not (self.periods and rank(self.periods[0]) < rank(after) <= rank(self.periods[-1])):
                 _require_no_jump(before, after, gap * CALENDARS[length or "day"].days, confirm)
         return whole
+
+    def require_shown(self) -> None:
+        """Refuse first dates that do not bear out the length that was taken from them."""
+        dates = [own for own in self.periods[: _FIRST_DATES + 1] if isinstance(own, datetime.date)]
+        if self.length is None and len(dates) > 1:
+            raise ValueError(
+                f"{dates[0]} and {dates[1]} do not show how long a period is: check them. Then "
+                'set period = "day", "week" or "month" in the plan, and amend the ledger'
+            )
+        if self.length == "day" and len(dates) <= _FIRST_DATES and length_shown(dates) == "week":
+            strays = [str(own) for own in dates if rank(own) % 7 != _usual_weekday(dates)]
+            if strays:
+                raise ValueError(
+                    f"the dates are weeks apart, but for {' and '.join(strays)}: withdraw that. If "
+                    'the shop is daily, set period = "day" in the plan, and amend the ledger'
+                )
 
     def _place(self, period: Period) -> int:
         if isinstance(period, int):
@@ -127,7 +144,8 @@ def _require_no_jump(before: Period, after: Period, days: float, confirm: bool) 
             "the year. After so long a break, start a new ledger"
         )
     if days > _HOLIDAY_DAYS and days != CALENDARS["month"].days and not confirm:
+        counts = ". If they stand for dates, write them as 2027-01-31" * isinstance(after, int)
         raise ValueError(
             f"there is a jump from {before} to {after}, with no period between: check them. If "
-            "both are right, confirm it (--confirm)"
+            f"both are right, confirm it (--confirm){counts}"
         )

@@ -50,24 +50,21 @@ class Facts:
         if not (new := set(periods) - self.calendar.rows.keys()):
             return
         self.require_kind(new)
-        length = self.pace.period or length_shown([*self.calendar.periods, *new])
+        every = [*self.calendar.periods, *new]
+        length = self.pace.period or length_shown(every)
         self.calendar = self.calendar.extended(new, length, confirm)
-        every = self.calendar.periods
-        if length is None and len(every) > 1 and not isinstance(every[0], int):
-            if not confirm:
-                raise ValueError(
-                    f"{every[0]} and {every[1]} do not show how long a period is: check them. Then "
-                    'set period = "day", "week" or "month" in the plan, and amend the ledger'
-                )
-            length = "day"
-        self.set_period(book, length, from_dates=True)
+        if self.pace.from_dates and not confirm:
+            self.calendar.require_shown()
+        if self.pace.period is None and len(every) > 1 and not isinstance(every[0], int):
+            self.set_period(book, length or "day", from_dates=True)
 
     def set_period(self, book: Ledger, length: str | None, *, from_dates: bool) -> None:
-        if length != self.pace.period:
-            daily = {length, self.pace.period} == {None, "day"}  # whose defaults it has already
+        pace = Pace.of(length, from_dates)
+        if (length or "day") == (self.pace.period or "day"):  # it has those defaults already
             pace = self.pace._replace(period=length, from_dates=from_dates)
-            self.pace = pace if daily else Pace.of(length, from_dates)
-            book.add_pace(self.pace)
+        if pace != self.pace:
+            self.pace = pace
+            book.add_pace(pace)
 
     def experiment(self, size: int | None = None) -> Experiment:
         """The first `size` rows, or all, with the shop as it stands for the row after them."""

@@ -1,28 +1,23 @@
 """`Live`: a shop's prices, period by period."""
 
-import dataclasses
 import warnings
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, Self
 
-import numpy as np
 import pandas as pd
 
-from perfenv.core.arguments import unknown
 from perfenv.core.files import FilePath
-from perfenv.core.pricing import availability, controls, rule
-from perfenv.core.pricing.shop import nearest_allowed
 from perfenv.data import periods
 from perfenv.data.periods import Period
 from perfenv.data.sales import Layout, read_sales
 from perfenv.live import ledger, loss, results
 from perfenv.live.calendars import length_shown, rank, stored_period
-from perfenv.live.experiment import Experiment
 from perfenv.live.facts import Facts
 from perfenv.live.fitted import FittedShop
-from perfenv.live.ledger import Key, Ledger, Pace, Proposal, Sale, Stop
+from perfenv.live.ledger import Ledger, Pace, Sale, Stop
 from perfenv.live.plan import Plan, period_of, read_history, read_plan
+from perfenv.live.proposer import Proposer
 from perfenv.live.report import Report, make_report
 from perfenv.live.results import Flags, Result
 
@@ -37,7 +32,7 @@ class Live:
     def __init__(self, path: FilePath) -> None:
         self.path = Path(path).absolute()
         self._seen: ledger.Seen = {}
-        self._probes: dict[object, np.ndarray] = {}
+        self._proposer = Proposer()
         self._facts()  # refuses what is no ledger
 
     @classmethod
@@ -54,7 +49,7 @@ class Live:
         length = checked.tables["period"] or period_of(shown)
         ledger.create(path, checked.stated, shown, Pace.of(length, from_dates=length is None))
         live = cls(path)
-        if problem is not None and checked.max_loss is not None:
+        if problem is not None:
             _warn([loss.too_noisy(live.plan.shop, checked.max_loss, problem)])
         return live
 
@@ -87,7 +82,7 @@ class Live:
                         f"{when} is past: the ledger already goes up to {latest}. If that was a "
                         "slip, withdraw it"
                     )
-                proposals = self._propose(facts, when, notes)
+                proposals, notes = self._proposer.propose(facts, when)
                 book.add_proposals(when, proposals)
         _warn(notes)
         return {item: own.price for item, own in proposals.items()}
@@ -196,95 +191,19 @@ class Live:
         with ledger.opened(self.path, self._seen) as book:
             return Facts(book)
 
-    def _propose(self, facts: Facts, period: Period, notes: list[str]) -> dict[str, Proposal]:
-        plan, row = facts.plan_at(period), facts.calendar.rows[period]
-        experiment, shop = facts.experiment(row), plan.shop
-        history, clock = experiment.history, row - experiment.draw_began
-        columns = [experiment.items.index(item) for item in plan.items]
-        control = facts.stop is not None or controls.is_control(shop, clock)
-        probe = shop.old if control else self._probe(plan, experiment, clock)[columns]
-        if (off := _off_sale(history.units)[columns]).any():
-            low, high = np.where(off, shop.old, [shop.low, shop.high])
-            probe = nearest_allowed(dataclasses.replace(shop, low=low, high=high), probe)
-            notes.append(
-                "These seem to be off sale, so they go back to their old prices until they sell "
-                f"again: {', '.join(np.array(plan.items)[off])}"
-            )
-        last = history.prices[-1, columns] if row else shop.old
-        prices = rule.step(shop, probe, last, clock)[0]
-        for i in np.flatnonzero(abs(prices / last - 1) > shop.max_step + 1e-9):
-            notes.append(
-                f"{plan.items[i]} moves from {last[i]:g} to {prices[i]:g}, by more than "
-                "max_step: no smaller step leads back within the plan's other limits"
-            )
-        return {
-            item: Proposal(price, old, shop.control > 0, control)
-            for item, price, old in zip(plan.items, prices.tolist(), shop.old.tolist(), strict=True)
-        }
-
-    def _probe(self, plan: Plan, experiment: Experiment, clock: int) -> np.ndarray:
-        """The rule's aim for this block. What it rests on seldom changes, so the last is kept."""
-        shop, start = experiment.shop, rule.probe_start(experiment.shop, clock)
-        basis = experiment.history.before(experiment.draw_began + start)
-        key = start, str(plan.tables), shop.cost.tobytes(), np.array(basis).tobytes()
-        if key not in self._probes:
-            self._probes = {key: rule.aim(shop, basis, start).probe}
-        return self._probes[key]
-
     def _record(
         self, given: list[Result], correction: bool, confirm: bool, *, till: bool
     ) -> tuple[int, list[str]]:
         with ledger.opened(self.path, self._seen, to_write=True) as book:
-            facts, notes = Facts(book), list[str]()
-            given = _in_plan(given, facts, notes, till)
+            facts = Facts(book)
+            given, notes = results.in_plan(given, facts, till)
             facts.admit(book, {result.period for result in given}, confirm)
-            recorded, new = set(facts.sales), dict[Key, Result]()
-            again = any(
-                own.cost is not None and (own.period, own.item) in recorded for own in given
-            )
-            exported = facts.costed_sales() if again else {}
-            for result in sorted(given, key=lambda own: own.period):
-                key, plan = (result.period, result.item), facts.plan_at(result.period)
-                try:
-                    sale = results.sale_of(result, plan, facts, correction=correction, till=till)
-                except ValueError as fault:
-                    raise result.refusal(fault) from None
-                if sale != facts.sales.get(key):
-                    facts.sales[key], new[key] = sale, result
-            if all(facts.sales[key] == exported.get(key) for key in new):
-                return 0, notes  # at most the costs are given, and those stood already
-            if not confirm:
-                results.require_no_slip(new, facts, facts.experiment())
-            corrected = new.keys() & recorded
-            book.add_sales({key: facts.sales[key] for key in new}, corrected)
-            _weigh_stop(book, facts, [period for period, _ in corrected])
+            recorded = set(facts.sales)
+            if new := results.new_sales(given, facts, correction, confirm, till):
+                corrected = new.keys() & recorded
+                book.add_sales(new, corrected)
+                _weigh_stop(book, facts, [period for period, _ in corrected])
         return len(new), notes
-
-
-def _in_plan(given: list[Result], facts: Facts, notes: list[str], till: bool) -> list[Result]:
-    """The results of items that are in their period's plan, under the plan's own spelling."""
-    facts.require_kind({result.period for result in given})
-    kept, skipped = dict[Key, Result](), dict[str, str]()
-    for result in given:
-        plan = facts.plan_at(result.period)
-        if (item := plan.item_called(result.item)) is None:
-            if result.units or not till:  # a till's zeros are not the user's rows
-                skipped[result.item] = (
-                    f"Skipped, as it is not in the plan for {result.period}: "
-                    f"{unknown('item', result.item, plan.items)}"
-                )
-        elif (result.period, item) in kept:
-            raise result.refusal(f"{item} is given twice")
-        else:
-            kept[result.period, item] = result._replace(item=item)
-    notes += skipped.values()
-    return list(kept.values())
-
-
-def _off_sale(units: np.ndarray) -> np.ndarray:
-    """By item, whether it was off sale at its latest result."""
-    latest = ~np.isnan(units) & (np.cumsum(~np.isnan(units[::-1]), axis=0)[::-1] == 1)
-    return (availability.off_sale(units) & latest).any(axis=0)
 
 
 def _overruled(facts: Facts, plan: Plan, since: Period | None) -> list[str]:
@@ -296,11 +215,9 @@ def _overruled(facts: Facts, plan: Plan, since: Period | None) -> list[str]:
     ]
     recorded = {key[1]: own.cost for key, own in sorted(facts.sales.items()) if own.cost}
     experiment = facts.experiment()
+    standing = dict(zip(experiment.items, experiment.shop.cost, strict=True))
     for item, cost in zip(plan.items, plan.shop.cost, strict=True):
-        if (
-            item in recorded
-            and cost != recorded[item] == experiment.shop.cost[experiment.items.index(item)]
-        ):
+        if item in recorded and cost != recorded[item] == standing[item]:
             notes.append(
                 f"{item} costs {cost:g} in the plan, and {recorded[item]:g} in its latest result. "
                 f"The plan's cost holds from {since}, until a period that has a cost recorded"

@@ -1,31 +1,22 @@
-"""A result on its way into a ledger: what it must hold, and which figures look like slips."""
+"""A result on its way into a ledger: what it must hold, and what the ledger fills in."""
 
 import itertools
 import math
 from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
-import numpy as np
 import pandas as pd
 
-from perfenv.core.arguments import real_number
+from perfenv.core.arguments import real_number, unknown
 from perfenv.data.periods import Period
 from perfenv.data.sales import IMPLAUSIBLE, MAX_FIGURE
-from perfenv.live.experiment import Experiment
 from perfenv.live.facts import Facts
 from perfenv.live.ledger import Key, Sale
 from perfenv.live.plan import Plan
+from perfenv.live.slips import slip
 
 Flags = Mapping[str, bool] | Collection[str] | None
 """By item, or the names of those for which it holds."""
-
-# Units are a slip at this many times the usual. It is under 10, so that an extra digit shows on a
-# quiet day too. It is more where the weekday has not been seen, and far more in a promotion.
-_TIMES, _TIMES_UNSEEN, _TIMES_PROMOTED = 6, 8, 100
-_BY_CHANCE = 10  # units more, which a slow seller may sell on any day
-_BARCODE = 1e6  # the least of them, for an item with no usual sales
-_NEAREST, _ENOUGH = 14, 3  # results from which the usual is taken
-_COST_TIMES = 1.99  # a line total is at least twice the unit cost
 
 
 class Result(NamedTuple):
@@ -69,7 +60,51 @@ def from_rows(rows: pd.DataFrame, source: str) -> list[Result]:
     return [Result(f"{source} {line}: ", *own) for line, *own in given.itertuples()]
 
 
-def sale_of(result: Result, plan: Plan, facts: Facts, *, correction: bool, till: bool) -> Sale:
+def in_plan(given: list[Result], facts: Facts, till: bool) -> tuple[list[Result], list[str]]:
+    """The results of items in their period's plan, as it spells them, and notes of the rest."""
+    facts.require_kind({result.period for result in given})
+    kept, skipped = dict[Key, Result](), dict[str, str]()
+    for result in given:
+        plan = facts.plan_at(result.period)
+        if (item := plan.item_called(result.item)) is None:
+            if result.units or not till:  # a till's zeros are not the user's rows
+                skipped[result.item] = (
+                    f"Skipped, as it is not in the plan for {result.period}: "
+                    f"{unknown('item', result.item, plan.items)}"
+                )
+        elif (result.period, item) in kept:
+            raise result.refusal(f"{item} is given twice")
+        else:
+            kept[result.period, item] = result._replace(item=item)
+    return list(kept.values()), list(skipped.values())
+
+
+def new_sales(
+    given: list[Result], facts: Facts, correction: bool, confirm: bool, till: bool
+) -> dict[Key, Sale]:
+    """Those that the ledger does not hold yet. They are put in `facts`, to be checked together."""
+    again = any(own.cost is not None and (own.period, own.item) in facts.sales for own in given)
+    exported, new = facts.costed_sales() if again else {}, dict[Key, Result]()
+    for result in sorted(given, key=lambda own: own.period):
+        key = result.period, result.item
+        try:
+            sale = _sale(result, facts.plan_at(result.period), facts, correction, till)
+        except ValueError as fault:
+            raise result.refusal(fault) from None
+        if sale != facts.sales.get(key):
+            facts.sales[key], new[key] = sale, result
+    if all(facts.sales[key] == exported.get(key) for key in new):
+        return {}  # at most the costs are new, and those stood already
+    if not confirm:
+        experiment = facts.experiment()
+        for (period, item), result in new.items():
+            row, plan = facts.calendar.rows[period], facts.plan_at(period)
+            if odd := slip(facts.sales[period, item], item, row, plan, experiment):
+                raise result.refusal(f"{odd}: correct it, or confirm it (--confirm)")
+    return {key: facts.sales[key] for key in new}
+
+
+def _sale(result: Result, plan: Plan, facts: Facts, correction: bool, till: bool) -> Sale:
     """The result, filled in from the ledger. It is the recorded sale, if it says the same."""
     item, before = result.item, facts.sales.get((result.period, result.item))
     if isinstance(result.units, float) and math.isnan(result.units):
@@ -91,53 +126,13 @@ def sale_of(result: Result, plan: Plan, facts: Facts, *, correction: bool, till:
     )
     if before and _same(before, sale):
         return before
+    # A cost may be added to a result that had none.
     if before and not correction and not _same(before, sale._replace(cost=None)):
         raise ValueError(
             f"{item} in {result.period} is recorded as {_described(before)}, not "
             f"{_described(sale)}: to replace that, give it as a correction (--correction)"
         )
     return sale
-
-
-def require_no_slip(new: dict[Key, Result], facts: Facts, experiment: Experiment) -> None:
-    """Refuse units and costs far from the usual. `facts` already has the new sales."""
-    history, costs = experiment.history, experiment.terms.cost
-    ordinary = (history.units > 0) & ~history.promoted & ~history.sold_out  # type: ignore[operator]
-    for (period, item), result in new.items():
-        sale, plan = facts.sales[period, item], facts.plan_at(period)
-        row, i = facts.calendar.rows[period], experiment.items.index(item)
-        others = np.flatnonzero(ordinary[:, i])
-        others = others[others != row]
-        usual, times = _usual(history.units[others, i], others - row, plan.shop.season)
-        usual = usual or plan.volumes.get(item, 0)
-        times = _TIMES_PROMOTED if sale.promotion else times
-        fault = None
-        if sale.units >= (times * usual + _BY_CHANCE + 1 if usual else _BARCODE):
-            against = f"it usually sells about {usual:,.3g}" if usual else "that may be a barcode"
-            fault = f"{item} has {sale.units:.12g} units in {period}, and {against}"
-        planned = plan.tables["items"][item]
-        standing = costs[row - 1, i] if row else planned["cost"]
-        if sale.cost is not None and not any(
-            own / _COST_TIMES <= sale.cost <= (own * _COST_TIMES or planned["price"])
-            for own in (standing, planned["cost"])
-        ):
-            fault = f"a unit of {item} costs {sale.cost:g} in {period}, and was {standing:g}"
-        if fault:
-            raise result.refusal(f"{fault}: correct it or, if it is right, confirm it (--confirm)")
-
-
-def _usual(units: np.ndarray, offsets: np.ndarray, season: int) -> tuple[float, float]:
-    """What a good period like this one sells, or 0 if none is known, and the multiple to refuse."""
-
-    def upper_quartile(chosen: np.ndarray) -> float:
-        nearest = np.sort(units[chosen][np.argsort(abs(offsets[chosen]))[:_NEAREST]])
-        return nearest[3 * (len(nearest) - 1) // 4] if len(nearest) else 0
-
-    alike = offsets % season == 0
-    if alike.sum() >= _ENOUGH:
-        return upper_quartile(alike), _TIMES
-    usual = units[alike].max(initial=upper_quartile(offsets != 0))
-    return usual, _TIMES if alike.any() else _TIMES_UNSEEN
 
 
 def _standing_price(result: Result, plan: Plan, facts: Facts, till: bool) -> float:

@@ -76,9 +76,16 @@ def test_a_month_has_one_date(tmp_path):
 
 
 def test_a_daily_ledger_stays_daily(live):
-    trade(live, [day(0), day(1), *MONDAYS[1:]])
+    trade(live, [*map(day, range(5)), *MONDAYS[1:]])
     assert pace(live)[0] == "day"
+
+
+def test_a_tuesday_as_the_second_date_is_named_once_weeks_follow(live):
+    trade(live, [day(0), day(1), day(7)])
+    with pytest.raises(ValueError, match="weeks apart, but for 2027-01-05: withdraw"):
+        live.next(day(14))
     live.withdraw(day(1))
+    live.next(day(14))
     assert pace(live) == ("week", 52, 4)
 
 

@@ -1,0 +1,55 @@
+"""A period's prices, from a ledger's facts and the decision rule."""
+
+import dataclasses
+
+import numpy as np
+
+from perfenv.core.pricing import controls, rule
+from perfenv.core.pricing.model import on_sale
+from perfenv.core.pricing.shop import nearest_allowed
+from perfenv.data.periods import Period
+from perfenv.live.experiment import Experiment
+from perfenv.live.facts import Facts
+from perfenv.live.ledger import Proposal
+from perfenv.live.plan import Plan
+
+
+class Proposer:
+    """It keeps the last aim, as what that rests on seldom changes within a block."""
+
+    def __init__(self) -> None:
+        self._probes: dict[object, np.ndarray] = {}
+
+    def propose(self, facts: Facts, period: Period) -> tuple[dict[str, Proposal], list[str]]:
+        """By item, and the notes that go with them. `period` is the last in the calendar."""
+        plan, row, notes = facts.plan_at(period), facts.calendar.rows[period], []
+        experiment, shop = facts.experiment(row), plan.shop
+        history, clock = experiment.history, row - experiment.draw_began
+        columns = [experiment.items.index(item) for item in plan.items]
+        control = facts.stop is not None or controls.is_control(shop, clock)
+        probe = shop.old if control else self._probe(plan, experiment, clock)[columns]
+        if row and (off := ~on_sale(experiment.shop, history)[columns]).any():
+            low, high = np.where(off, shop.old, [shop.low, shop.high])
+            probe = nearest_allowed(dataclasses.replace(shop, low=low, high=high), probe)
+            notes.append(
+                "These seem to be off sale, so they go back to their old prices until they sell "
+                f"again: {', '.join(np.array(plan.items)[off])}"
+            )
+        last = history.prices[-1, columns] if row else shop.old
+        prices = rule.step(shop, probe, last, clock)[0]
+        for i in np.flatnonzero(abs(prices / last - 1) > shop.max_step + 1e-9):
+            notes.append(
+                f"{plan.items[i]} moves from {last[i]:g} to {prices[i]:g}, by more than "
+                "max_step: no smaller step leads back within the plan's other limits"
+            )
+        rows = zip(plan.items, prices.tolist(), shop.old.tolist(), strict=True)
+        drawn = shop.control > 0
+        return {item: Proposal(price, old, drawn, control) for item, price, old in rows}, notes
+
+    def _probe(self, plan: Plan, experiment: Experiment, clock: int) -> np.ndarray:
+        shop, start = experiment.shop, rule.probe_start(experiment.shop, clock)
+        basis = experiment.history.before(experiment.draw_began + start)
+        key = start, str(plan.tables), shop.cost.tobytes(), np.array(basis).tobytes()
+        if key not in self._probes:
+            self._probes = {key: rule.aim(shop, basis, start).probe}
+        return self._probes[key]
