@@ -15,7 +15,7 @@ _DAY_ZERO, _SERIALS = datetime.date(1899, 12, 30), range(32_874, 54_789)  # 1990
 _YEARS = range(1950, 2100)
 _PARTS_A_YEAR = (4, 12, 13, 24, 26, 52)
 _SPELLINGS = {"%y%m%d": 6, "%d%m%y": 6, "%m%d%y": 6, "%d%m%Y": 8, "%m%d%Y": 8}
-# This many long gaps in a row are another calendar, and no run of bad luck.
+# This many long, even gaps in a row are another calendar, and no run of bad luck.
 _RUN, _LONG_GAP = 8, 4
 
 
@@ -73,7 +73,8 @@ def require_regular(calendar: Calendar) -> None:
             f"the dates are {calendar.days:.0f} days apart, but {one} ({one:%A}) and {other} "
             f"({other:%A}) fall in one period: correct the stray date, or add the two up"
         )
-    if (runs := pd.Series(gaps).rolling(_RUN).min() >= _LONG_GAP).any():
+    window = pd.Series(gaps).rolling(_RUN)
+    if (runs := (window.min() >= _LONG_GAP) & (window.max() <= 1.25 * window.min())).any():
         start = int(runs.argmax()) + 1 - _RUN
         raise ValueError(
             f"the periods are not of one length: from {dates[start]} they are {gaps[start]} times "

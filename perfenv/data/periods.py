@@ -48,7 +48,7 @@ class Timeline(NamedTuple):
 
 def periods(column: pd.Series, order: DateOrder | None = None) -> pd.Series:
     """The column as periods. An error completes the sentence "column 'x' ..."."""
-    column = _without_times(column)
+    column = without_times(column)
     codes, cells = pd.factorize(column)
     day_first, month_first = ([_period(cell, first) for cell in cells] for first in (True, False))
     if order is None and day_first != month_first and None not in day_first + month_first:
@@ -102,7 +102,7 @@ def _length(gaps: np.ndarray) -> float:
     return nearest if abs(mean / nearest - 1) < 0.04 else float(round(mean))
 
 
-def _without_times(column: pd.Series) -> pd.Series:
+def without_times(column: pd.Series) -> pd.Series:
     """A till stamps each sale, and to parse every stamp would take far longer."""
     codes, cells = pd.factorize(column)
     days = [_CLOCK.sub("", cell) if isinstance(cell, str) else cell for cell in cells]

@@ -14,7 +14,7 @@ from perfenv.data import marks
 from perfenv.data.cells import decimal_mark, left_out, numbers, where
 from perfenv.data.layout import Layout, listed, matching, plain_name
 from perfenv.data.output import unguarded
-from perfenv.data.periods import periods
+from perfenv.data.periods import periods, without_times
 from perfenv.data.spreadsheet import (
     MissingColumn,
     Table,
@@ -88,7 +88,9 @@ def _used_cells(
         whole = left_out(whole, ~kept, f"with another {name}", notes)
     header = {role: str(whole.columns[place]) for role, place in places.items()}
     words = [i for i, role in enumerate(places) if role not in ("period", *_FIGURES)]
-    cells = data_rows(whole.iloc[:, list(places.values())], words).set_axis(list(places), axis=1)
+    cells = whole.iloc[:, list(places.values())].copy(deep=False)
+    cells.isetitem(0, without_times(cells.iloc[:, 0]))  # or each step would see every stamp
+    cells = data_rows(cells, words).set_axis(list(places), axis=1)
 
     parts = [role for role in places if role.startswith("item ")]
     item = _names(cells[parts])

@@ -22,14 +22,17 @@ def per_unit(log: pd.DataFrame, role: str, name: object, till: bool, notes: list
     figures = figures.iloc[np.argsort(pd.factorize(figures.item)[0], kind="stable")]
     units, figure = np.diff(np.log(figures[["units", role]].to_numpy()), axis=0).T
     items = figures.item.to_numpy()
-    votes = (abs(figure - units) < abs(figure))[(items[1:] == items[:-1]) & (abs(units) > 0.1)]
+    # A day's price may well rise with its units, as at weekends, though not in proportion.
+    grows = abs(figure - units) < (abs(figure) if till else 0.1 * abs(units))
+    telling = (items[1:] == items[:-1]) & (abs(units) > 0.1)
+    votes = grows[telling & (till | grows | (figure == 0))]
     shown = len(votes) > 0 and max(votes.mean(), 1 - votes.mean()) >= _AGREED
     totals = shown and votes.mean() > 0.5
-    if not (shown and len(votes) >= _PAIRS):
-        if not till or (figures.units == 1).all() or re.search("(?i)unit|each", str(name)):
+    if not (shown and len(votes) >= max(_PAIRS, telling.sum() / 2)):
+        if (figures.units == 1).all() or re.search("(?i)unit|each", str(name)):
             totals = False
-        elif re.search("(?i)total|sales|revenue", str(name)):
-            totals = True
+        elif (named := re.search("(?i)total|revenue|sales(?!.?price)", str(name))) or not till:
+            totals = bool(named)
         elif not shown:
             raise ValueError(
                 f"column {name!r} may hold the {role} of one unit, or of all on its row, as at "

@@ -1,7 +1,9 @@
 """The sheets of an Excel workbook, with a mark on each cell that only seems to be empty."""
 
 import contextlib
+import re
 import warnings
+import zipfile
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -15,6 +17,7 @@ FAULTS = {
     FORMULA: "a formula that was never calculated: open the workbook, and save it again",
     MERGED: "a number merged over several cells: unmerge them, and fill in each",
 }
+_MASKING = re.compile(rb"<(\w+:)?(f|mergeCell)[ />]")  # the tags of a formula and a merged range
 
 
 def read_sheets(path: Path) -> dict[str, pd.DataFrame]:
@@ -29,9 +32,13 @@ def read_sheets(path: Path) -> dict[str, pd.DataFrame]:
 def unmasked(path: Path, title: str, table: pd.DataFrame) -> pd.DataFrame:
     """Some rows of a sheet, with merged text on each of its rows, and marks for the `FAULTS`."""
     cells, top = table.to_numpy(object, copy=True), table.index.min()
-    if not (empty := np.argwhere(cells == "").tolist()):
-        return table
-    with _reading(path):
+    with _reading(path), zipfile.ZipFile(path) as parts:
+        # To load every cell takes gigabytes in a large export, which seldom has either.
+        if not (
+            (cells == "").any() and any(map(_MASKING.search, map(parts.read, parts.namelist())))
+        ):
+            return table
+        empty = np.argwhere(cells == "").tolist()
         sheet = openpyxl.load_workbook(path)[title]
         formulas = [(r, c) for r, c in empty if sheet.cell(top + r + 1, c + 1).data_type == "f"]
         results = openpyxl.load_workbook(path, data_only=True)[title] if formulas else sheet

@@ -18,7 +18,7 @@ Absent = Literal["zero", "missing"]
 
 # Limits on time and memory. A million rows of 500 items are five years of days.
 MAX_ITEMS, MAX_CELLS = 500, 20_000_000
-MIN_RESULTS = 20
+MIN_RESULTS = 20  # of an item, for anything to be said of it
 # An item's present price, cost and volume are judged by this many results: a quarter, in weeks.
 RECENT = 13
 # No cost moves by this factor within a few periods, or is this many times the price.
@@ -56,7 +56,7 @@ def arrange(sales: Sales, layout: Layout, absent: Absent | None = None) -> Sales
     if absent not in (None, *get_args(Absent)):
         raise unknown("meaning of absent:", absent, get_args(Absent))
     notes, till = list(sales.notes), layout.transactions
-    rows = _fit_to_study(sales.rows, notes)
+    rows = _fit_to_study(sales.rows, till, notes)
     column, items = pd.factorize(rows.item, sort=True)
     place, periods = pd.factorize(rows.period, sort=True)
     calendar, steps = calendar_of(list(periods), layout.period)
@@ -112,13 +112,20 @@ def _control(grid: np.ndarray) -> np.ndarray:
     return _carried(grid)
 
 
-def _fit_to_study(rows: pd.DataFrame, notes: list[str]) -> pd.DataFrame:
+def _fit_to_study(rows: pd.DataFrame, till: bool, notes: list[str]) -> pd.DataFrame:
     """Without the items that cannot be fitted. A price of 0 with no sale is no price."""
     if (free := (rows.price == 0) & (rows.units > 0)).any():
         raise ValueError(f"the price is 0 at {where(free)}: leave out what was given away")
     rows = rows.assign(price=rows.price.mask(rows.price == 0))
-    prices = rows.price.groupby(rows.item)
-    usual, rare = prices.transform("median"), prices.transform("size") < MIN_RESULTS
+    revenue = (rows.price * rows.units).groupby(rows.item).sum()
+    if len(revenue) > MAX_ITEMS and not till:
+        raise ValueError(
+            f"the log has {len(revenue):,} items, and the limit is {MAX_ITEMS}: split it, or keep "
+            "some with --where"
+        )
+    tail = ~rows.item.isin(revenue.nlargest(MAX_ITEMS).index)  # a till lists all that ever sold
+    rows = left_out(rows, tail, f"of items past the {MAX_ITEMS} with the most revenue", notes)
+    usual = rows.price.groupby(rows.item).transform("median")
     if (odd := abs(np.log(rows.price / usual)) > np.log(IMPLAUSIBLE)).any():
         raise ValueError(
             f"the price of {rows.item[odd].iloc[0]!r} is {rows.price[odd].iloc[0]:g} at "
@@ -126,20 +133,15 @@ def _fit_to_study(rows: pd.DataFrame, notes: list[str]) -> pd.DataFrame:
         )
     if usual.isna().all():
         raise ValueError(" ".join(["no item has a price.", *notes]))
-    if prices.ngroups > MAX_ITEMS:
-        if not 0 < rows.item[~rare].nunique() <= MAX_ITEMS:
-            raise ValueError(
-                f"the log has {prices.ngroups:,} items, and the limit is {MAX_ITEMS}: split it, or "
-                "keep some with --where"
-            )
-        rows = left_out(rows, rare, f"of items with under {MIN_RESULTS} periods", notes)
-    unpriced = usual[rows.index].isna()
+    unpriced = usual.isna()
     rows = left_out(
         rows, unpriced, f"of items with no price: {listed(rows.item[unpriced].unique())}", notes
     )
-    items = pd.Index(rows.item.unique()).sort_values()
-    if (twins := items[items.str.casefold().duplicated(keep=False)]).size:
-        notes.append(f"These differ only in letter case, and count apart: {listed(twins)}.")
+    items = pd.Index(rows.item.unique(), dtype=object).sort_values()
+    bare = items.str.normalize("NFKC").str.replace(r"\W", "", regex=True)
+    for kind, keys in {"letter case": items.str.casefold(), "spacing or marks": bare}.items():
+        if (twins := items[keys.duplicated(keep=False)]).size:
+            notes.append(f"These differ only in {kind}, and count apart: {listed(twins)}.")
     if totals := [name for name in items if re.search(r"\b(Total|TOTAL|total\b)", name)]:
         notes.append(f"These are named like totals, but count as items: {listed(totals)}.")
     return rows

@@ -62,7 +62,7 @@ def test_a_price_under_a_like_name_is_read(read, name):
     ("name", "role"),
     [
         *[(name, "price") for name in ("Old price", "prise", "Preis", "Amount paid")],
-        ("Total costs", "cost"),
+        ("Supplier costs", "cost"),
         ("Was sold out", "sold_out"),
         ("PromoCode", "promotion"),
     ],
@@ -148,6 +148,16 @@ def test_a_column_of_line_totals_is_named_and_divided(read):
     rows, (note,) = read(log)
     assert (rows.cost == 3).all()
     assert "'cost' holds line totals" in note
+
+
+def test_a_price_that_rises_with_demand_is_no_line_total(read):
+    log = {"period": range(40), "item": "a", "units": [100, 140] * 20, "price": [10, 12.5] * 20}
+    assert read(pd.DataFrame(log)).rows.price.tolist() == log["price"]
+
+
+def test_codes_saved_as_floats_keep_their_names(read):
+    assert read(LOG.assign(item=[7.0, 8, 7, 8])).rows.item.tolist() == [*"7878"]
+    assert read(LOG.assign(item=[7.0, 8, 7, 8]), ["7.0"]).rows.item.tolist() == ["7.0"] * 2
 
 
 @pytest.fixture

@@ -132,6 +132,15 @@ def test_discounts_on_large_orders_make_up_no_elasticity():
     assert perfenv.fit(log, transactions=True).effects.isna().all(axis=None)
 
 
+def test_a_tills_long_tail_is_left_out_and_like_names_are_named():
+    items = [*map(str, range(600)), "599."]
+    log = pd.DataFrame({"period": 1, "item": items, "price": np.arange(601) + 1})
+    fitted = perfenv.fit(log, transactions=True)
+    assert set(fitted.effects.index) == set(items[101:])
+    assert "101 row(s) of items past the 500" in " ".join(fitted.notes)
+    assert "count apart: 599, 599." in " ".join(fitted.notes)
+
+
 def drafted(log, folder):
     """The draft, which a ledger must accept, and what is left to do."""
     to_do = perfenv.fit(log).write_plan(path := folder / "plan.toml")

@@ -10,21 +10,23 @@ _AROUND, _LAST_FEW = 28, 3
 _IMPOSSIBLE = 15
 # Sales under this share of the usual have dwindled, and may go on to nothing.
 _DWINDLED = 1 / 3
-# An item that sells in under this share of periods has zeros as a matter of course.
-_MOSTLY = 0.85
+# An item that sells in under this share of periods, and then varies by this, sells in bulk.
+_MOSTLY, _SPREAD = 0.85, 0.4
 
 
 def informative(units: np.ndarray, prices: np.ndarray | None = None) -> np.ndarray:
     """Which results say something about demand: all but those of a shut shop or an empty shelf."""
+    if units.all():
+        return ~np.isnan(units)
     units = np.where(off_sale(units, prices), np.nan, units)
     trading = _trading(units)
     sold = np.where(trading, units, 0)
     usual = sold.sum(axis=0) / np.maximum(trading.sum(axis=0), 1)
     fair = np.pad(np.where(trading, units, usual), ((1, 1), (0, 0)), "reflect")
     sold_out = (sold == 0) & (np.minimum(fair[:-2], fair[2:]) >= _PLENTY)
-    # Rare bulk orders have zeros between them, and their sizes vary by half or more.
+    # Rare bulk orders have zeros between them, and their sizes vary widely.
     selling = np.count_nonzero(sold, axis=0)
-    varied = selling * (sold**2).sum(axis=0) > (1 + 0.5**2) * sold.sum(axis=0) ** 2
+    varied = selling * (sold**2).sum(axis=0) > (1 + _SPREAD**2) * sold.sum(axis=0) ** 2
     in_bulk = varied & (selling + _LAST_FEW < _MOSTLY * trading.sum(axis=0))
     return trading & (in_bulk | ~sold_out)
 
