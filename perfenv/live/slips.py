@@ -9,7 +9,7 @@ from perfenv.live.plan import Plan
 # Units are a slip at this many times the usual. It is under 10, so that an extra digit shows on a
 # quiet day too. It is more where the weekday has not been seen, and far more in a promotion.
 _TIMES, _TIMES_UNSEEN, _TIMES_PROMOTED = 6, 8, 100
-_BY_CHANCE = 10  # units more, which a slow seller may sell on any day
+_BY_CHANCE = 20  # the slowest seller may sell fewer units than this on any day
 _BARCODE = 1e6  # the least of them, for an item with no usual sales
 _NEAREST, _ENOUGH = 14, 3  # results from which the usual is taken
 _COST_TIMES = 1.99  # a line total is at least twice the unit cost
@@ -23,7 +23,7 @@ def slip(sale: Sale, item: str, row: int, plan: Plan, experiment: Experiment) ->
     others = others[others != row]
     usual, times = _usual(units[others], others - row, plan.shop.season)
     if usual := usual or plan.volumes.get(item, 0):
-        if sale.units > (_TIMES_PROMOTED if sale.promotion else times) * usual + _BY_CHANCE:
+        if sale.units >= max((_TIMES_PROMOTED if sale.promotion else times) * usual, _BY_CHANCE):
             about = np.format_float_positional(usual, 3, fractional=False, trim="-")
             return (
                 f"{item} has {sale.units:.12g} units in {period}, and usually sells about {about}"

@@ -34,6 +34,7 @@ WEEK = [150, 140, 160, 155, 210, 900, 60]
         [*WEEK * 4, 1500],
         [*WEEK * 4, *WEEK[:6], 600],
         [0, 1, 0, 2, 1, 0, 1, 100],
+        [5, 4, 7, 6, 3, 5, 6, 5, 50],
     ],
 )
 def test_units_far_above_the_usual_need_confirming(tmp_path, units):
