@@ -1,17 +1,19 @@
 """Families of simulated shops, in which the truth about profit is known.
 
-All are the same four items, with 1,000 visitors a day. They differ in how demand answers prices.
+All are the same four items. They differ in how demand answers prices.
 """
 
+import functools
 from typing import NamedTuple
 
 import numpy as np
-from scipy.optimize import minimize
+from scipy.optimize import differential_evolution
+from scipy.special import pdtr
 
 USUAL = np.array([3.0, 4.5, 2.5, 4.0])
 COST = np.array([1.2, 1.8, 0.8, 2.0])
 SHARES = np.array([0.10, 0.14, 0.06, 0.08])
-VISITORS, YEAR = 1000, 365
+YEAR = 365
 _ODDS = SHARES / (1 - SHARES.sum())
 _SAME_NEST = np.kron(np.eye(2), np.ones((2, 2)))
 
@@ -40,6 +42,8 @@ def constant_elasticity(rise):
 class Family(NamedTuple):
     shares: object = logit
     """Of the visitors who buy each item, given how far its felt price is above the usual one."""
+    visitors: float = 1000
+    """A day's."""
     lag: float = 1
     """In days."""
     at_once: float = 0.4
@@ -54,13 +58,17 @@ class Family(NamedTuple):
     """Factors on the visitors, and on how much prices matter, from a random day."""
     shocks: float = 0
     """The spread of luck that lasts for weeks."""
+    season: float = 0
+    """The swing of the year, and that of the week."""
+    growth: float = 1
+    """A year's, as a factor."""
     already_right: bool = False
     cost_rise: float = 1
     """A factor on the costs, from a random day."""
 
 
 FAMILIES = {
-    f"{name}{', lag of a week' * (lag > 1)}": Family(shares, lag)
+    f"{name}{', lag of a week' * (lag > 1)}": Family(shares, lag=lag)
     for name, shares in {
         "Logit": logit,
         "Nested logit": nested_logit,
@@ -78,8 +86,21 @@ FAMILIES = {
     "Already right": Family(already_right=True),
     "Already right, left digit": Family(linear, left_digit=0.4, already_right=True),
     "Already right, remembered price": Family(lag=7, at_once=1.8, already_right=True),
+    "Growth and seasons": Family(season=0.15, growth=1.25),
+    "Busy, lag of ten days": Family(nested_logit, visitors=30_000, lag=10, at_once=0),
+    "Lag of a month": Family(constant_elasticity, lag=30),
     "Slow lag, lasting shocks": Family(lag=14, shocks=0.1),
 }
+
+
+@functools.cache
+def best_prices(family):
+    market = Market(0, family._replace(already_right=False))
+    bounds = np.c_[0.5 * USUAL, 1.6 * USUAL] * 100
+    found = differential_evolution(
+        lambda cents: -market.profit(cents / 100), bounds, integrality=True, tol=1e-6, rng=0
+    )
+    return found.x / 100
 
 
 class Market:
@@ -88,40 +109,24 @@ class Market:
     def __init__(self, seed, family):
         self.rng, self.family, self.cost = np.random.default_rng([seed, 79]), family, COST
         self.day, self.change = 0, self.rng.integers(YEAR // 4, 3 * YEAR // 4)
-        self.low, self.high = (np.round(USUAL * side, 2) for side in (0.75, 1.25))
-        self.old = self.best() if family.already_right else USUAL
-        if family.already_right:
-            self.low, self.high = (np.round(self.old * side, 2) for side in (0.75, 1.25))
+        self.old = best_prices(family) if family.already_right else USUAL
+        self.low, self.high = (np.round(self.old * side, 2) for side in (0.75, 1.25))
+        self.phase = self.rng.uniform(0, 2 * np.pi) if family.season else 0
         self.habit, self.luck, self.boost = self.old, self.rng.normal(0, family.shocks), 1
         self.expected = self.expected_at_old = 0.0
 
-    def best(self):
-        starts = np.random.default_rng(0).uniform(self.low, self.high, (6, len(USUAL)))
-        found = [
-            minimize(
-                lambda own: -self.profit(own),
-                start,
-                method="Powell",
-                bounds=np.c_[self.low, self.high],
-            ).x
-            for start in starts
-        ]
-        return max((np.floor(own * 100 + 1e-6) / 100 for own in found), key=self.profit)
-
     def demand(self, prices, habit):
         family = self.family
-        visitors, weight = family.shift if self.day > self.change else (1, 1)
+        crowd, weight = family.shift if self.day > self.change else (1, 1)
         felt = family.at_once * prices + (1 - family.at_once) * habit
         rise = felt - USUAL - family.left_digit * (prices % 1 - USUAL % 1)
-        return VISITORS * visitors * family.shares(weight * rise)
+        return family.visitors * crowd * family.shares(weight * rise)
 
     def sold(self, mean):
         """The mean of a Poisson count that the stock cuts off."""
         if np.isinf(self.family.stock):
             return mean
-        from scipy.special import pdtr
-
-        stock = np.round(self.family.stock * VISITORS * SHARES)
+        stock = np.round(self.family.stock * self.family.visitors * SHARES)
         return mean * pdtr(stock - 1, mean) + stock * (1 - pdtr(stock, mean))
 
     def profit(self, prices):
@@ -140,9 +145,11 @@ class Market:
         self.day += 1
         self.habit = self.habit + (prices - self.habit) / family.lag
         self.luck = 0.95 * self.luck + rng.normal(0, family.shocks * (1 - 0.95**2) ** 0.5)
-        level = self.boost * np.exp(self.luck)
+        waves = np.sin(2 * np.pi * self.day / np.array([7, YEAR]) + self.phase)
+        level = self.boost * np.exp(self.luck) * family.growth ** (self.day / YEAR)
+        level = level * np.prod(1 + family.season * waves)
         mean = level * self.demand(prices, self.habit)
         self.expected += (prices - self.cost) @ self.sold(mean)
         at_old = level * self.demand(self.old, self.old)
         self.expected_at_old += (self.old - self.cost) @ self.sold(at_old)
-        return np.minimum(rng.poisson(mean), np.round(family.stock * VISITORS * SHARES)), 1
+        return np.minimum(rng.poisson(mean), np.round(family.stock * family.visitors * SHARES)), 1

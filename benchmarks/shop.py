@@ -2,26 +2,26 @@
 
 python benchmarks/shop.py [PART ...] [--quick]
 
-The parts are retail, random, cafe, coverage, false-alarms and fit. Gains are in % of the profit at
+The parts are retail, random, cafe, coverage and fit. Gains are in % of the profit at
 the old prices. Seeds from 1000 are for choosing defaults, and are never reported.
 """
 
 import argparse
 import itertools
 import tempfile
+import warnings
 from pathlib import Path
 
 import cafe
 import gymnasium as gym
 import numpy as np
 import pandas as pd
+from shop_figures import misses
+from trading import Trading, plan_of
 
 import agents
 import perfenv
-from perfenv.core.pricing import rule
-from perfenv.core.pricing.model import learn
-from perfenv.core.pricing.shop import History, Shop, lagged, nearest_allowed
-from perfenv.live.report import DRAWS, judge
+from perfenv.core.pricing.shop import lagged
 from perfenv.problems import Retail
 
 YEAR = 365
@@ -45,24 +45,21 @@ def show(rows):
     print(pd.DataFrame(rows).T.to_string(), end="\n\n", flush=True)
 
 
-def plan_retail(problem, seed):
-    """A year of `Planner`: the shop, its history, and the gain on the way and at the end."""
+def plan_retail(problem, seed, **settings):
+    """A year of `Planner`: the gain on the way and at the end."""
     env = perfenv.PerformativeEnv(problem)
     env.reset(seed=seed)
-    agent, prices, units = agents.Planner.for_env(env, seed=seed), [], []
+    agent, prices = agents.Planner.for_env(env, seed=seed, **settings), []
     for _ in range(YEAR):
         prices.append(agent.ask())
         sample, reward, *_ = env.step(prices[-1])
         agent.tell(reward, sample)
-        units.append(sample)
     old, cost = np.array(problem.theta0), np.array(problem.cost)
     x = np.log(np.array(prices) / old)
     response = x * problem.now + lagged(x, problem.mixing_rate) * problem.later
     response += (x.sum(axis=1, keepdims=True) - x) * problem.cross
     during = np.mean(((prices - cost) * np.exp(response)) @ problem.volume) / -problem.risk(old) - 1
-    shop = Shop(old, cost, env.action_space.low, env.action_space.high)
-    history = History(np.array(prices), np.array(units, float))
-    return shop, history, 100 * during, 100 * retail_gain(problem, agent.theta)
+    return 100 * during, 100 * retail_gain(problem, agent.theta)
 
 
 def retail_gain(problem, prices):
@@ -73,11 +70,13 @@ def retail(runs):
     rows = {}
     for name, fields in RETAIL_SHOPS.items():
         problem = Retail(**fields)
-        during, final = np.transpose([plan_retail(problem, seed)[2:] for seed in range(runs // 2)])
+        during, final = np.transpose([plan_retail(problem, seed) for seed in range(runs // 2)])
+        free = [plan_retail(problem, seed, control=0)[0] for seed in range(runs // 2)]
         possible = f"{100 * retail_gain(problem, problem.optimum):.2f}"
         rows[name] = {
             "possible": possible,
             "during": with_margin(during),
+            "during, control = 0": with_margin(free),
             "final": with_margin(final),
         }
     show(rows)
@@ -99,40 +98,24 @@ def random_retail(seed):
         mixing_rate=np.exp(rng.uniform(-3.4, -1)),
         own_std=rng.uniform(0, 0.15),
     )
-    shop, history, during, final = plan_retail(problem, seed)
-    covered = covers(shop, history, lambda prices: retail_gain(problem, prices))[0]
-    return 100 * retail_gain(problem, problem.optimum), during, final, 100 * covered
-
-
-def random_cafe(seed):
-    shop, known_on, world = rule_cafe(seed, 2 * YEAR, trade=cafe.random_trade(seed))
-    history = known_on(2 * YEAR)
-    prices, gain, _ = judge(shop, history, learn(shop, history, DRAWS))
-    final = world.gain(prices)
-    covered = gain.low <= final <= gain.high
-    return 100 * np.array([world.gain(world.best), world.gain_so_far, final, covered])
+    return 100 * retail_gain(problem, problem.optimum), *plan_retail(problem, seed)
 
 
 def random_shops(runs):
-    rows, names = {}, ("possible", "during", "final", "covered")
-    for kind, shop in {"Retail, a year": random_retail, "Cafés, two years": random_cafe}.items():
-        results = np.transpose([shop(seed) for seed in range(runs // 2)])
-        rows[kind] = dict(zip(names, map(with_margin, results), strict=True))
-    show(rows)
+    results = np.transpose([random_retail(seed) for seed in range(runs // 2)])
+    names = "possible", "during", "final"
+    show({"Retail, a year": dict(zip(names, map(with_margin, results), strict=True))})
 
 
-def live_cafe(seed):
+def live_cafe(seed, **settings):
     world = cafe.Cafe(seed)
-    columns = zip("abcd", world.old, world.cost, world.low, world.high, strict=True)
-    items = {
-        name: dict(zip(("price", "cost", "low", "high"), own, strict=True))
-        for name, *own in columns
-    }
-    with tempfile.TemporaryDirectory() as folder:
-        live, post = perfenv.Live.start(Path(folder, "cafe.db"), {"seed": seed, "items": items}), {}
+    plan = plan_of(world, seed) | settings
+    items = plan["items"]
+    with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):
+        live, post = perfenv.Live.start(Path(folder, "cafe.db"), plan), {}
         for day in range(2 * YEAR):
             for period, units in post.pop(day, []):
-                live.record(period, dict(zip(items, units, strict=True)))
+                live.record(period, dict(zip(items, units, strict=True)), confirm=True)
             units, delay = world.sell(np.array(list(live.next(day).values())))
             if delay:
                 post.setdefault(day + delay, []).append((day, units))
@@ -174,6 +157,7 @@ def switchback_cafe(seed, block, step):
 def second_shop(runs):
     entrants = {
         "Live": live_cafe,
+        "Live, control = 0": lambda seed: live_cafe(seed, control=0),
         "keep": lambda seed: agent_cafe(seed, agents.Keep),
         "thrifty": lambda seed: agent_cafe(seed, agents.Thrifty),
     }
@@ -189,76 +173,63 @@ def second_shop(runs):
     show(rows)
 
 
-def rule_cafe(seed, days, **kind):
-    """Live's rule without its ledger, for speed. It aims once a probe, on the results then in."""
-    world = cafe.Cafe(seed, **kind)
-    shop = Shop(world.old, world.cost, world.low, world.high, seed, tick=0.01)
-    prices, units = np.zeros((2, days, len(world.old)))
-    arrival = np.zeros((days, 1))
-
-    def known_on(day):
-        return History(prices, np.where(arrival <= day, units, np.nan)).before(day)
-
-    for day in range(days):
-        if day == rule.probe_start(shop, day):
-            probe = rule.aim(shop, known_on(day), day).probe
-        prices[day] = nearest_allowed(shop, probe, prices[day - 1] if day else world.old)
-        units[day], delay = world.sell(prices[day])
-        arrival[day] = day + (delay or np.inf)
-    return shop, known_on, world
-
-
-def covers(shop, history, true_gain):
-    prices, gain, better = judge(shop, history, learn(shop, history, DRAWS))
-    return gain.low <= true_gain(prices) <= gain.high, gain.high - gain.low, better
-
-
 def coverage(runs):
-    problem, results = Retail(), {"Retail, a year": [], "Café, two years": []}
-    for seed in range(runs):
-        shop, history, *_ = plan_retail(problem, seed)
-        results["Retail, a year"].append(
-            covers(shop, history, lambda own: retail_gain(problem, own))
-        )
-        shop, known_on, world = rule_cafe(seed, 2 * YEAR)
-        results["Café, two years"].append(covers(shop, known_on(2 * YEAR), world.gain))
-    names = "covered", "width", "told better"
-    show(
-        {
-            name: dict(zip(names, 100 * np.mean(own, axis=0), strict=True))
-            for name, own in results.items()
-        }
-    )
+    """Where the sales model is right and its lag is slow, and in the café."""
+    shops = {
+        "Retail, a year": (RetailShop, YEAR),
+        "Café, two years": (cafe.Cafe, 2 * YEAR),
+        "Random cafés, two years": (
+            lambda seed: cafe.Cafe(seed, cafe.random_trade(seed)),
+            2 * YEAR,
+        ),
+    }
+    rows = {}
+    for name, (shop, days) in shops.items():
+        results = [figures(shop(seed), seed, days) for seed in range(runs // 2)]
+        rows[name] = (100 * pd.DataFrame(results, dtype=float).mean()).round(1)
+    show(rows)
 
 
-def false_alarms(runs):
-    """Shops whose old prices are the best, and an owner who reads the report every week."""
+def figures(world, seed, days):
+    trading = Trading(world, seed)
+    trading.go_on(days)
+    report = trading.report()
+    gain = world.gain(np.array(list(report.recommended.values())))
+    # `earned` is that of the periods with a result.
+    made, at_old = np.sum(trading.expected, 0, where=~np.isnan(report.history.units[:, :1]))
+    return {
+        "earned": made / at_old - 1,
+        "bias": (report.earned - made + at_old) / at_old,
+        "held": not misses(report.earned_interval, made - at_old),
+        "width": np.ptp(report.earned_interval) / at_old,
+        "gain": gain,
+        "gain bias": report.gain - gain,
+        "gain held": not misses(report.interval, gain),
+        "gain width": np.ptp(report.interval),
+        "better": report.verdict == "better",
+    }
 
-    def outcome(shop, known_on, days, during, true_gain):
-        weeks = map(known_on, range(7, days + 1, 7))
-        ever = any(judge(shop, own, learn(shop, own, DRAWS))[2] for own in weeks)
-        return 100 * ever, 100 * covers(shop, known_on(days), true_gain)[0], during
 
-    # These costs make profit flat in every price at the old ones: (3 + 0.15)·profitᵢ is revenueᵢ
-    # plus 0.15 of all profit.
-    old, volume = np.array(Retail.theta0), np.array(Retail.volume)
-    profits = np.linalg.solve(3.15 * np.eye(3) - 0.15, old * volume)
-    problem = Retail(cost=old - profits / volume)
-    assert retail_gain(problem, problem.optimum) < 1e-9
-    results = {"Retail, a year": [], "Café, two years": []}
-    for seed in range(runs):
-        shop, history, during, _ = plan_retail(problem, seed)
-        results["Retail, a year"].append(
-            outcome(shop, history.before, YEAR, during, lambda own: retail_gain(problem, own))
-        )
-        shop, known_on, world = rule_cafe(seed, 2 * YEAR, already_right=True)
-        results["Café, two years"].append(
-            outcome(shop, known_on, 2 * YEAR, 100 * world.gain_so_far, world.gain)
-        )
-    names = "ever told better", "covered", "during"
-    show(
-        {name: dict(zip(names, np.mean(own, axis=0), strict=True)) for name, own in results.items()}
-    )
+class RetailShop:
+    """`Retail-v0`, with the members of a café. It counts the profit made, not that expected."""
+
+    def __init__(self, seed):
+        self.problem, self.rng = Retail(), np.random.default_rng([seed, 80])
+        self.old, self.cost = np.array(self.problem.theta0), np.array(self.problem.cost)
+        self.low, self.high = self.problem.bounds
+        self.state, self.expected, self.expected_at_old = self.problem.initial_state(self.rng), 0, 0
+
+    def gain(self, prices):
+        return retail_gain(self.problem, prices)
+
+    def sell(self, prices):
+        problem, x = self.problem, np.log(prices / self.old)
+        self.state = problem.transition(self.state, prices, self.rng)
+        habit, units = self.state[:2]
+        response = problem.now * x + problem.later * habit + problem.cross * (x.sum() - x)
+        self.expected += (prices - self.cost) @ units
+        self.expected_at_old += (self.old - self.cost) @ (units * np.exp(-response))
+        return units.copy(), 1
 
 
 def fit(runs):
@@ -289,7 +260,6 @@ PARTS = {
     "random": random_shops,
     "cafe": second_shop,
     "coverage": coverage,
-    "false-alarms": false_alarms,
     "fit": fit,
 }
 

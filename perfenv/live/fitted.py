@@ -87,7 +87,7 @@ class FittedShop:
 
     def problem(self) -> Retail:
         """A simulated shop that behaves as the log did, to rehearse on."""
-        return Retail(**self._fields())
+        return shop_file.problem_of(file_of(self))
 
     def save(self, path: FilePath) -> None:
         """Write the JSON file that `check`, `compare` and `live start --history` accept."""

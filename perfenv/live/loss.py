@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from perfenv.core.pricing.comparison import Comparison
+from perfenv.core.pricing.effect import Estimate
 from perfenv.core.pricing.shop import Shop
 from perfenv.live.experiment import Experiment
 from perfenv.live.ledger import Stop
@@ -14,14 +15,17 @@ if TYPE_CHECKING:
     from perfenv.problems.retail import Retail
 
 # The experiment also stops once there is this chance of its having lost twice the limit.
-_RISK = 0.1
+_RISK = 0.05
 
 
 def past_limit(experiment: Experiment, max_loss: float) -> float | None:
     """The loss so far, if the experiment must stop."""
-    earned = Comparison(experiment.shop, experiment.history, experiment.terms).earned()
-    lost = -earned.value
-    return lost if max(lost, (lost + earned.margin(_RISK)) / 2) > max_loss else None
+    earned = Comparison(experiment.shop, experiment.history, experiment.terms).earned
+    return -earned.value if must_stop(earned, max_loss) else None
+
+
+def must_stop(earned: Estimate, max_loss: float) -> bool:
+    return -earned.value > max_loss or earned.margin(_RISK) - earned.value > 2 * max_loss
 
 
 def why_stopped(stop: Stop) -> str:
@@ -50,11 +54,11 @@ def too_noisy(shop: Shop, max_loss: float | None, problem: "Retail | None") -> s
     counting = profits**2 / np.maximum(problem.volume, 1e-9) + (profits * problem.own_std) ** 2
     runs = (1 + problem.level_memory) / (1 - problem.level_memory)
     variance = counting.sum() + (profits.sum() * problem.level_std) ** 2 * runs
-    # Until the second control block, which may end the second stretch, the first is all there is.
-    least = 2 / shop.control * math.sqrt(variance * shop.probe_periods)
+    # Twice the error in what a stretch earned against one block, which drift about doubles.
+    least = 4 / shop.control * math.sqrt(variance * shop.probe_periods)
     if max_loss >= least:
         return None
     return (
-        f"The shop is too noisy for a max_loss of {max_loss:,.0f}: chance moves what the experiment "
-        f"seems to have earned by about {float(f'{least:.2g}'):,.0f}, so it will probably stop early."
+        f"The shop is too noisy for a max_loss of {max_loss:,.0f}: under about "
+        f"{float(f'{least:.2g}'):,.0f}, chance alone may well stop the experiment."
     )

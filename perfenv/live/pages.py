@@ -97,7 +97,12 @@ def _profit_figure(report: "Report", comparison: "Comparison", time: pd.Index) -
     figure, (axis,) = _panels([""], "profit", time)
     figure.set_figheight(3.8)
     drawn, profits = report.experiment.terms.control, comparison.profits()
-    shade = {"color": _ORANGE, "alpha": 0.12, "linewidth": 0, "label": "control block"}
+    shade: dict[str, Any] = {
+        "color": _ORANGE,
+        "alpha": 0.12,
+        "linewidth": 0,
+        "label": "control block",
+    }
     axis.fill_between(time, 0, 1, drawn, transform=axis.get_xaxis_transform(), **shade)
     for rows, colour, label in (
         (~comparison.control, _BLUE, "other periods, and their mean"),

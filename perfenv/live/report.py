@@ -73,7 +73,8 @@ class Report:
             low, high = self.earned_interval
             words.append(
                 f"So far the experiment has {'earned' if self.earned >= 0 else 'cost'} about "
-                f"{abs(self.earned):,.0f} against the old prices (range {low:+,.0f} to {high:+,.0f})."
+                f"{abs(self.earned):,.0f} against the old prices "
+                f"(range {low:+,.0f} to {high:+,.0f})."
             )
         return " ".join([*words, *self.notes])
 
@@ -102,7 +103,7 @@ def make_report(plan: Plan, experiment: Experiment, stop: Stop | None) -> Report
     if comparison is None or blocks < LEAST_BLOCKS:
         notes.append(_when_measured(experiment, comparison, stopped=stop is not None))
     else:
-        earned, gain = comparison.earned(), comparison.gain(prices, selling)
+        earned, gain = comparison.earned, comparison.gain(prices, selling)
         if gain and gain.interval(blocks)[1] < 0:
             prices, gain = shop.old, comparison.gain(shop.old, selling)
             notes.append("The prices that the model favours have done worse than the old ones.")
@@ -148,9 +149,7 @@ def _on_bound(experiment: Experiment, prices: np.ndarray) -> dict[str, str]:
 def _when_measured(experiment: Experiment, comparison: Comparison | None, *, stopped: bool) -> str:
     shop, began, row = experiment.shop, experiment.draw_began, len(experiment.history.prices)
     if not shop.control:
-        return (
-            "There is no money figure or verdict, as the plan has no control periods (control = 0)."
-        )
+        return "With control = 0 in the plan, there is no money figure or verdict."
     blocks, length = comparison.blocks if comparison else [], shop.probe_periods
     needed = LEAST_BLOCKS - len(blocks)
     if stopped:  # every period is now a control, once the prices are back

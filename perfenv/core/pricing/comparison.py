@@ -1,5 +1,6 @@
 """Profit at the new prices against profit in the control periods. The sales model plays no part."""
 
+import functools
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +11,8 @@ from perfenv.core.pricing.shop import SAME_PRICE, History, Shop, Terms, season_c
 
 # One block makes a before-and-after comparison. With a second, chance has had a say.
 LEAST_BLOCKS = 2
-# A control block's first third is left out, and the block counts once another third has results.
+# A control block's first third is left out, and the block counts once another third has results,
+# less the share of periods in which the shop is shut.
 _THIRD = 1 / 3
 _NOTHING = Estimate(0.0, 0.0, np.inf)
 
@@ -57,11 +59,12 @@ class Comparison:
 
         starts = np.cumsum(terms.control & ((_run_lengths(terms.control) - 1) % length == 0))
         blocks = [np.flatnonzero(self.control & (starts == own)) for own in np.unique(starts)]
-        self.blocks = [rows for rows in blocks if len(rows) >= _THIRD * length]
+        open_share = np.mean(counted[self.covered]) if counted.any() else 1
+        self.blocks = [rows for rows in blocks if len(rows) >= _THIRD * length * open_share]
         """The control periods of each block that has enough."""
 
     def profits(self) -> np.ndarray:
-        """By period, or NaN. An item that is left out of a period counts as usual at its old price."""
+        """By period, or NaN. An item that is left out counts as usual, at its old price."""
         terms = self._terms
         usual = (terms.old - terms.cost) @ self._usual
         return np.where(self._trial.counted, usual + self._excess(terms.cost, self._usable), np.nan)
@@ -80,6 +83,7 @@ class Comparison:
             )
         return stretches
 
+    @functools.cached_property
     def earned(self) -> Estimate:
         """The profit made, less what the old prices would have made."""
         return self._effects(self._excess(self._terms.cost, self._usable), self._shop.old)[0]

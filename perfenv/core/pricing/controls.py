@@ -16,6 +16,8 @@ from perfenv.core.pricing.shop import Shop
 
 # With fewer control periods no year would hold two blocks. With more, little is left to compare.
 _LEAST_SHARE, _MOST_SHARE = 0.01, 0.9
+# The share of its stretch that the first block stands for and that lies before the start.
+_HEAD_START = 0.6
 _ROUNDING = 1e-9
 
 
@@ -48,12 +50,14 @@ def probes_before(shop: Shop, period: int) -> int:
 def _next_block(shop: Shop, period: int) -> tuple[int, int]:
     """The control block under way or to come: how many there are before it, and its place."""
     block = period // shop.probe_periods
-    stretch = math.floor(block * shop.control + _ROUNDING)
+    stretch = math.floor(block * shop.control + _HEAD_START + _ROUNDING)
     stretch += _drawn(shop.seed, shop.control, stretch) < block
     return stretch, _drawn(shop.seed, shop.control, stretch)
 
 
 @functools.lru_cache(maxsize=64)
 def _drawn(seed: int, share: float, stretch: int) -> int:
-    first, end = (math.ceil((own - _ROUNDING) / share) for own in (stretch, stretch + 1))
+    first, end = (
+        math.ceil((own - _HEAD_START - _ROUNDING) / share) for own in (stretch, stretch + 1)
+    )
     return int(np.random.default_rng([seed, stretch, 1]).integers(first, end)) if stretch else 0

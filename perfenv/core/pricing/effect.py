@@ -4,7 +4,7 @@
 
 The effect is 0 at the old prices once the lag has faded. Elsewhere it is a step of any size, so
 only control periods can say how large it is on average. On that lie a smooth function of the
-prices, what lingers from earlier ones, and a part that follows no rule. No demand curve is assumed.
+prices, what lingers from earlier ones, and a rough part that follows no rule. No demand curve is assumed.
 The size of each part is unknown, so the result is averaged over a grid of sizes, by their evidence.
 """
 
@@ -13,18 +13,22 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from perfenv.core.pricing.shop import lagged
 
 # Periods are pooled in thirds of a block, or in longer runs where that would make too many.
 _POOLS_A_BLOCK, _MOST_POOLS = 3, 120
 # The grid: variances, as multiples of that of a pool's noise.
-_SMOOTH, _RULELESS, _LINGERING = (3, 30, 300), (0.1, 2, 40), (10, 300)
+_SMOOTH, _ROUGH = (3, 30, 300, 3000), (0.1, 2, 40)
 _LUCK, _DRIFT = (0, 4), (0, 0.3, 5, 80)
 _ANY = 1e6
 # In blocks: the lags that are tried, how long luck lasts, and how long an effect stays the same.
-_LAGS, _LUCK_LASTS, _EFFECT_LASTS = (1 / 7, 1 / 3, 1), 0.7, 6
-_BUMPS = 0.3  # the share of the smooth part that is neither a slope nor a bend
+_LAGS, _LUCK_LASTS, _EFFECT_LASTS = (1 / 7, 1 / 3, 1.2), 0.7, 6
+_BETWEEN = 1.5  # the factor by which a lag may differ from the nearest that is tried
+# Variances beside that of a slope, or of a block's own effect. Profit is flat near the best prices,
+# but swings while habit catches up.
+_MINOR, _LINGERING, _CLIFFS = 0.3, 3, 4
 _MISS = 0.05
 # The precision, for each control block, that makes a range narrowest at a year's four blocks.
 _TUNING = 2.0
@@ -83,7 +87,7 @@ def effects(trial: Trial, profit: np.ndarray, moves: np.ndarray) -> tuple[Estima
     weights = np.exp(evidences[:, 0] - evidences.max())
     mean = np.average(means, 0, weights)
     error = np.sqrt(np.average(variances.clip(0) + (means - mean) ** 2, 0, weights))
-    total, now = (Estimate(*own, freedom) for own in np.c_[mean, error].tolist())
+    total, now = (Estimate(value, doubt, freedom) for value, doubt in np.c_[mean, error].tolist())
     return total, now
 
 
@@ -102,38 +106,49 @@ def _baselines(trial: Trial, pools: np.ndarray, sizes: np.ndarray) -> list[np.nd
     time = pools @ np.arange(pools.shape[1]) / trial.block
     noise = np.diag(sizes.max() / sizes)
     luck = np.exp(-abs(time[:, None] - time) / _LUCK_LASTS)
-    drift = np.minimum(time[:, None], time) - time.min()
+    time -= time.min()
+    drift = np.minimum(time[:, None], time) + np.outer(time, time)  # a random walk and a trend
     return [_ANY + noise + a * luck + b * drift for a, b in itertools.product(_LUCK, _DRIFT)]
 
 
 def _effects(trial: Trial, pools: np.ndarray, moves: np.ndarray) -> list[np.ndarray]:
     """Covariances of the effect in each pool, and in a last row at `moves`."""
 
-    def pooled(series: np.ndarray, last: np.ndarray | float) -> np.ndarray:
-        return np.concatenate([pools @ series, [last]])
+    def pooled(series: np.ndarray, last: ArrayLike) -> np.ndarray:
+        return np.concatenate([pools @ series, np.array([last])])
 
-    def products(*features: np.ndarray) -> np.ndarray:
-        return np.column_stack(features) @ np.column_stack(features).T
+    def behind(lag: float) -> np.ndarray:
+        """How far habit trails each price, and all of them."""
+        habit = lagged(trial.moves, 1 / max(lag * trial.block, 1))
+        gaps = pooled(habit - trial.moves, 0 * moves) / usual
+        return np.c_[gaps, gaps.sum(axis=1)]
 
-    moved = trial.moves.any(axis=1)
+    moved = abs(trial.moves).sum(axis=1) > 0
     usual = np.sqrt((trial.moves[moved & trial.counted] ** 2).sum(axis=1).mean())
     x, away = pooled(trial.moves, moves) / usual, pooled(moved, moves.any())
     # A control block's start has a step of its own, which keeps it out of the comparison.
-    steps = _ANY * products(away, pooled(~moved & ~trial.control, 0))
+    steps = _ANY * _linear(away, pooled(~moved & ~trial.control, 0))
 
     squares = (x**2).sum(axis=1)
-    near = np.exp(products(x) - (squares[:, None] + squares) / 2)
-    near_old = np.exp(-squares / 2)
-    smooth = products(x, squares / 2) + _BUMPS * (near - near_old[:, None] - near_old + 1)
+    near, near_old = np.exp(_linear(x) - (squares[:, None] + squares) / 2), np.exp(-squares / 2)
+    smooth = _linear(x, squares / 2) + _MINOR * (near - near_old[:, None] - near_old + 1)
 
     time = pooled(np.arange(len(moved)), len(moved) + trial.block) / trial.block
-    ruleless = time[:, None] // 1 == time // 1
-    ruleless = (ruleless + np.exp(-abs(time[:, None] - time) / _EFFECT_LASTS)) * products(away)
+    same_block = time[:, None] // 1 == time // 1
+    rough = (same_block + np.exp(-abs(time[:, None] - time) / _EFFECT_LASTS)) * _linear(away)
+    # An old price such as 2.99 may stand at the edge of a cliff.
+    rough += _CLIFFS / len(moves) * _linear(pooled(trial.moves > 0, moves > 0))
 
-    lingering = [np.zeros(near.shape)]
-    for lag in _LAGS:
-        habit = lagged(trial.moves, 1 / max(lag * trial.block, 2))
-        behind = pooled(habit - trial.moves, 0 * moves) / usual
-        lingering += [size * products(behind, behind.sum(axis=1)) for size in _LINGERING]
-    grid = itertools.product(_SMOOTH, _RULELESS, lingering)
-    return [steps + a * smooth + b * ruleless + c for a, b, c in grid]
+    # A lag may lie between those of the grid, and what it is worth varies with the price.
+    worth = _LINGERING * (1 + _MINOR * _linear(x))
+    lags = [
+        worth * _linear(behind(lag), behind(lag * _BETWEEN) - behind(lag / _BETWEEN))
+        for lag in _LAGS
+    ]
+    grid = itertools.product(_SMOOTH, _ROUGH, [0, *lags, sum(lags)])
+    return [steps + a * (smooth + lingering) + b * rough for a, b, lingering in grid]
+
+
+def _linear(*features: np.ndarray) -> np.ndarray:
+    """The covariance of a sum of these columns, with standard normal coefficients."""
+    return np.column_stack(features) @ np.column_stack(features).T

@@ -45,6 +45,7 @@ _KINDS = (
     _Kind(alike=True, bent=False, already_right=True, odds=2),
     _Kind(alike=False, bent=True, already_right=True),
     _Kind(alike=True, bent=False, substitutes=True),
+    _Kind(alike=False, bent=True, substitutes=True),
 )
 # Lags from 2 to 36 periods. A faster response counts as immediate, and a slower one as drift.
 MIXING_RATES = np.array([0.028, 0.045, 0.07, 0.12, 0.22, 0.45])

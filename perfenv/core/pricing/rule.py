@@ -36,7 +36,7 @@ def aim(shop: Shop, history: History, period: int) -> Aim:
     if not len(history.prices) and shop.belief is not None:
         # A fitted log gives the effects. Until sales come in, take the items' revenues as equal.
         history = History(shop.old[None], 1 / shop.old[None])
-    if len(history.prices):
+    if shop.belief is not None or (history.prices != shop.old).any():
         recommended, rivals = choose(shop, learn(shop, history, _DRAWS))
         doubt = np.sqrt(np.mean(np.log(rivals / recommended) ** 2, axis=0))
     if controls.is_control(shop, period):

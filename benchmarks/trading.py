@@ -1,0 +1,63 @@
+"""`Live`'s prices and report without its ledger, for speed. A test checks that the two agree."""
+
+import dataclasses
+
+import numpy as np
+
+from perfenv.core.pricing import controls, rule
+from perfenv.core.pricing.shop import History, Terms, nearest_allowed
+from perfenv.live.experiment import Experiment
+from perfenv.live.plan import read_plan
+from perfenv.live.report import make_report
+
+
+def plan_of(market, seed):
+    columns = zip(market.old, market.cost, market.low, market.high, strict=True)
+    keys = "price", "cost", "low", "high"
+    items = {f"item {i}": dict(zip(keys, own, strict=True)) for i, own in enumerate(columns)}
+    return {"seed": seed, "items": items}
+
+
+class Trading:
+    """It aims once a block, on the results then in. `Live` aims again as late ones come."""
+
+    def __init__(self, market, seed):
+        self.market, self.plan = market, read_plan(plan_of(market, seed))
+        self.prices, self._units, self._costs, self._arrivals = [], [], [], []
+        self.expected = []
+        """By day: the true profit, and that at the old prices."""
+
+    @property
+    def shop(self):
+        return dataclasses.replace(self.plan.shop, cost=self.market.cost)
+
+    def history(self):
+        shape = len(self.prices), len(self.market.old)
+        known = np.reshape(self._arrivals, (-1, 1)) <= len(self.prices)
+        units = np.where(known, np.reshape(self._units, shape), np.nan)
+        return History(np.reshape(self.prices, shape), units)
+
+    def go_on(self, days):
+        market = self.market
+        for day in range(len(self.prices), len(self.prices) + days):
+            if day == rule.probe_start(shop := self.shop, day):
+                self._probe = rule.aim(shop, self.history(), day).probe
+            last = self.prices[-1] if day else shop.old
+            self.prices.append(rule.step(shop, self._probe, last, day)[0])
+            before = np.array([market.expected, market.expected_at_old])
+            units, delay = market.sell(self.prices[-1])
+            self.expected.append([market.expected, market.expected_at_old] - before)
+            self._units.append(units)
+            self._costs.append(market.cost)
+            self._arrivals.append(day + (delay or np.inf))
+
+    def step_back(self, prices):
+        return nearest_allowed(self.plan.shop, self.market.old, prices)
+
+    def report(self):
+        shop, days = self.shop, len(self.prices)
+        control = np.array([controls.is_control(shop, day) for day in range(days)])
+        old = np.tile(shop.old, (days, 1))
+        terms = Terms(old, np.array(self._costs), np.ones(days, bool), control)
+        experiment = Experiment(self.plan.items, shop, self.history(), terms, int, 0)
+        return make_report(self.plan, experiment, None)
