@@ -30,7 +30,7 @@ fitted.save(out / "shop.json")
 fitted.write_page(out / "fit.html")
 print(fitted.effects.round(2), *fitted.notes, sep="\n")
 
-plan = 'max_step = 0.05\ntick = 0.01\norder = ["small", "medium", "large"]\nmax_loss = 10000\n'
+plan = 'max_step = 0.05\ntick = 0.01\norder = ["small", "medium", "large"]\nmax_loss = 30000\n'
 for item, price, cost, low, high in zip(ITEMS, shop.theta0, shop.cost, *shop.bounds, strict=True):
     plan += f"\n[items.{item}]\nprice = {price}\ncost = {cost}\nlow = {low}\nhigh = {high}\n"
 (out / "plan.toml").write_text(plan)

@@ -53,7 +53,9 @@ def too_noisy(shop: Shop, max_loss: float | None, problem: "Retail | None") -> s
     profits = (np.array(problem.theta0) - problem.cost) * problem.volume
     counting = profits**2 / np.maximum(problem.volume, 1e-9) + (profits * problem.own_std) ** 2
     runs = (1 + problem.level_memory) / (1 - problem.level_memory)
-    variance = counting.sum() + (profits.sum() * problem.level_std) ** 2 * runs
+    # The year's swing does not average out within a block.
+    shared = problem.level_std**2 * runs + problem.yearly**2 * shop.probe_periods / 4
+    variance = counting.sum() + profits.sum() ** 2 * shared
     # Twice the error in what a stretch earned against one block, which drift about doubles.
     least = 4 / shop.control * math.sqrt(variance * shop.probe_periods)
     if max_loss >= least:

@@ -163,8 +163,8 @@ def _when_measured(experiment: Experiment, comparison: Comparison | None, *, sto
     # Until its first period, a ledger has no calendar.
     when = experiment.period_at(row - 1) if len(experiment.history.prices) else f"{row} periods"
     return (
-        f"There is no money figure or verdict yet. They need results from {LEAST_BLOCKS} control "
-        f"blocks with every price at the old one, and there are {len(blocks)}: expect them once the "
+        f"There is no money figure or verdict yet. They need {LEAST_BLOCKS} control blocks with "
+        f"results and every price at the old one, and have {len(blocks)}. Expect them once the "
         f"results are in for {'period ' * isinstance(when, int)}{when}."
     )
 

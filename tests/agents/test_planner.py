@@ -112,9 +112,12 @@ def at_old_prices(periods, **settings):
     return np.isclose(prices[1:], old, rtol=1e-9).all(axis=1)
 
 
-@pytest.mark.parametrize(("settings", "share"), [({}, 0.2), ({"control": 0.5}, 0.5)])
-def test_it_spends_its_share_of_whole_blocks_at_the_old_prices(settings, share):
-    old = at_old_prices(300, probe_periods=15, max_step=0.03, **settings)
+@pytest.mark.parametrize(("settings", "share", "first"), [({}, 0.2, 2), ({"control": 0.5}, 0.5, 1)])
+def test_it_spends_its_share_of_whole_blocks_at_the_old_prices(settings, share, first):
+    """The `first` blocks open with a control, and whole stretches follow them."""
+    old = at_old_prices(15 * (first + 20), probe_periods=15, max_step=0.03, **settings)
+    assert old[:15].all()
+    old = old[15 * first :]
     assert old.reshape(-1, 15).all(axis=1).mean() == share
     assert old.mean() == pytest.approx(share, abs=0.03)  # the way back may end a period early
 

@@ -37,8 +37,12 @@ def test_agents_of_format_2_open_whole_and_go_on_learning(path, tmp_path):
         if name in CHANGED:
             theta = perfenv.run(own, env, 1e5, seed=2).theta
             assert np.linalg.norm(theta - env.unwrapped.problem.optimum) < 1
+        elif name == "planner":  # its priors have changed
+            problem = env.unwrapped.problem
+            theta = perfenv.run(own, env, 365, seed=2).theta
+            assert problem.risk(theta) / problem.risk(problem.theta0) > 1.04
         else:
-            theta = perfenv.run(own, env, 45 if name == "planner" else 1000, seed=2).theta
+            theta = perfenv.run(own, env, 1000, seed=2).theta
             assert_allclose(theta, expected["later"], rtol=1e-6)
 
 

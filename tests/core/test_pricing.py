@@ -8,8 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
-from perfenv.core.pricing import profit, rule
-from perfenv.core.pricing.model import Draws, learn
+from perfenv.core.pricing import controls, profit, rule
+from perfenv.core.pricing.model import Draws, learn, ordinary
 from perfenv.core.pricing.shop import Belief, History, Shop, lagged, nearest_allowed
 
 OLD, COST = np.array([7, 7.5, 14.0]), np.array([4, 6.0, 7.0])
@@ -67,14 +67,45 @@ def test_the_best_prices_in_order_match_a_full_search():
     assert total(best) >= 0.998 * max(total(own) for own in grid if own[0] <= own[1])
 
 
-def test_what_was_earned_is_exact_when_the_effects_are_known():
-    x = np.random.default_rng(0).normal(0, 0.1, (50, 3))
-    prices, units = OLD * np.exp(x), 100 * np.exp(-x - 2 * lagged(x, 0.1))
-    expected = ((prices - COST) * units - (OLD - COST) * 100)[1:].sum()
-    units[0] = np.nan
-    assert_allclose(
-        profit.earned(shop_with(), sure(-3, later=-2), History(prices, units)), expected
-    )
+@pytest.mark.parametrize("share", [0.1, 0.2, 0.3, 0.5, 0.9])
+def test_control_blocks_take_their_share_and_are_drawn_fairly(share):
+    def drawn(seed, blocks):
+        shop = shop_with(seed=seed, control=share, probe_periods=1)
+        return np.array([controls.is_control(shop, block) for block in range(blocks)])
+
+    assert drawn(0, 1000).mean() == pytest.approx(share, abs=0.002)
+    chances = np.mean([drawn(seed, 20) for seed in range(200)], axis=0)
+    assert chances[0] == 1
+    assert (chances[4:] > 0.04).all()
+    if (1 / share).is_integer():
+        assert_allclose(chances[4:], share, atol=0.1)
+
+
+@pytest.mark.parametrize("max_step", [0.004, 0.05])
+def test_prices_are_the_old_ones_throughout_every_control_block(max_step):
+    shop, prices, farthest = shop_with(tick=0.01, max_step=max_step, order=(0, 1, 2)), OLD, 0
+    for period in range(400):
+        control, last = controls.is_control(shop, period), prices
+        prices = rule.step(shop, OLD if control else OLD * [0.8, 1.2, 1.2], last, period)[0]
+        assert not control or (prices == OLD).all()
+        assert abs(prices / last - 1).max() <= max_step + 1e-9
+        farthest = max(farthest, prices[2] / OLD[2])
+    assert farthest > 1.1
+
+
+def test_prices_keep_their_ending():
+    old = np.array([2.99, 4.49, 9.99])
+    shop = Shop(old, old / 2, 0.8 * old, 1.2 * old, tick=0.1, ending=0.09)
+    assert nearest_allowed(shop, np.array([3.06, 1, 99])).tolist() == [3.09, 3.69, 11.89]
+    assert nearest_allowed(shop, np.array([3.5, 1, 99]), old).tolist() == [3.09, 4.29, 10.39]
+
+
+def test_shortages_and_promotions_are_not_ordinary_demand_but_a_cap_is():
+    units = np.array([[50.0, 52, 48, 9, 60, 120]]).T
+    sold_out, promoted = np.isin(units, [9, 60]), units == 120
+    history = History(np.ones(units.shape), units, sold_out, promoted)
+    assert units[ordinary(history)].tolist() == [50, 52, 48, 60]
+    assert units[~ordinary(history._replace(sold_out=None, promoted=~promoted))].tolist() == [120]
 
 
 @pytest.mark.parametrize("volume", [2, 200])
@@ -110,7 +141,7 @@ def test_no_price_is_cut_far_before_any_price_has_moved():
     """Fat margins, at which a typical elasticity alone would call for the lowest bound."""
     shop = Shop(OLD, 0.3 * OLD, 0.8 * OLD, 1.2 * OLD)
     history = History(np.tile(OLD, (28, 1)), np.full((28, 3), 100.0))
-    assert (rule.aim(shop, history, 28).recommended > 0.93 * OLD).all()
+    assert (profit.choose(shop, learn(shop, history, 128)).recommended > 0.93 * OLD).all()
 
 
 def test_a_fitted_log_guides_the_very_first_prices():

@@ -91,9 +91,9 @@ def test_a_cost_stands_until_a_later_cost_or_amendment(live):
 def test_the_advice_follows_a_rise_in_costs_at_once(tmp_path):
     plan = changed(small={"cost": 4.0}, large={"cost": 4.3}) | {"order": []}
     live = Live.start(tmp_path / "shop.db", plan)
-    trade(live, range(50), -3.5)  # the best price is 1.4 times the cost
+    trade(live, range(90), -3.5)  # the best price is 1.4 times the cost
     assert live.report().recommended["small"] < 6.3
-    trade(live, [50], -3.5, cost={"small": 5.6, "large": 6.02})
+    trade(live, [90], -3.5, cost={"small": 5.6, "large": 6.02})
     assert live.report().recommended["small"] > 7.3
 
 

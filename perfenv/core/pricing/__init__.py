@@ -1,5 +1,6 @@
 """The sales model and the decision rule that `Planner` and `Live` share.
 
-`shop` says what may be charged, `model` and `noise` learn from sales, `profit` values prices, and
-`rule` decides. Each is a pure function of a shop and its history, and keeps no state.
+`shop` says what may be charged, `model` and `noise` learn from sales, `profit` finds the best
+prices, and `rule` decides. `controls` draws the periods at the old prices, against which
+`comparison` and `effect` measure. Each is a pure function of a shop and its history.
 """

@@ -100,7 +100,7 @@ class Comparison:
         excess = self._excess(shop.cost, usable)
         total, now = self._effects(excess, prices)
         made = usable @ ((shop.old - shop.cost) * self._usual) + excess
-        at_old = abs(made.sum() - total.value) / counted.sum()
+        at_old = float(abs(made.sum() - total.value) / counted.sum())
         if (changed & ~self.measured).any() or now is _NOTHING or not at_old:
             return None
         gain = now.value / at_old

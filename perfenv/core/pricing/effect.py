@@ -4,8 +4,8 @@
 
 The effect is 0 at the old prices once the lag has faded. Elsewhere it is a step of any size, so
 only control periods can say how large it is on average. On that lie a smooth function of the
-prices, what lingers from earlier ones, and a rough part that follows no rule. No demand curve is assumed.
-The size of each part is unknown, so the result is averaged over a grid of sizes, by their evidence.
+prices, what lingers from earlier ones, and a rough part that follows no rule. No demand curve is
+assumed. The parts' sizes are unknown, so the result is averaged over a grid, by the evidence.
 """
 
 import itertools

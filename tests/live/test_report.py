@@ -1,0 +1,208 @@
+"""The money figures, the verdict and `max_loss`, against shops whose truth is known."""
+
+import math
+import re
+
+import markets
+import numpy as np
+import pytest
+import shop_figures
+from helpers import ROOT
+from numpy.testing import assert_allclose, assert_array_equal
+from shops import OLD, PLAN, changed, command, day, sales, trade
+from trading import Trading, plan_of
+
+from perfenv import Live
+from perfenv.core.pricing.effect import Estimate
+
+HISTORY = ROOT / "tests" / "stored" / "shop-format-1" / "shop.json"
+COSTS = {name: own["cost"] for name, own in PLAN["items"].items()}
+
+
+@pytest.fixture
+def start(tmp_path):
+    return lambda plan=PLAN, **keywords: Live.start(tmp_path / "shop.db", plan, **keywords)
+
+
+def extra(prices, elasticity, costs=COSTS):
+    """A period's expected profit in the shop of `shops.sales`, less that at the old prices."""
+    return 400 * sum(
+        (prices[name] - cost) * (prices[name] / OLD[name]) ** elasticity - (OLD[name] - cost)
+        for name, cost in costs.items()
+    )
+
+
+def gain(report, elasticity, costs=COSTS):
+    old = 400 * sum(OLD[name] - cost for name, cost in costs.items())
+    return extra(report.recommended, elasticity, costs) / old
+
+
+def holds(interval, truth):
+    return interval[0] <= truth <= interval[1]
+
+
+def test_a_shop_that_is_too_cheap_is_told_so_and_the_page_adds_up(start, tmp_path):
+    live = start(PLAN | {"probe_periods": 14})
+    path = trade(live, range(200), -1.2)
+    report, earned = live.report(), sum(extra(own, -1.2) for own in path)
+    assert report.verdict == "better"
+    assert holds(report.interval, gain(report, -1.2))
+    assert gain(report, -1.2) > 0.08
+    assert 0 < report.earned_interval[0] <= earned <= report.earned_interval[1]
+    assert report.on_bound == {"small": "high", "large": "high"}
+
+    log = live.export()
+    profits = ((log.price - log.cost) * log.units).groupby(log.period).sum().to_numpy()
+    control = report.comparison.control
+    assert all(path[row] == OLD for row in np.flatnonzero(control))
+    report.write_page(tmp_path / "shop.html")
+    page, plain = (tmp_path / "shop.html").read_text(), 0
+    for first, last in re.findall(r"<tr><td>(\d+) to (\d+)</td>", page):
+        own, marked = (series[int(first) : int(last) + 1] for series in (profits, control))
+        assert f"<td>{marked.sum()}</td><td>{own[marked].mean():,.2f}</td>" in page
+        plain += own.sum() - len(own) * own[marked].mean()
+    assert f"By these plain means</td><td>{plain:+,.0f}<" in page
+    assert holds(report.earned_interval, plain)
+    assert page.count("on its high bound") == 2
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_there_is_no_figure_until_the_period_that_it_names(start, seed):
+    live = start(PLAN | {"seed": seed})
+    trade(live, map(day, range(10)), -0.5)
+    report = live.report()
+    assert np.isnan([report.gain, report.earned, *report.interval, *report.earned_interval]).all()
+    assert report.verdict == "unclear"
+    promised = re.search(r"results are in for ([\d-]+)\.$", str(report))[1]
+    count = [str(day(own)) for own in range(99)].index(promised) + 1
+    trade(live, map(day, range(10, count - 7)), -0.5)
+    assert math.isnan(live.report().earned)
+    trade(live, map(day, range(count - 7, count)), -0.5)
+    assert np.isfinite([live.report().earned, live.report().gain]).all()
+
+
+def test_with_no_controls_there_is_never_a_figure(start):
+    live = start(PLAN | {"control": 0})
+    trade(live, range(70), -0.5)
+    report = live.report()
+    assert (report.verdict, math.isnan(report.earned)) == ("unclear", True)
+    assert "control = 0" in str(report)
+    assert report.recommended["small"] > 8
+
+
+def test_a_control_block_that_staff_ignored_is_none(start):
+    live, rng = start(), np.random.default_rng(0)
+    for period in range(90):
+        prices = live.next(period) | {"small": 7.35}
+        live.record(period, sales(prices, -0.5, rng), prices)
+    assert math.isnan(live.report().earned)
+
+
+def test_a_stall_that_opens_at_weekends_gets_its_figures(start):
+    live = start({"period": "day", "items": PLAN["items"]})
+    path = trade(live, [day(own) for own in range(200) if own % 7 > 4], -0.5)
+    assert holds(live.report().earned_interval, sum(extra(own, -0.5) for own in path))
+
+
+def test_the_figures_follow_a_rise_in_costs(start):
+    live, dearer = start(PLAN | {"order": []}), {name: 1.4 * own for name, own in COSTS.items()}
+    earned = sum(extra(own, -3) for own in trade(live, range(100), -3))
+    before = live.report()
+    assert before.gain > 0.05 > -0.05 > gain(before, -3, dearer)
+    live.amend(changed(PLAN | {"order": []}, **{k: {"cost": own} for k, own in dearer.items()}))
+    assert holds(live.report().interval, gain(live.report(), -3, dearer))
+    earned += sum(extra(own, -3, dearer) for own in trade(live, range(100, 200), -3))
+    report = live.report()
+    assert holds(report.earned_interval, earned)
+    assert np.ptp(report.earned_interval) < earned
+    assert report.gain == pytest.approx(gain(report, -3, dearer), abs=0.04)
+
+
+def test_a_new_item_is_named_until_it_is_measured(start):
+    live = start()
+    trade(live, range(60), -1.2)
+    while not live.report().comparison.control[-1]:  # so that no control comes straight after
+        trade(live, [len(live.report().history.units)], -1.2)
+    now = 7 * (len(live.report().history.units) // 7 + 1)
+    trade(live, range(len(live.report().history.units), now), -1.2)
+    live.amend(changed(new={"price": 5, "cost": 4, "low": 4.5, "high": 6}))
+    trade(live, range(now, now + 3), -1.2)
+    report = live.report()
+    assert math.isnan(report.gain)
+    assert report.earned > 0
+    assert str(report).endswith("until they sell in a control block: new.")
+
+
+def test_a_history_guides_the_prices_but_gives_no_figure(tmp_path):
+    """The log says that demand is steep, and no experiment has yet borne that out."""
+    plan = changed(PLAN, **{name: {"cost": own / 5} for name, own in OLD.items()})
+    live, blind = Live.start(tmp_path / "shop.db", plan, HISTORY), Live.start(tmp_path / "b", plan)
+    for own in (live, blind):
+        trade(own, range(7), 0)
+    report = live.report()
+    assert live.plan.informed == ["small", "large"]
+    assert report.elasticities["small"][1] < 0.6 * blind.report().elasticities["small"][1]
+    assert report.recommended == {"small": 5.6, "large": 6.0}
+    assert (report.verdict, math.isnan(report.gain)) == ("unclear", True)
+
+
+def test_a_limit_too_small_for_the_noise_is_told_at_the_start(start, tmp_path):
+    with pytest.warns(UserWarning, match="too noisy for a max_loss of 500"):
+        start(PLAN | {"max_loss": 500}, history=HISTORY)
+    for limit, history, told in ((1e6, ["--history", HISTORY], False), (500, [], True)):
+        plan = f"max_loss = {limit}\n[items.small]\nprice = 7\ncost = 4\nlow = 6\nhigh = 8\n"
+        (tmp_path / "plan.toml").write_text(plan)
+        result = command("start", tmp_path / f"{limit}.db", tmp_path / "plan.toml", *history)
+        assert ("too noisy" in result.output) == told
+
+
+def test_a_range_may_be_read_after_every_block():
+    means = np.random.default_rng(0).normal(size=(20_000, 60)).cumsum(axis=1) / np.arange(1, 61)
+    margins = [Estimate(0, blocks**-0.5, np.inf).interval(blocks)[1] for blocks in range(1, 61)]
+    assert 0.01 < (abs(means) > margins).any(axis=1).mean() < 0.05
+
+
+def test_the_benchmarks_shop_is_the_ledgers(start):
+    family = markets.FAMILIES["Logit"]
+    market, trading = markets.Market(0, family), Trading(markets.Market(0, family), 0)
+    live = start(plan_of(market, 0))
+    trading.go_on(150)
+    for period in range(150):
+        prices = live.next(period)
+        live.record(
+            period, dict(zip(prices, market.sell(np.array([*prices.values()]))[0], strict=True))
+        )
+    ours, theirs = live.report(), trading.report()
+    assert_array_equal(ours.history.prices, theirs.history.prices)
+    assert_allclose(
+        [*ours.interval, *ours.earned_interval],
+        [*theirs.interval, *theirs.earned_interval],
+        equal_nan=False,
+    )
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "name", ["Logit", "Nested logit, lag of a week", "Left digit", "Busy, lag of ten days"]
+)
+def test_the_ranges_hold_the_truth_where_the_model_is_wrong(name):
+    held, misses, widths = [], [], []
+    for seed in range(10):
+        trading = Trading(market := markets.Market(seed, markets.FAMILIES[name]), seed)
+        trading.go_on(markets.YEAR)
+        report, earned = trading.report(), market.expected - market.expected_at_old
+        gained = market.gain(np.array([*report.recommended.values()]))
+        held.append([holds(report.earned_interval, earned), holds(report.interval, gained)])
+        misses.append((report.earned - earned) / market.expected_at_old)
+        widths.append(np.ptp(report.earned_interval) / market.expected_at_old)
+    assert np.mean(held, axis=0).min() >= 0.9
+    assert abs(np.mean(misses)) < 0.01
+    assert np.median(widths) < (0.06 if name == "Logit" else 0.1)
+
+
+@pytest.mark.slow
+def test_a_losing_experiment_is_stopped_in_time_and_never_called_better():
+    family = markets.FAMILIES["Already right, left digit"]
+    for run in (shop_figures.year(family, seed) for seed in range(3)):
+        assert run["earned"] < -0.03
+        assert (run["stopped"], run["within twice"], run["wrongly"]) == (True, True, False)
