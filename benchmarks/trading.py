@@ -57,7 +57,7 @@ class Trading:
     def report(self):
         shop, days = self.shop, len(self.prices)
         control = np.array([controls.is_control(shop, day) for day in range(days)])
-        old = np.tile(shop.old, (days, 1))
-        terms = Terms(old, np.array(self._costs), np.ones(days, bool), control)
+        old, blocks = np.tile(shop.old, (days, 1)), np.full(days, shop.probe_periods)
+        terms = Terms(old, np.array(self._costs), np.ones(days, bool), control, blocks)
         experiment = Experiment(self.plan.items, shop, self.history(), terms, int, 0)
         return make_report(self.plan, experiment, None)

@@ -81,7 +81,9 @@ class Layout:
         roles |= {f"control {name}": name for name in self.controls}
         return roles | {f"where {name}": name for name in self.where or {}}
 
-    def locate(self, header: Sequence[object], optional: Collection[str]) -> dict[str, int]:
+    def locate(
+        self, header: Sequence[object], optional: Collection[str], notes: list[str]
+    ) -> dict[str, int]:
         """The position of each column that is used, by role."""
         needed, found = self.needed(optional), dict[str, int]()
         if missing := {role: name for role, name in needed.items() if not positions(name, header)}:
@@ -97,7 +99,14 @@ class Layout:
             taken = {place for own, place in found.items() if not own.startswith("where ")}
             free = ["" if place in taken else str(name) for place, name in enumerate(header)]
             if role not in found and getattr(self, role):
-                found |= _optional_column(role, free)
+                place, doubt = _optional_column(role, free)
+                # Passed over, these would be given a wrong figure: that proposed, planned, or 1.
+                if doubt and (
+                    role in ("price", "units") or (role == "cost" and "price" in optional)
+                ):
+                    raise ValueError(f"{doubt}. To read none, give {_flag(role)} ''")
+                notes += [f"{doubt}. It was not read."] * bool(doubt)
+                found |= place
         return found
 
 
@@ -145,24 +154,26 @@ def _has_word(name: object, words: str) -> bool:
     return bool(re.search(rf"\b({words})\b", spaced))
 
 
-def _optional_column(role: str, header: list[str]) -> dict[str, int]:
+def _optional_column(role: str, header: list[str]) -> tuple[dict[str, int], str]:
+    """Its position by role, or else what is in doubt."""
     exact = positions(role, header)
     alike = [place for name in _SYNONYMS[role] for place in positions(name, header)]
     # Staff add "Price charged" beside the price that they were given.
     found = exact + alike if role == "price" else exact or alike
     if len(found) == 1:
-        return {role: found[0]}
+        return {role: found[0]}, ""
     near = [header[place] for place in found] or [
         name
         for name in header
         if _has_word(name, _NEAR[role]) or difflib.get_close_matches(name.lower(), [role], 1, 0.8)
     ]
-    if near:
-        raise ValueError(
-            f"{' or '.join(map(repr, near))} may be the column of {role}. If so, give "
-            f"{_flag(role)} {shlex.quote(near[-1])}. To read none, give {_flag(role)} ''"
-        )
-    return {}
+    if not near:
+        return {}, ""
+    either = " or ".join(map(repr, near))
+    return (
+        {},
+        f"{either} may be the column of {role}. If so, give {_flag(role)} {shlex.quote(near[-1])}",
+    )
 
 
 def _lacking(

@@ -51,7 +51,9 @@ def voided(table: pd.DataFrame) -> pd.Series:
     for name, column in table.items():
         if re.fullmatch(rf"(is)?({_VOID})\??", column_key(name)):
             void |= _words(column).isin({*_YES, "1"})
-        elif re.search("(status|state|type)$", column_key(name)):
+        elif re.search(
+            "(status|state|(^|transaction|event|sale|order|line)type)$", column_key(name)
+        ):
             void |= _words(column).str.fullmatch(_VOID).astype(bool)
     return void
 

@@ -41,6 +41,8 @@ class Sales(NamedTuple):
     """Indexed by line: period, item, units, price, cost, sold_out, promotion and the controls."""
     notes: list[str]
     """Sentences that count every row left out, with the reason."""
+    roles: set[str]
+    """Those for which there was a column."""
 
 
 def read_sales(
@@ -65,7 +67,7 @@ def read_sales(
             rows = _rows(cells, header, layout, decimal, known_items, notes)
         except ValueError as fault:
             raise ValueError(f"{label}: {fault}") from None
-    return Sales(rows, notes)
+    return Sales(rows, notes, set(header))
 
 
 def _table(source: FilePath | pd.DataFrame, layout: Layout, optional: Collection[str]) -> Table:
@@ -81,7 +83,7 @@ def _used_cells(
     table: Table, layout: Layout, optional: Collection[str], notes: list[str]
 ) -> tuple[pd.DataFrame, str | None, dict[str, str]]:
     """The rows of data with a column for each role, the decimal mark, and each role's name."""
-    places = layout.locate(list(table.cells), optional)
+    places = layout.locate(list(table.cells), optional, notes)
     whole = table.cells.dropna(how="all")
     for name, wanted in (layout.where or {}).items():
         kept = matching(whole.iloc[:, places.pop(f"where {name}")], wanted)

@@ -8,6 +8,7 @@ from itertools import chain, repeat
 
 import numpy as np
 
+from perfenv.core.pricing.availability import unwritten_zeros
 from perfenv.core.pricing.shop import History, Shop, Terms
 from perfenv.data.periods import Period
 from perfenv.live.calendars import Calendar, length_shown, rank, require_one_kind
@@ -32,9 +33,8 @@ class Facts:
 
     def plan_at(self, period: Period) -> Plan:
         """Of the plans that hold from this period or before, the last written."""
-        return [own for since, own in self.plans if since is None or rank(since) <= rank(period)][
-            -1
-        ]
+        begun = [own for since, own in self.plans if since is None or rank(since) <= rank(period)]
+        return begun[-1]
 
     @property
     def coming(self) -> Period:
@@ -70,11 +70,11 @@ class Facts:
         """The first `size` rows, or all, with the shop as it stands for the row after them."""
         calendar = self.calendar
         size = calendar.size if size is None else size
-        items, planned, (old, cost, amended) = self._planned(size + 1)
+        items, planned, (old, cost, amended, block) = self._planned(size + 1)
         price, proposed_old, drawn, control = self._spread(self.proposals, items, size + 1, 4)
         units, charged, paid, sold_out, promoted = self._spread(self.sales, items, size + 1, 5)
 
-        # A recorded cost stands until another is recorded, or the plan is amended.
+        # A recorded cost stands until another is recorded, or the plan's is amended.
         cost = np.where(_last_known(paid) >= amended, _carried(paid, cost), cost)
         plan = self.plan_at(calendar.period_at(size))
         shop = self._shop(plan, items, old[-1], cost[-1])
@@ -82,21 +82,23 @@ class Facts:
         rows = np.arange(size + 1)[:, None]
         old = np.where(rows <= _last_known(price)[-1], _carried(proposed_old, old), old)
         known = np.where(planned, np.where(np.isnan(charged), price, charged), old)
-        units = np.where(planned, units, np.nan)
-        history = History(_carried(known, old), units, sold_out == 1, promoted == 1)
+        prices, units = _carried(known, old), np.where(planned, units, np.nan)
+        # A report of sales by item lists only what sold, and a higher price makes more zeros.
+        zeros, doubtful = unwritten_zeros(units, prices)
+        units[(zeros | doubtful) & planned & ~np.isnan(price)] = 0
+        history = History(prices, units, sold_out == 1, promoted == 1)
 
-        # By period: NaN if it had no proposal, and −1 if that was made before there was a draw.
-        drawn = np.fmax.reduce(np.where(np.isnan(drawn), price * 0 - 1, drawn), axis=1)[:size]
-        control = np.fmax.reduce(control, axis=1)[:size]
+        proposed = ~np.isnan(price[:size]).all(axis=1)
+        drawn, control = (np.fmax.reduce(own[:size], axis=1) for own in (drawn, control))
         # A day's closure inside a control block does not cut it in two.
         inside = _carried(control, 0) * _carried(control[::-1], 0)[::-1]
-        terms = Terms(old[:size], cost[:size], _carried(drawn, 0) == 1, inside == 1)
+        terms = Terms(
+            old[:size], cost[:size], _carried(drawn, 0) == 1, inside == 1, block[:size, 0]
+        )
         # The draw begins anew when controls are turned on, or there are new old prices to measure.
-        proposed = np.flatnonzero(~np.isnan(drawn))
-        otherwise = proposed[
-            ((drawn != (shop.control > 0)) | (terms.old != shop.old).any(axis=1))[proposed]
-        ]
-        began = int(min(proposed[proposed > otherwise.max(initial=-1)], default=size))
+        as_now = (drawn == (shop.control > 0)) & (terms.old == shop.old).all(axis=1)
+        last_change = np.flatnonzero(proposed & ~as_now).max(initial=-1)
+        began = int(min(np.flatnonzero(proposed & (rows[:size, 0] > last_change)), default=size))
         return Experiment(items, shop, history.before(size), terms, calendar.period_at, began)
 
     def costed_sales(self) -> dict[Key, Sale]:
@@ -109,7 +111,7 @@ class Facts:
         }
 
     def _planned(self, size: int) -> tuple[list[str], np.ndarray, np.ndarray]:
-        """The items, and by row: which are in the plan, at what price and cost, and since when."""
+        """Items; which are planned; and the old price, cost, cost's first row and block."""
         starts = [
             (0 if since is None else self.calendar.row_from(since), plan)
             for since, plan in self.plans
@@ -117,23 +119,24 @@ class Facts:
         starts = [(start, plan) for start, plan in starts if start < size]
         items = list(dict.fromkeys(item for _, plan in starts for item in plan.items))
         planned = np.zeros((size, len(items)), bool)
-        old, cost, amended = np.zeros((3, *planned.shape))
+        old, cost, amended, block = np.zeros((4, *planned.shape))
         for start, plan in starts:
             columns = np.array([items.index(item) for item in plan.items])
             new = old[0, columns] == 0  # and so needs figures for the rows before it came
+            repriced = new | (cost[start, columns] != plan.shop.cost)
+            amended[start:, columns] = np.where(repriced, start, amended[start, columns])
             for grid, own in ((old, plan.shop.old), (cost, plan.shop.cost)):
                 grid[:, columns[new]], grid[start:, columns] = own[new], own
             planned[start:], planned[start:, columns] = False, True
-            amended[start:, columns] = start
-        return items, planned, np.array([old, cost, amended])
+            block[start:] = plan.shop.probe_periods
+        return items, planned, np.array([old, cost, amended, block])
 
     def _spread(
         self, facts: Mapping[Key, tuple], items: list[str], size: int, fields: int
     ) -> np.ndarray:
         """Each field by row and item, with NaN where there is none."""
-        grids = np.full(
-            (fields, size + 1, len(items) + 1), np.nan
-        )  # the last take what is unwanted
+        # A spare row and column take the facts that are not wanted.
+        grids = np.full((fields, size + 1, len(items) + 1), np.nan)
         if facts:
             periods, names = zip(*facts, strict=True)
             rows = np.fromiter(map(self.calendar.owners.get, periods, repeat(size)), int)

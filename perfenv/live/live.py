@@ -104,7 +104,7 @@ class Live:
         Args:
             units: By item. One that is not in the plan is skipped, with a warning.
             prices: Those charged, where they were not the ones proposed.
-            cost: Unit costs. Each stands until a later cost or amendment.
+            cost: Unit costs. Each stands until a later one is recorded or amended.
             sold_out, promotion: The items to which that applied, or True or False by item.
             correction: Replace figures that differ from those recorded, which is otherwise refused.
             confirm: Accept units, costs and periods that look like slips.
@@ -126,10 +126,12 @@ class Live:
         """`record` each row of a table. Its columns and dialect are named as for `perfenv.fit`."""
         known = dict.fromkeys(item for _, plan in self._facts().plans for item in plan.items)
         columns = Layout(**layout)
-        rows, remarks = read_sales(log, columns, optional=["price", "cost"], known_items=known)
-        listed = results.from_rows(rows, "row" if isinstance(log, pd.DataFrame) else f"{log}, line")
+        sales = read_sales(log, columns, optional=["price", "cost"], known_items=known)
+        listed = results.from_rows(
+            sales, "row" if isinstance(log, pd.DataFrame) else f"{log}, line"
+        )
         count, notes = self._record(listed, correction, confirm, till=columns.transactions)
-        _warn([*remarks, *notes])
+        _warn([*sales.notes, *notes])
         return count
 
     def amend(self, plan: FilePath | Mapping[str, Any], period: object = None) -> None:
@@ -144,7 +146,8 @@ class Live:
                 since = facts.coming if period is None else periods.period(period)
                 facts.require_kind([since])
             if length := checked.tables["period"]:
-                if facts.pace.period not in (None, length):
+                mistaken = facts.pace.from_dates and length == "day"  # any dates can be days
+                if facts.pace.period not in (None, length) and not mistaken:
                     raise ValueError(
                         f"this ledger's period is a {facts.pace.period}, which cannot be amended: "
                         f"start a new ledger to price by the {length}"
@@ -152,7 +155,11 @@ class Live:
                 facts.set_period(book, length, from_dates=False)
             if (since, checked.stated) == (facts.plans[-1][0], facts.plans[-1][1].stated):
                 return
-            notes = _overruled(facts, checked, since)
+            notes = [
+                f"This plan also takes the place of the one from {later}"
+                for later, _ in facts.plans
+                if later is not None and since is not None and rank(later) > rank(since)
+            ]
             book.add_plan(since, checked.stated)
             _weigh_stop(book, Facts(book), [] if since is None else [since])
         _warn(notes)
@@ -206,31 +213,12 @@ class Live:
         return len(new), notes
 
 
-def _overruled(facts: Facts, plan: Plan, since: Period | None) -> list[str]:
-    """What an amendment sets aside that its author may have forgotten."""
-    notes = [
-        f"This plan also takes the place of the one from {later}"
-        for later, _ in facts.plans
-        if later is not None and since is not None and rank(later) > rank(since)
-    ]
-    recorded = {key[1]: own.cost for key, own in sorted(facts.sales.items()) if own.cost}
-    experiment = facts.experiment()
-    standing = dict(zip(experiment.items, experiment.shop.cost, strict=True))
-    for item, cost in zip(plan.items, plan.shop.cost, strict=True):
-        if item in recorded and cost != recorded[item] == standing[item]:
-            notes.append(
-                f"{item} costs {cost:g} in the plan, and {recorded[item]:g} in its latest result. "
-                f"The plan's cost holds from {since}, until a period that has a cost recorded"
-            )
-    return notes
-
-
 def _weigh_stop(book: Ledger, facts: Facts, changed: Iterable[Period]) -> None:
     """A stop stands until `max_loss` is amended, or a period on which it rested is `changed`."""
     stop, limit = facts.stop, facts.plan_at(facts.coming).max_loss
     calendar, found = facts.calendar, None
     until = calendar.periods[-1:]
-    if stop:
+    if stop:  # it is weighed again as things stood then, and failing that as they stand now
         when = stored_period(stop.period)
         if limit == stop.limit and all(rank(own) > rank(when) for own in changed):
             return

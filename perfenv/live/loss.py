@@ -1,5 +1,6 @@
 """`max_loss`: when the experiment must stop, and whether so small a limit can be watched."""
 
+import dataclasses
 import math
 from typing import TYPE_CHECKING
 
@@ -7,7 +8,7 @@ import numpy as np
 
 from perfenv.core.pricing.comparison import Comparison
 from perfenv.core.pricing.effect import Estimate
-from perfenv.core.pricing.shop import Shop
+from perfenv.core.pricing.shop import Shop, Terms
 from perfenv.live.experiment import Experiment
 from perfenv.live.ledger import Stop
 
@@ -20,8 +21,29 @@ _RISK = 0.05
 
 def past_limit(experiment: Experiment, max_loss: float) -> float | None:
     """The loss so far, if the experiment must stop."""
-    earned = Comparison(experiment.shop, experiment.history, experiment.terms).earned
+    shop, history, terms = experiment.shop, experiment.history, experiment.terms
+    # New old prices start the report's figures again, but what was lost before them still counts.
+    ends = np.flatnonzero(np.diff(terms.old, axis=0, append=0).any(axis=1)) + 1
+    values, errors, freedoms = np.transpose(
+        [
+            Comparison(
+                dataclasses.replace(shop, old=terms.old[end - 1]),
+                history.before(end),
+                Terms._make(own[:end] for own in terms),
+            ).earned
+            for end in ends.tolist()
+        ]
+    )
+    earned = Estimate(values.sum(), math.hypot(*errors), freedoms[errors.argmax()])
     return -earned.value if must_stop(earned, max_loss) else None
+
+
+def has_yardstick(experiment: Experiment) -> bool:
+    """Whether a control block has results, without which no loss could be seen."""
+    history = experiment.history
+    return bool(
+        len(history.prices) and Comparison(experiment.shop, history, experiment.terms).blocks
+    )
 
 
 def must_stop(earned: Estimate, max_loss: float) -> bool:

@@ -8,6 +8,7 @@ from perfenv.core.pricing import controls, rule
 from perfenv.core.pricing.model import on_sale
 from perfenv.core.pricing.shop import nearest_allowed
 from perfenv.data.periods import Period
+from perfenv.live import loss
 from perfenv.live.experiment import Experiment
 from perfenv.live.facts import Facts
 from perfenv.live.ledger import Proposal
@@ -27,6 +28,9 @@ class Proposer:
         history, clock = experiment.history, row - experiment.draw_began
         columns = [experiment.items.index(item) for item in plan.items]
         control = facts.stop is not None or controls.is_control(shop, clock)
+        if not control and plan.max_loss is not None and not loss.has_yardstick(experiment):
+            control = True
+            notes.append("Prices stay at the old ones until max_loss has their results to go by")
         probe = shop.old if control else self._probe(plan, experiment, clock)[columns]
         if row and (off := ~on_sale(experiment.shop, history)[columns]).any():
             low, high = np.where(off, shop.old, [shop.low, shop.high])
@@ -35,7 +39,7 @@ class Proposer:
                 "These seem to be off sale, so they go back to their old prices until they sell "
                 f"again: {', '.join(np.array(plan.items)[off])}"
             )
-        last = history.prices[-1, columns] if row else shop.old
+        last = _last_regular(facts, plan, history.prices[-1, columns]) if row else shop.old
         prices = rule.step(shop, probe, last, clock)[0]
         for i in np.flatnonzero(abs(prices / last - 1) > shop.max_step + 1e-9):
             notes.append(
@@ -53,3 +57,12 @@ class Proposer:
         if key not in self._probes:
             self._probes = {key: rule.aim(shop, basis, start).probe}
         return self._probes[key]
+
+
+def _last_regular(facts: Facts, plan: Plan, charged: np.ndarray) -> np.ndarray:
+    """The prices to step from. When a promotion ends, its item goes back to what was proposed."""
+    for i, item in enumerate(plan.items):
+        key = facts.calendar.periods[-2], item
+        if (sale := facts.sales.get(key)) and sale.promotion and key in facts.proposals:
+            charged[i] = facts.proposals[key].price
+    return charged

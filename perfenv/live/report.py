@@ -108,6 +108,11 @@ def make_report(plan: Plan, experiment: Experiment, stop: Stop | None) -> Report
             prices, gain = shop.old, comparison.gain(shop.old, selling)
             notes.append("The prices that the model favours have done worse than the old ones.")
         notes += _left_out(experiment, comparison)
+    if comparison and blocks < LEAST_BLOCKS and comparison.strayed.any():
+        notes.append(
+            "They will come later unless these keep their old prices in control blocks: "
+            f"{', '.join(items[comparison.strayed])}."
+        )
     if off_sale := [item for item in items[~selling] if item in plan.items]:
         notes.append(
             f"These seem to be off sale, and keep their old prices: {', '.join(off_sale)}."
@@ -121,7 +126,7 @@ def make_report(plan: Plan, experiment: Experiment, stop: Stop | None) -> Report
         gained,
         interval,
         *_figures(earned, blocks),
-        _on_bound(experiment, prices),
+        _on_bound(experiment, prices) if comparison else {},
         notes,
         elasticities,
         plan,
@@ -179,9 +184,9 @@ def _left_out(experiment: Experiment, comparison: Comparison) -> list[str]:
             f"The figures cover {first} to {last}, when control periods were being drawn at "
             "today's old prices."
         )
-    if (
-        waiting := np.flatnonzero(known[comparison.covered].any(axis=0) & ~comparison.measured)
-    ).size:
-        names = ", ".join(experiment.items[i] for i in waiting)
-        notes.append(f"These are not in the figures until they sell in a control block: {names}.")
+    if (waiting := known[comparison.covered].any(axis=0) & ~comparison.measured).any():
+        notes.append(
+            "These are not in the figures until they sell at their old prices in a control block: "
+            f"{', '.join(np.array(experiment.items)[waiting])}."
+        )
     return notes

@@ -9,11 +9,15 @@ import pandas as pd
 
 from perfenv.core.arguments import real_number, unknown
 from perfenv.data.periods import Period
-from perfenv.data.sales import IMPLAUSIBLE, MAX_FIGURE
+from perfenv.data.sales import IMPLAUSIBLE, MAX_FIGURE, Sales
 from perfenv.live.facts import Facts
 from perfenv.live.ledger import Key, Sale
 from perfenv.live.plan import Plan
 from perfenv.live.slips import slip
+
+# Fewer sales than this may all have had a discount or an extra.
+_WITNESSES = 4
+_WEIGHED = 0.005  # how far a price from a weight and a rounded total may be off
 
 Flags = Mapping[str, bool] | Collection[str] | None
 """By item, or the names of those for which it holds."""
@@ -31,6 +35,8 @@ class Result(NamedTuple):
     cost: float | None
     sold_out: bool | None
     promotion: bool | None
+    witnesses: int | None = None
+    """From a till, how many sales were at `price`."""
 
     def refusal(self, fault: object) -> ValueError:
         return ValueError(f"{self.place}{fault}. Nothing was recorded")
@@ -52,10 +58,10 @@ def from_arguments(period: Period, units: Mapping[str, float], **given: Any) -> 
     ]
 
 
-def from_rows(rows: pd.DataFrame, source: str) -> list[Result]:
-    """From the rows that `read_sales` gives."""
+def from_rows(sales: Sales, source: str) -> list[Result]:
+    rows = sales.rows.assign(**dict.fromkeys({"sold_out", "promotion"} - sales.roles))
     rows = rows.assign(price=rows.price.mask((rows.price == 0) & (rows.units == 0)))
-    given = rows[list(Result._fields[1:])].astype(object)
+    given = rows.reindex(columns=Result._fields[1:]).astype(object)
     given = given.where(given.notna(), None).assign(units=rows.units)
     return [Result(f"{source} {line}: ", *own) for line, *own in given.itertuples()]
 
@@ -113,6 +119,8 @@ def _sale(result: Result, plan: Plan, facts: Facts, correction: bool, till: bool
         raise ValueError(f"the units of {item} must be at most {MAX_FIGURE:g}, got {units:g}")
     old = plan.tables["items"][item]["price"]
     price = _standing_price(result, plan, facts, till) if result.price is None else result.price
+    if till and result.price and not result.promotion:
+        price = _list_price(result, plan, facts)
     if not old / IMPLAUSIBLE <= real_number(f"the price of {item}", price) <= old * IMPLAUSIBLE:
         raise ValueError(f"{price:g} cannot be the price of {item}, which was {old:g}")
     kept = before or Sale(units, price, None, False, False)
@@ -133,6 +141,20 @@ def _sale(result: Result, plan: Plan, facts: Facts, correction: bool, till: bool
             f"{_described(sale)}: to replace that, give it as a correction (--correction)"
         )
     return sale
+
+
+def _list_price(result: Result, plan: Plan, facts: Facts) -> float:
+    """The proposal, unless the till shows another price by more than rounding or a coupon."""
+    key, paid = (result.period, result.item), result.price or 0.0
+    if key not in facts.proposals:
+        return paid
+    proposed = facts.proposals[key].price
+    if abs(paid - proposed) < max(
+        plan.tables["tick"] / 2, _WEIGHED * proposed * (result.units % 1 > 0)
+    ):
+        return proposed
+    unchanged = math.isclose(paid, plan.tables["items"][result.item]["price"])
+    return paid if unchanged or (result.witnesses or 0) >= _WITNESSES else proposed
 
 
 def _standing_price(result: Result, plan: Plan, facts: Facts, till: bool) -> float:

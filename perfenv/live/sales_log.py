@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from perfenv.core.arguments import unknown
-from perfenv.core.pricing.availability import informative, off_sale
+from perfenv.core.pricing.availability import informative, off_sale, unwritten_zeros, while_listed
 from perfenv.data.calendars import Calendar, calendar_of, require_regular
 from perfenv.data.cells import left_out, where
 from perfenv.data.layout import Layout, listed
@@ -23,7 +23,6 @@ MIN_RESULTS = 20  # of an item, for anything to be said of it
 RECENT = 13
 # No cost moves by this factor within a few periods, or is this many times the price.
 _COST_SLIP = 3
-_FEW = 5
 
 
 class SalesLog(NamedTuple):
@@ -56,7 +55,7 @@ def arrange(sales: Sales, layout: Layout, absent: Absent | None = None) -> Sales
     if absent not in (None, *get_args(Absent)):
         raise unknown("meaning of absent:", absent, get_args(Absent))
     notes, till = list(sales.notes), layout.transactions
-    rows = _fit_to_study(sales.rows, till, notes)
+    rows = _fittable(sales.rows, till, notes)
     column, items = pd.factorize(rows.item, sort=True)
     place, periods = pd.factorize(rows.period, sort=True)
     calendar, steps = calendar_of(list(periods), layout.period)
@@ -71,7 +70,7 @@ def arrange(sales: Sales, layout: Layout, absent: Absent | None = None) -> Sales
         return grid
 
     prices, units = _carried(spread(rows.price)), spread(rows.units)
-    zeros = _unwritten_zeros(units, prices, items, absent or ("zero" if till else None), till)
+    zeros = _absent_zeros(units, prices, items, absent or ("zero" if till else None), till)
     if zeros.any() and not till:
         notes.append(
             f"Took {zeros.sum():,} period(s) with no figure for no sale, at the last price, of: "
@@ -112,7 +111,7 @@ def _control(grid: np.ndarray) -> np.ndarray:
     return _carried(grid)
 
 
-def _fit_to_study(rows: pd.DataFrame, till: bool, notes: list[str]) -> pd.DataFrame:
+def _fittable(rows: pd.DataFrame, till: bool, notes: list[str]) -> pd.DataFrame:
     """Without the items that cannot be fitted. A price of 0 with no sale is no price."""
     if (free := (rows.price == 0) & (rows.units > 0)).any():
         raise ValueError(f"the price is 0 at {where(free)}: leave out what was given away")
@@ -160,34 +159,23 @@ def _usable(rows: pd.DataFrame, till: bool, notes: list[str]) -> pd.Series:
     return rows.index.to_series().isin(kept.index)
 
 
-def _unwritten_zeros(
+def _absent_zeros(
     units: np.ndarray, prices: np.ndarray, items: pd.Index, absent: Absent | None, till: bool
 ) -> np.ndarray:
     """The periods with no figure in which an item sold nothing, as against those unknown."""
     blank = np.isnan(units)
     if till or absent == "missing":
         return blank & (absent == "zero")
-    # Before its first row and after its last, an item may not have been on sale.
-    blank &= np.maximum.accumulate(~blank) & np.maximum.accumulate(~blank[::-1])[::-1]
-    if absent or not blank.any():
-        return blank
-    blank &= informative(np.where(blank, 0, units), prices)
-    gaps, results = blank.sum(axis=0), (~np.isnan(units)).sum(axis=0)
-    written, ones, twos = ((units == count).sum(axis=0) for count in range(3))
-    due = ones**2 / (2 * twos + 2)  # Chao's estimate of the zeros, from the ones and twos
-    omits = 2 * written < np.maximum(due, 1)
-    zero = omits & (ones > 1) & (gaps <= 3 * due + _FEW)
-    if (zero & (gaps > _FEW)).any():  # a log that leaves out one item's zeros leaves out all
-        zero = omits
-    # Where the least figure is a common one, the figures were cut off above zero.
-    cut_off = (units == np.fmin.reduce(units)).sum(axis=0) >= np.maximum(0.05 * results, _FEW)
-    if (doubt := omits & ~zero & cut_off & (gaps > 0.1 * results) & (results >= MIN_RESULTS)).any():
+    if absent:
+        return blank & while_listed(units)
+    zeros, doubtful = unwritten_zeros(units, prices)
+    if (gaps := doubtful.sum(axis=0)).any():
         raise ValueError(
-            f"{items[doubt.argmax()]!r} has no figure in {gaps[doubt.argmax()]:,} periods, and is "
-            "never 0. If it sold nothing in them, give --absent zero. If its sales are unknown, "
-            "give --absent missing"
+            f"{items[gaps.argmax()]!r} has no figure in {gaps.max():,} periods, and is never 0. "
+            "If it sold nothing in them, give --absent zero. If its sales are unknown, give "
+            "--absent missing"
         )
-    return blank & zero
+    return zeros
 
 
 def _costs(rows: pd.DataFrame, notes: list[str]) -> pd.Series:

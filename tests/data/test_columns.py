@@ -31,7 +31,7 @@ def read(tmp_path):
     [["250ml", "Average", "1L", "Total"], ["x", "y", "z", "Total"], ["size"] * 4, [None] * 4],
 )
 def test_an_unused_column_changes_nothing(read, cells):
-    rows, notes = read(pd.concat([pd.DataFrame({"size": cells}), LOG], axis=1))
+    rows, notes, _ = read(pd.concat([pd.DataFrame({"size": cells}), LOG], axis=1))
     pd.testing.assert_frame_equal(rows, read(LOG).rows)
     assert not notes
 
@@ -44,7 +44,7 @@ def test_an_unused_column_does_not_overrule_the_decimal_mark(read):
 
 def test_every_row_left_out_is_counted(read):
     extra = pd.DataFrame([[2, "Total", 15, None], ["Total", None, 27, None]], columns=list(LOG))
-    rows, notes = read(pd.concat([LOG, LOG.head(2), extra]))
+    rows, notes, _ = read(pd.concat([LOG, LOG.head(2), extra]))
     assert rows.units.tolist() == [5, 7, 6, 9]
     assert notes == [
         "Left out 1 row(s) of totals or headings, the first at line 9.",
@@ -63,8 +63,6 @@ def test_a_price_under_a_like_name_is_read(read, name):
     [
         *[(name, "price") for name in ("Old price", "prise", "Preis", "Amount paid")],
         ("Supplier costs", "cost"),
-        ("Was sold out", "sold_out"),
-        ("PromoCode", "promotion"),
     ],
 )
 def test_a_near_name_is_refused_until_it_is_named_or_ruled_out(read, name, role):
@@ -73,6 +71,15 @@ def test_a_near_name_is_refused_until_it_is_named_or_ruled_out(read, name, role)
         read(log)
     assert (read(log, **{role: name}).rows[role] == 1).all()
     assert not read(log, **{role: ""}).rows[role].any()
+
+
+@pytest.mark.parametrize("name", ["Was sold out", "promo_code", "Shipping cost", "Costa"])
+def test_a_near_name_that_can_be_done_without_is_only_named(name):
+    plain, wider = (
+        read_sales(own, Layout(), optional=["cost"]) for own in (LOG, LOG.assign(**{name: 1}))
+    )
+    pd.testing.assert_frame_equal(plain.rows, wider.rows)
+    assert wider.notes[0].startswith(f"{name!r} may be the column of")
 
 
 def test_a_price_charged_beside_the_price_given_is_not_passed_over(read):
@@ -112,7 +119,7 @@ def test_a_filter_that_matches_nothing_says_what_there_is(read):
 
 def test_other_items_are_left_out_before_their_figures_are_read(read):
     log = LOG.assign(item=["'=a", "Cafe\u0301", "Lattee", "bag"], units=[5, 7, -1, "many"])
-    rows, (note,) = read(log, ["=a", "Café", "Latte"])
+    rows, (note,), _ = read(log, ["=a", "Café", "Latte"])
     assert rows.item.tolist() == ["=a", "Café"]
     assert "2 row(s) of items that are not in the plan: Lattee (is it Latte?), bag" in note
     with pytest.raises(ValueError, match="no row is of an item in the plan"):
@@ -145,7 +152,7 @@ def test_a_control_has_a_term_for_each_kind(read, cells, terms):
 def test_a_column_of_line_totals_is_named_and_divided(read):
     units = np.random.default_rng(0).poisson(9, 40)
     log = pd.DataFrame({"period": range(40), "item": "a", "units": units, "cost": 3 * units})
-    rows, (note,) = read(log)
+    rows, (note,), _ = read(log)
     assert (rows.cost == 3).all()
     assert "'cost' holds line totals" in note
 

@@ -36,7 +36,7 @@ def test_refunds_voids_gifts_and_like_rows(tmp_path):
         "2027-01-05 13:00:00,,9,\n"
         "2027-01-07 13:00:00,bag,1,\n"
     )
-    rows, notes = read(path)
+    rows, notes, _ = read(path)
     assert rows[["item", "units", "price"]].to_numpy().tolist() == [
         ["tea", 2, 2],
         ["bun", 1, 3],
@@ -86,3 +86,8 @@ def test_goods_sold_by_weight():
     kilos = np.random.default_rng(1).uniform(0.3, 2, len(log)).round(3)
     rows = read(log.assign(qty=kilos, price=(kilos * log.price).round(2))).rows
     assert_allclose(rows.price, listed[rows.period.astype(int)], rtol=0.01)
+
+
+def test_a_return_ticket_is_no_refund():
+    log = pd.DataFrame({"period": 1, "item": "Bay", "price": 5, "Ticket type": ["Return"] * 3})
+    assert read(log).rows.units.tolist() == [3]

@@ -80,12 +80,17 @@ def test_a_cost_stands_until_a_later_cost_or_amendment(live):
     trade(live, range(3, 6))
     trade(live, [6], cost={"small": 5.5})
     trade(live, [7])
-    with pytest.warns(UserWarning, match="small costs 4.5 in the plan, and 5.5"):
-        live.amend(changed(small={"cost": 4.5}, large={"cost": 3.5}), 4)
+    live.amend(changed(small={"cost": 4.5}, large={"cost": 3.5}), 4)
     costs = live.export().pivot(index="period", columns="item", values="cost")
     assert costs.small.tolist() == [4, 4, 5, 5, 4.5, 4.5, 5.5, 5.5]
     assert costs.large.tolist() == [3] * 4 + [3.5] * 4
     assert experiment(live).shop.cost.tolist() == [5.5, 3.5]
+
+
+def test_an_amendment_of_something_else_keeps_the_recorded_costs(live):
+    trade(live, [0], cost={"small": 5.6})
+    live.amend(changed(large={"cost": 3.5}) | {"max_step": 0.08})
+    assert experiment(live).shop.cost.tolist() == [5.6, 3.5]
 
 
 def test_the_advice_follows_a_rise_in_costs_at_once(tmp_path):

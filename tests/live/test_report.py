@@ -5,6 +5,7 @@ import re
 
 import markets
 import numpy as np
+import pandas as pd
 import pytest
 import shop_figures
 from helpers import ROOT
@@ -96,6 +97,57 @@ def test_a_control_block_that_staff_ignored_is_none(start):
         prices = live.next(period) | {"small": 7.35}
         live.record(period, sales(prices, -0.5, rng), prices)
     assert math.isnan(live.report().earned)
+    assert str(live.report()).endswith("keep their old prices in control blocks: small.")
+
+
+def test_results_that_list_only_what_sold_give_the_same_figures(tmp_path):
+    item = {"price": 40, "cost": 26.7, "low": 32, "high": 48}
+    plan = {"probe_periods": 7, "items": dict.fromkeys("abcde", item)}
+    whole, sparse = (Live.start(tmp_path / name, plan) for name in ("whole", "sparse"))
+    rng, log = np.random.default_rng(0), []
+    for period in range(70):
+        prices, _ = whole.next(period), sparse.next(period)
+        units = {
+            name: rng.poisson((own / 40) ** -3) + (period in (0, 69))
+            for name, own in prices.items()
+        }
+        log += [(period, name, prices[name], units[name]) for name in prices]
+    log = pd.DataFrame(log, columns=["period", "item", "price", "units"])
+    whole.record_file(log)
+    sparse.record_file(log[log.units > 0])
+    assert sparse.report().earned_interval == whole.report().earned_interval
+
+
+def test_a_new_length_of_block_does_not_cut_the_past_anew(start):
+    live = start(PLAN | {"probe_periods": 21})
+    trade(live, range(40), -1.2)
+    live.amend(PLAN)
+    assert math.isnan(live.report().earned)
+
+
+def test_max_loss_holds_the_old_prices_until_it_has_their_results(start):
+    live = start(PLAN | {"max_loss": 1e6})
+    for period in range(7):
+        live.next(period)
+    with pytest.warns(UserWarning, match="until max_loss has their results"):
+        assert trade(live, [7, 8, 9]) == [OLD] * 3
+    assert trade(live, [10]) != [OLD]
+
+
+def test_new_old_prices_do_not_wipe_out_the_loss(start):
+    """Any change of price costs a quarter of the sales, or about 700 a period."""
+    live, old = start(plan := PLAN | {"max_loss": 5000}), OLD
+    rng, lost = np.random.default_rng(0), 0
+    for period in range(66):
+        if period % 11 == 10:
+            old = old | {"small": 14.05 - old["small"]}
+            live.amend(changed(plan, small={"price": round(old["small"], 2)}))
+        prices = live.next(period)
+        means = {name: 400 if abs(own - old[name]) < 1e-9 else 300 for name, own in prices.items()}
+        lost += sum(400 * (old[k] - own) - means[k] * (prices[k] - own) for k, own in COSTS.items())
+        live.record(period, {name: rng.poisson(own) for name, own in means.items()})
+    assert live.stopped
+    assert lost < 10_000
 
 
 def test_a_stall_that_opens_at_weekends_gets_its_figures(start):
@@ -130,7 +182,7 @@ def test_a_new_item_is_named_until_it_is_measured(start):
     report = live.report()
     assert math.isnan(report.gain)
     assert report.earned > 0
-    assert str(report).endswith("until they sell in a control block: new.")
+    assert str(report).endswith("until they sell at their old prices in a control block: new.")
 
 
 def test_a_history_guides_the_prices_but_gives_no_figure(tmp_path):
@@ -149,11 +201,11 @@ def test_a_history_guides_the_prices_but_gives_no_figure(tmp_path):
 def test_a_limit_too_small_for_the_noise_is_told_at_the_start(start, tmp_path):
     with pytest.warns(UserWarning, match="too noisy for a max_loss of 500"):
         start(PLAN | {"max_loss": 500}, history=HISTORY)
-    for limit, history, told in ((1e6, ["--history", HISTORY], False), (500, [], True)):
+    for limit, history, told in ((1e6, ["--history", HISTORY], ""), (500, [], "With no history")):
         plan = f"max_loss = {limit}\n[items.small]\nprice = 7\ncost = 4\nlow = 6\nhigh = 8\n"
         (tmp_path / "plan.toml").write_text(plan)
         result = command("start", tmp_path / f"{limit}.db", tmp_path / "plan.toml", *history)
-        assert ("too noisy" in result.output) == told
+        assert "".join(re.findall("With no history|The shop is too", result.output)) == told
 
 
 def test_a_range_may_be_read_after_every_block():

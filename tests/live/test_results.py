@@ -192,3 +192,27 @@ def test_the_commands_write_utf8_under_any_code_page(tmp_path):
     environment = os.environ | {"PYTHONIOENCODING": "cp1252"}
     output = subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path, env=environment)
     assert output.decode().splitlines()[1::2] == ["Łosoś,7.00", "0,Łosoś,7,5,4,False,False"]
+
+
+@pytest.mark.parametrize(
+    ("units", "totals", "price"),
+    [([1], [5.6], 7), ([1] * 5, [5.6] * 5, 5.6), ([0.333] * 5, [2.33] * 5, 7)],
+    ids=["a coupon", "another price", "by weight"],
+)
+def test_a_till_shows_the_proposal_unless_many_sales_say_otherwise(live, units, totals, price):
+    assert live.next(0) == OLD
+    till = pd.DataFrame({"period": 0, "item": "small", "units": units, "total": totals})
+    live.record_file(till, transactions=True, price="total")
+    assert live.export().set_index("item").price["small"] == price
+
+
+def test_prices_go_straight_back_after_a_promotion(live):
+    live.next(0)
+    live.record(0, {"small": 900}, {"small": 5.6}, promotion=["small"])
+    assert live.next(1) == OLD
+
+
+def test_a_correction_by_file_keeps_the_flags_that_it_lacks(live):
+    live.record(MONDAY, {"small": 15}, {"small": 7}, sold_out=["small"], promotion=["small"])
+    live.record_file(log_of([16]), correction=True)
+    assert live.export().loc[0, ["units", "sold_out", "promotion"]].tolist() == [16, True, True]

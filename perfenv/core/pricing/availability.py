@@ -10,6 +10,8 @@ _AROUND, _LAST_FEW = 28, 3
 _IMPOSSIBLE = 15
 # Sales under this share of the usual have dwindled, and may go on to nothing.
 _DWINDLED = 1 / 3
+# Results: as many as chance explains, and as many as show how an item sells.
+_FEW, _ENOUGH = 5, 20
 # An item that sells in under this share of periods, and then varies by this, sells in bulk.
 _MOSTLY, _SPREAD = 0.85, 0.4
 
@@ -57,6 +59,30 @@ def off_sale(units: np.ndarray, prices: np.ndarray | None = None) -> np.ndarray:
         for start, end in np.c_[starts, ends][impossible & ~dwindled]:
             off[bounds[start] + 1 : bounds[end + 1], i] = True
     return off & (units == 0)
+
+
+def unwritten_zeros(units: np.ndarray, prices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Of the periods with no figure, those in which an item sold nothing, and those in doubt."""
+    if not (blank := np.isnan(units) & while_listed(units)).any():
+        return blank, blank
+    blank &= informative(np.where(blank, 0, units), prices)
+    gaps, results = blank.sum(axis=0), (~np.isnan(units)).sum(axis=0)
+    written, ones, twos = ((units == count).sum(axis=0) for count in range(3))
+    due = ones**2 / (2 * twos + 2)  # Chao's estimate of the zeros, from the ones and twos
+    omits = 2 * written < np.maximum(due, 1)
+    zero = omits & (ones > 1) & (gaps <= 3 * due + _FEW)
+    if (zero & (gaps > _FEW)).any():  # a log that leaves out one item's zeros leaves out all
+        zero = omits
+    # Where the least figure is a common one, the figures were cut off above zero.
+    cut_off = (units == np.fmin.reduce(units)).sum(axis=0) >= np.maximum(0.05 * results, _FEW)
+    doubt = omits & ~zero & cut_off & (gaps > 0.1 * results) & (results >= _ENOUGH)
+    return blank & zero, blank & doubt
+
+
+def while_listed(units: np.ndarray) -> np.ndarray:
+    """From each item's first figure to its last. Outside those, it may not have been on sale."""
+    known = ~np.isnan(units)
+    return np.maximum.accumulate(known) & np.maximum.accumulate(known[::-1])[::-1]
 
 
 def _trading(units: np.ndarray) -> np.ndarray:

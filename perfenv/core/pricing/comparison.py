@@ -14,6 +14,8 @@ LEAST_BLOCKS = 2
 # A control block's first third is left out, and the block counts once another third has results,
 # less the share of periods in which the shop is shut.
 _THIRD = 1 / 3
+# Items with under this share of the revenue may be left out of a control period, and not spoil it.
+_FEW_STRAYS = 1 / 3
 _NOTHING = Estimate(0.0, 0.0, np.inf)
 
 
@@ -33,7 +35,7 @@ class Comparison:
 
     def __init__(self, shop: Shop, history: History, terms: Terms) -> None:
         self._shop, self._terms, self._prices = shop, terms, history.prices
-        self._units, length = np.nan_to_num(history.units), shop.probe_periods
+        self._units = np.nan_to_num(history.units)
         same_old = (abs(terms.old / shop.old - 1) < SAME_PRICE).all(axis=1)
         self.covered = terms.randomised & np.minimum.accumulate(same_old[::-1])[::-1]
         # A sell-out is kept: it is what those prices made, and leaving it out would flatter a cut.
@@ -42,8 +44,13 @@ class Comparison:
         moves = np.log(history.prices / terms.old)
         moves[abs(moves) < SAME_PRICE] = 0
         untouched = np.minimum.accumulate(~moves.any(axis=1))
-        settled = untouched | (_run_lengths(terms.control) > _THIRD * length)
-        # An item on promotion may have another price, and is left out.
+        settled = untouched | (_run_lengths(terms.control) > _THIRD * terms.block)
+        revenue = _mean(self._units, usable) * shop.old
+        self._shares = revenue / (revenue.sum() or 1)
+        strays = usable & (moves != 0) & (terms.control & settled)[:, None]
+        self.strayed = strays.any(axis=0)
+        """The items for which staff charged another price in a control period."""
+        usable &= ~(strays & (strays @ self._shares < _FEW_STRAYS)[:, None])
         at_old = ~(moves * usable).any(axis=1)
         self.control = terms.control & settled & at_old & usable.any(axis=1)
         """The periods that stand for the old prices."""
@@ -51,16 +58,19 @@ class Comparison:
         """The items that have a result in one of them."""
         self._usable = usable & self.measured
         self._usual = _mean(self._units, self._usable & self.control[:, None])
-        revenue = _mean(self._units, usable) * shop.old
-        self._shares = revenue / (revenue.sum() or 1)
         counted = self._usable.any(axis=1)
         moves[terms.control & at_old] = 0
+        length = int(terms.block[self.covered].max(initial=1))
         self._trial = Trial(moves * self._shares, counted, self.control, length)
 
-        starts = np.cumsum(terms.control & ((_run_lengths(terms.control) - 1) % length == 0))
+        starts = np.cumsum(terms.control & ((_run_lengths(terms.control) - 1) % terms.block == 0))
         blocks = [np.flatnonzero(self.control & (starts == own)) for own in np.unique(starts)]
-        open_share = np.mean(counted[self.covered]) if counted.any() else 1
-        self.blocks = [rows for rows in blocks if len(rows) >= _THIRD * length * open_share]
+        open_share = np.mean(counted[self.covered]) if counted.any() else 1.0
+        self.blocks = [
+            rows
+            for rows in blocks
+            if len(rows) >= _THIRD * open_share * terms.block[rows].max(initial=1)
+        ]
         """The control periods of each block that has enough."""
 
     def profits(self) -> np.ndarray:

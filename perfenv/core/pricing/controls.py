@@ -16,7 +16,7 @@ from perfenv.core.pricing.shop import Shop
 
 # With fewer control periods no year would hold two blocks. With more, little is left to compare.
 _LEAST_SHARE, _MOST_SHARE = 0.01, 0.9
-# The share of its stretch that the first block stands for and that lies before the start.
+# The first stretch is cut short by this share, so that a second block, and a figure, come sooner.
 _HEAD_START = 0.6
 _ROUNDING = 1e-9
 

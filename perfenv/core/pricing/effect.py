@@ -22,16 +22,22 @@ _POOLS_A_BLOCK, _MOST_POOLS = 3, 120
 # The grid: variances, as multiples of that of a pool's noise.
 _SMOOTH, _ROUGH = (3, 30, 300, 3000), (0.1, 2, 40)
 _LUCK, _DRIFT = (0, 4), (0, 0.3, 5, 80)
-_ANY = 1e6
+_UNBOUNDED = 1e6
 # In blocks: the lags that are tried, how long luck lasts, and how long an effect stays the same.
 _LAGS, _LUCK_LASTS, _EFFECT_LASTS = (1 / 7, 1 / 3, 1.2), 0.7, 6
-_BETWEEN = 1.5  # the factor by which a lag may differ from the nearest that is tried
-# Variances beside that of a slope, or of a block's own effect. Profit is flat near the best prices,
-# but swings while habit catches up.
-_MINOR, _LINGERING, _CLIFFS = 0.3, 3, 4
+_LAG_SLACK = 1.5  # the factor by which a lag may differ from the nearest that is tried
+# Prior odds: of no lag, each of those and a mix of them; and of each drift. Even odds would widen
+# every range for slow effects, which leave clear marks where they are real.
+_LAG_ODDS, _DRIFT_ODDS = (12, 4, 4, 1, 1), (4, 1, 1, 1)
+# Variances beside that of a slope. Profit is flat near the best prices, but swings during a lag.
+_SECOND_ORDER, _LINGERING = 0.3, 3
+_CLIFFS = 4  # the variance of cliffs at all the old prices, beside that of a block's own effect
 _MISS = 0.05
 # The precision, for each control block, that makes a range narrowest at a year's four blocks.
 _TUNING = 2.0
+
+_Hypotheses = list[tuple[np.ndarray, int]]
+"""Covariances, each with its prior odds."""
 
 
 class Estimate(NamedTuple):
@@ -73,15 +79,16 @@ def effects(trial: Trial, profit: np.ndarray, moves: np.ndarray) -> tuple[Estima
     targets = np.array([[*sizes, 0], [*0 * sizes, 1]]).T
     freedom = max(len(sizes) - 2, 1)  # less the level and the step
     baselines, fits = _baselines(trial, pools, sizes), []
-    for effect in _effects(trial, pools, moves):
+    for effect, effect_odds in _effects(trial, pools, moves):
         links = effect @ targets
         columns, prior = np.column_stack([pooled, links[:-1]]), (targets * links).sum(axis=0)
-        for baseline in baselines:
+        for baseline, odds in baselines:
             root = dpotrf(effect[:-1, :-1] + baseline, lower=True)[0]
             white = dtrtrs(root, columns, lower=True)[0]
             gram = white.T @ white
             noise = max(gram[0, 0] / freedom, np.finfo(float).tiny)
-            evidence = -np.log(root.diagonal()).sum() - freedom / 2 * math.log(noise)
+            evidence = math.log(effect_odds * odds) - np.log(root.diagonal()).sum()
+            evidence -= freedom / 2 * math.log(noise)
             fits.append([evidence, *gram[0, 1:], *noise * (prior - gram.diagonal()[1:])])
     evidences, means, variances = np.split(np.array(fits), [1, 3], axis=1)
     weights = np.exp(evidences[:, 0] - evidences.max())
@@ -101,17 +108,18 @@ def _pools(trial: Trial) -> tuple[np.ndarray, np.ndarray]:
     return members / sizes[:, None], sizes
 
 
-def _baselines(trial: Trial, pools: np.ndarray, sizes: np.ndarray) -> list[np.ndarray]:
+def _baselines(trial: Trial, pools: np.ndarray, sizes: np.ndarray) -> _Hypotheses:
     """Covariances of what the old prices would have made."""
     time = pools @ np.arange(pools.shape[1]) / trial.block
     noise = np.diag(sizes.max() / sizes)
     luck = np.exp(-abs(time[:, None] - time) / _LUCK_LASTS)
     time -= time.min()
     drift = np.minimum(time[:, None], time) + np.outer(time, time)  # a random walk and a trend
-    return [_ANY + noise + a * luck + b * drift for a, b in itertools.product(_LUCK, _DRIFT)]
+    grid = itertools.product(_LUCK, zip(_DRIFT, _DRIFT_ODDS, strict=True))
+    return [(_UNBOUNDED + noise + a * luck + b * drift, odds) for a, (b, odds) in grid]
 
 
-def _effects(trial: Trial, pools: np.ndarray, moves: np.ndarray) -> list[np.ndarray]:
+def _effects(trial: Trial, pools: np.ndarray, moves: np.ndarray) -> _Hypotheses:
     """Covariances of the effect in each pool, and in a last row at `moves`."""
 
     def pooled(series: np.ndarray, last: ArrayLike) -> np.ndarray:
@@ -127,11 +135,11 @@ def _effects(trial: Trial, pools: np.ndarray, moves: np.ndarray) -> list[np.ndar
     usual = np.sqrt((trial.moves[moved & trial.counted] ** 2).sum(axis=1).mean())
     x, away = pooled(trial.moves, moves) / usual, pooled(moved, moves.any())
     # A control block's start has a step of its own, which keeps it out of the comparison.
-    steps = _ANY * _linear(away, pooled(~moved & ~trial.control, 0))
+    steps = _UNBOUNDED * _linear(away, pooled(~moved & ~trial.control, 0))
 
     squares = (x**2).sum(axis=1)
     near, near_old = np.exp(_linear(x) - (squares[:, None] + squares) / 2), np.exp(-squares / 2)
-    smooth = _linear(x, squares / 2) + _MINOR * (near - near_old[:, None] - near_old + 1)
+    smooth = _linear(x, squares / 2) + _SECOND_ORDER * (near - near_old[:, None] - near_old + 1)
 
     time = pooled(np.arange(len(moved)), len(moved) + trial.block) / trial.block
     same_block = time[:, None] // 1 == time // 1
@@ -140,13 +148,13 @@ def _effects(trial: Trial, pools: np.ndarray, moves: np.ndarray) -> list[np.ndar
     rough += _CLIFFS / len(moves) * _linear(pooled(trial.moves > 0, moves > 0))
 
     # A lag may lie between those of the grid, and what it is worth varies with the price.
-    worth = _LINGERING * (1 + _MINOR * _linear(x))
+    worth = _LINGERING * (1 + _SECOND_ORDER * _linear(x))
     lags = [
-        worth * _linear(behind(lag), behind(lag * _BETWEEN) - behind(lag / _BETWEEN))
+        worth * _linear(behind(lag), behind(lag * _LAG_SLACK) - behind(lag / _LAG_SLACK))
         for lag in _LAGS
     ]
-    grid = itertools.product(_SMOOTH, _ROUGH, [0, *lags, sum(lags)])
-    return [steps + a * (smooth + lingering) + b * rough for a, b, lingering in grid]
+    grid = itertools.product(_SMOOTH, _ROUGH, zip([0, *lags, sum(lags)], _LAG_ODDS, strict=True))
+    return [(steps + a * (smooth + lag) + b * rough, odds) for a, b, (lag, odds) in grid]
 
 
 def _linear(*features: np.ndarray) -> np.ndarray:

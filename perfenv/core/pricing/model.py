@@ -71,10 +71,9 @@ def others(x: np.ndarray) -> np.ndarray:
     return (x.sum(axis=-1, keepdims=True) - x) / max(x.shape[-1] - 1, 1)
 
 
-def response(draws: Draws, x: np.ndarray, h: np.ndarray) -> np.ndarray:
-    """The log of sales over those at the old prices."""
-    curve = draws.long_run * x + draws.bend * ((x + h) / 2) ** 2
-    return curve + draws.later * (h - x) + draws.cross * others(draws.sway * x)
+def response(draws: Draws, x: np.ndarray) -> np.ndarray:
+    """The log of long-run sales over those at the old prices."""
+    return draws.long_run * x + draws.bend * x**2 + draws.cross * others(draws.sway * x)
 
 
 def ordinary(history: History) -> np.ndarray:

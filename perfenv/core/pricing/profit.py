@@ -22,7 +22,7 @@ class Choice(NamedTuple):
 def long_run_profit(shop: Shop, draws: Draws, prices: np.ndarray) -> np.ndarray:
     """By draw and item."""
     x = np.log(prices / shop.old)
-    return (prices - shop.cost) * draws.volume * np.exp(response(draws, x, x))
+    return (prices - shop.cost) * draws.volume * np.exp(response(draws, x))
 
 
 def choose(shop: Shop, draws: Draws) -> Choice:

@@ -16,7 +16,7 @@ _MAX_HARMONICS = 3  # all that a week has
 _ROUNDING = 1e-7
 
 
-class Calendar(NamedTuple):
+class PeriodDefaults(NamedTuple):
     """A period's length, and the defaults that suit it."""
 
     days: float
@@ -26,9 +26,9 @@ class Calendar(NamedTuple):
 
 # Some three weeks let most of a response show, and leave room for a few control blocks a year.
 CALENDARS = {
-    "day": Calendar(1, 7, 21),
-    "week": Calendar(7, 52, 4),
-    "month": Calendar(365.25 / 12, 12, 2),
+    "day": PeriodDefaults(1, 7, 21),
+    "week": PeriodDefaults(7, 52, 4),
+    "month": PeriodDefaults(365.25 / 12, 12, 2),
 }
 
 
@@ -91,6 +91,8 @@ class Terms(NamedTuple):
     """Whether control periods were being drawn."""
     control: np.ndarray
     """Whether the period was drawn to be one."""
+    block: np.ndarray
+    """The length of a block."""
 
 
 def season_cycles(season: int) -> list[float]:
