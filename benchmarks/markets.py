@@ -30,6 +30,13 @@ def nested_logit(rise, likeness=0.5):
     return odds / (1 + odds.sum())
 
 
+def close_substitutes(rise):
+    """One nest, so a rise in all prices loses far fewer sales than a rise in one."""
+    within = _ODDS * np.exp(-rise / 0.4)
+    odds = within * (within.sum() / _ODDS.sum()) ** -0.6
+    return odds / (1 + odds.sum())
+
+
 def linear(rise):
     relative = rise / USUAL
     return SHARES * np.maximum(1 - [1.0, 2.9, 0.9, 3.2] * relative + 0.3 * relative.mean(), 0)
@@ -62,6 +69,10 @@ class Family(NamedTuple):
     """The swing of the year, and that of the week."""
     growth: float = 1
     """A year's, as a factor."""
+    peak: float = 1
+    """A factor on the visitors for 24 days, as before Christmas."""
+    steepness: float = 1
+    """A factor on how much prices matter."""
     already_right: bool = False
     cost_rise: float = 1
     """A factor on the costs, from a random day."""
@@ -87,6 +98,8 @@ FAMILIES = {
     "Already right, left digit": Family(linear, left_digit=0.4, already_right=True),
     "Already right, remembered price": Family(lag=7, at_once=1.8, already_right=True),
     "Growth and seasons": Family(season=0.15, growth=1.25),
+    "A Christmas peak": Family(peak=1.6),
+    "Close substitutes": Family(close_substitutes, steepness=2),
     "Busy, lag of ten days": Family(nested_logit, visitors=30_000, lag=10, at_once=0),
     "Lag of a month": Family(constant_elasticity, lag=30),
     "Slow lag, lasting shocks": Family(lag=14, shocks=0.1),
@@ -112,6 +125,7 @@ class Market:
         self.old = best_prices(family) if family.already_right else USUAL
         self.low, self.high = (np.round(self.old * side, 2) for side in (0.75, 1.25))
         self.phase = self.rng.uniform(0, 2 * np.pi) if family.season else 0
+        self.festival = self.rng.integers(YEAR) if family.peak != 1 else 0
         self.habit, self.luck, self.boost = self.old, self.rng.normal(0, family.shocks), 1
         self.expected = self.expected_at_old = 0.0
 
@@ -120,7 +134,7 @@ class Market:
         crowd, weight = family.shift if self.day > self.change else (1, 1)
         felt = family.at_once * prices + (1 - family.at_once) * habit
         rise = felt - USUAL - family.left_digit * (prices % 1 - USUAL % 1)
-        return family.visitors * crowd * family.shares(weight * rise)
+        return family.visitors * crowd * family.shares(family.steepness * weight * rise)
 
     def sold(self, mean):
         """The mean of a Poisson count that the stock cuts off."""
@@ -148,6 +162,7 @@ class Market:
         waves = np.sin(2 * np.pi * self.day / np.array([7, YEAR]) + self.phase)
         level = self.boost * np.exp(self.luck) * family.growth ** (self.day / YEAR)
         level = level * np.prod(1 + family.season * waves)
+        level = level * family.peak ** (0 <= (self.day - self.festival) % YEAR < 24)
         mean = level * self.demand(prices, self.habit)
         self.expected += (prices - self.cost) @ self.sold(mean)
         at_old = level * self.demand(self.old, self.old)

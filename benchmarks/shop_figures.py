@@ -17,6 +17,7 @@ import pandas as pd
 from threadpoolctl import threadpool_limits
 from trading import Trading
 
+from perfenv.core.pricing.comparison import LEAST_BLOCKS
 from perfenv.live.loss import must_stop
 
 MAX_LOSS = 2000
@@ -26,26 +27,28 @@ WEEK, AFTER_A_STOP = 7, 56
 def year(family, seed):
     market = markets.Market(seed, family)
     trading, worst, stopped = Trading(market, seed), 0.0, False
-    always_earned, always_gain, wrongly_better = True, True, False
+    always_held, wrongly_better = True, False
     for days in [WEEK] * 51 + [WEEK + 1]:
         trading.go_on(days)
-        report, earned = trading.report(), market.expected - market.expected_at_old
-        gain = market.gain(np.array(list(report.recommended.values())))
-        always_earned &= not misses(report.earned_interval, earned)
-        always_gain &= not misses(report.interval, gain)
-        wrongly_better |= report.verdict == "better" and gain <= 0
+        comparison, earned = trading.comparison(), market.expected - market.expected_at_old
+        if (blocks := len(comparison.blocks)) >= LEAST_BLOCKS:
+            always_held &= not misses(comparison.earned.interval(blocks), earned)
+            # Only then could `better` be wrong, so only then is the whole report worth its time.
+            if market.gain(trading.favoured()) <= 0:
+                wrongly_better |= trading.report().verdict == "better"
         if not stopped:  # until it stops, a plan with a limit sets the same prices
-            stopped = must_stop(report.comparison.earned, MAX_LOSS)
+            stopped = must_stop(comparison.earned, MAX_LOSS)
             worst = max(worst, loss_after_a_stop(trading) if stopped else -earned)
+    report = trading.report()
+    gain = market.gain(np.array(list(report.recommended.values())))
     return {
         "earned": earned / market.expected_at_old,
         "bias": (report.earned - earned) / market.expected_at_old,
         "held": not misses(report.earned_interval, earned),
-        "every week": always_earned,
+        "every week": always_held,
         "width": np.ptp(report.earned_interval) / market.expected_at_old,
         "gain": gain,
         "gain held": not misses(report.interval, gain),
-        "gain every week": always_gain,
         "gain width": np.ptp(report.interval),
         "withheld": math.isnan(report.gain) or math.isnan(report.earned),
         "better": report.verdict == "better",

@@ -4,8 +4,10 @@ import dataclasses
 
 import numpy as np
 
-from perfenv.core.pricing import controls, rule
-from perfenv.core.pricing.shop import History, Terms, nearest_allowed
+from perfenv.core.pricing import profit, rule
+from perfenv.core.pricing.comparison import Comparison
+from perfenv.core.pricing.model import learn
+from perfenv.core.pricing.shop import History, nearest_allowed
 from perfenv.live.experiment import Experiment
 from perfenv.live.plan import read_plan
 from perfenv.live.report import make_report
@@ -54,10 +56,18 @@ class Trading:
     def step_back(self, prices):
         return nearest_allowed(self.plan.shop, self.market.old, prices)
 
+    def experiment(self):
+        shop, history = self.shop, self.history()
+        terms = rule.steady_terms(shop, history, len(self.prices))
+        terms = terms._replace(cost=np.array(self._costs))
+        return Experiment(self.plan.items, shop, history, terms, int, 0)
+
+    def comparison(self):
+        return Comparison(*self.experiment()[1:4])
+
+    def favoured(self):
+        """The prices that the report recommends, unless it has ruled them out."""
+        return profit.choose(self.shop, learn(self.shop, self.history(), rule.DRAWS)).recommended
+
     def report(self):
-        shop, days = self.shop, len(self.prices)
-        control = np.array([controls.is_control(shop, day) for day in range(days)])
-        old, blocks = np.tile(shop.old, (days, 1)), np.full(days, shop.probe_periods)
-        terms = Terms(old, np.array(self._costs), np.ones(days, bool), control, blocks)
-        experiment = Experiment(self.plan.items, shop, self.history(), terms, int, 0)
-        return make_report(self.plan, experiment, None)
+        return make_report(self.plan, self.experiment(), None)

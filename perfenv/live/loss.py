@@ -8,7 +8,7 @@ import numpy as np
 
 from perfenv.core.pricing.comparison import Comparison
 from perfenv.core.pricing.effect import Estimate
-from perfenv.core.pricing.shop import Shop, Terms
+from perfenv.core.pricing.shop import Shop
 from perfenv.live.experiment import Experiment
 from perfenv.live.ledger import Stop
 
@@ -29,7 +29,7 @@ def past_limit(experiment: Experiment, max_loss: float) -> float | None:
             Comparison(
                 dataclasses.replace(shop, old=terms.old[end - 1]),
                 history.before(end),
-                Terms._make(own[:end] for own in terms),
+                terms.before(end),
             ).earned
             for end in ends.tolist()
         ]

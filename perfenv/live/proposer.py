@@ -52,10 +52,10 @@ class Proposer:
 
     def _probe(self, plan: Plan, experiment: Experiment, clock: int) -> np.ndarray:
         shop, start = experiment.shop, rule.probe_start(experiment.shop, clock)
-        basis = experiment.history.before(experiment.draw_began + start)
+        basis = experiment.history.before(end := experiment.draw_began + start)
         key = start, str(plan.tables), shop.cost.tobytes(), np.array(basis).tobytes()
         if key not in self._probes:
-            self._probes = {key: rule.aim(shop, basis, start).probe}
+            self._probes = {key: rule.aim(shop, basis, start, experiment.terms.before(end)).probe}
         return self._probes[key]
 
 

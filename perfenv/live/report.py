@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 
 from perfenv.core.files import FilePath
-from perfenv.core.pricing import controls, profit
+from perfenv.core.pricing import controls, profit, rule
 from perfenv.core.pricing.comparison import LEAST_BLOCKS, Comparison
 from perfenv.core.pricing.effect import Estimate
 from perfenv.core.pricing.model import learn, on_sale
@@ -18,7 +18,6 @@ from perfenv.live.loss import why_stopped
 from perfenv.live.plan import Plan
 
 Verdict = Literal["better", "unclear", "stopped"]
-_DRAWS = 128
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,7 +93,7 @@ def make_report(plan: Plan, experiment: Experiment, stop: Stop | None) -> Report
     )
     elasticities, comparison, blocks, earned, gain = {}, None, 0, None, None
     if not np.isnan(history.units).all():
-        draws, selling = learn(shop, history, _DRAWS), on_sale(shop, history)
+        draws, selling = learn(shop, history, rule.DRAWS), on_sale(shop, history)
         slopes = np.c_[draws.long_run.mean(axis=0), draws.long_run.std(axis=0)].tolist()
         elasticities = dict(zip(items, map(tuple, slopes), strict=True))
         prices = shop.old if stop else profit.choose(shop, draws).recommended
@@ -104,7 +103,7 @@ def make_report(plan: Plan, experiment: Experiment, stop: Stop | None) -> Report
         notes.append(_when_measured(experiment, comparison, stopped=stop is not None))
     else:
         earned, gain = comparison.earned, comparison.gain(prices, selling)
-        if gain and gain.interval(blocks)[1] < 0:
+        if gain and gain.value < 0 and comparison.rules_out(prices, selling):
             prices, gain = shop.old, comparison.gain(shop.old, selling)
             notes.append("The prices that the model favours have done worse than the old ones.")
         notes += _left_out(experiment, comparison)

@@ -16,6 +16,8 @@ LEAST_BLOCKS = 2
 _THIRD = 1 / 3
 # Items with under this share of the revenue may be left out of a control period, and not spoil it.
 _FEW_STRAYS = 1 / 3
+_NEAR = 0.0101  # 1.99 will do for 2.00
+_DOUBT = 0.025
 _NOTHING = Estimate(0.0, 0.0, np.inf)
 
 
@@ -47,11 +49,11 @@ class Comparison:
         settled = untouched | (_run_lengths(terms.control) > _THIRD * terms.block)
         revenue = _mean(self._units, usable) * shop.old
         self._shares = revenue / (revenue.sum() or 1)
-        strays = usable & (moves != 0) & (terms.control & settled)[:, None]
+        strays = usable & (abs(moves) > _NEAR) & (terms.control & settled)[:, None]
         self.strayed = strays.any(axis=0)
         """The items for which staff charged another price in a control period."""
         usable &= ~(strays & (strays @ self._shares < _FEW_STRAYS)[:, None])
-        at_old = ~(moves * usable).any(axis=1)
+        at_old = ~(usable & (abs(moves) > _NEAR)).any(axis=1)
         self.control = terms.control & settled & at_old & usable.any(axis=1)
         """The periods that stand for the old prices."""
         self.measured = usable[self.control].any(axis=0)
@@ -116,6 +118,11 @@ class Comparison:
         gain = now.value / at_old
         # The old profit's error counts again as the divisor's.
         return Estimate(gain, now.error / at_old * max(abs(1 + gain), 1), now.freedom)
+
+    def rules_out(self, prices: np.ndarray, selling: np.ndarray) -> bool:
+        """Whether these prices do worse than the old ones, beyond reasonable doubt."""
+        gain = self.gain(prices, selling) if self.blocks else None
+        return gain is not None and gain.value + gain.margin(_DOUBT) < 0
 
     def _excess(self, cost: np.ndarray, usable: np.ndarray) -> np.ndarray:
         """By period, profit over that of the usual sales at the old prices."""

@@ -21,7 +21,7 @@ from perfenv.core.pricing.shop import lagged
 _POOLS_A_BLOCK, _MOST_POOLS = 3, 120
 # The grid: variances, as multiples of that of a pool's noise.
 _SMOOTH, _ROUGH = (3, 30, 300, 3000), (0.1, 2, 40)
-_LUCK, _DRIFT = (0, 4), (0, 0.3, 5, 80)
+_LUCK, _DRIFT = (0, 4, 100), (0, 0.3, 5, 80)
 _UNBOUNDED = 1e6
 # In blocks: the lags that are tried, how long luck lasts, and how long an effect stays the same.
 _LAGS, _LUCK_LASTS, _EFFECT_LASTS = (1 / 7, 1 / 3, 1.2), 0.7, 6
@@ -35,9 +35,6 @@ _CLIFFS = 4  # the variance of cliffs at all the old prices, beside that of a bl
 _MISS = 0.05
 # The precision, for each control block, that makes a range narrowest at a year's four blocks.
 _TUNING = 2.0
-
-_Hypotheses = list[tuple[np.ndarray, int]]
-"""Covariances, each with its prior odds."""
 
 
 class Estimate(NamedTuple):
@@ -72,25 +69,27 @@ class Trial(NamedTuple):
 
 def effects(trial: Trial, profit: np.ndarray, moves: np.ndarray) -> tuple[Estimate, Estimate]:
     """The effect summed over the counted periods, and that of `moves` now, once it has settled."""
-    from scipy.linalg.lapack import dpotrf, dtrtrs  # a third of the time of their wrappers
-
     pools, sizes = _pools(trial)
-    pooled = pools @ profit - profit[trial.counted].mean()
-    targets = np.array([[*sizes, 0], [*0 * sizes, 1]]).T
-    freedom = max(len(sizes) - 2, 1)  # less the level and the step
-    baselines, fits = _baselines(trial, pools, sizes), []
-    for effect, effect_odds in _effects(trial, pools, moves):
-        links = effect @ targets
-        columns, prior = np.column_stack([pooled, links[:-1]]), (targets * links).sum(axis=0)
-        for baseline, odds in baselines:
-            root = dpotrf(effect[:-1, :-1] + baseline, lower=True)[0]
-            white = dtrtrs(root, columns, lower=True)[0]
-            gram = white.T @ white
-            noise = max(gram[0, 0] / freedom, np.finfo(float).tiny)
-            evidence = math.log(effect_odds * odds) - np.log(root.diagonal()).sum()
-            evidence -= freedom / 2 * math.log(noise)
-            fits.append([evidence, *gram[0, 1:], *noise * (prior - gram.diagonal()[1:])])
-    evidences, means, variances = np.split(np.array(fits), [1, 3], axis=1)
+    count, freedom = len(sizes), max(len(sizes) - 2, 1)  # less the level and the step
+    effect, unsure, odds = _effects(trial, pools, moves)
+    targets = np.array([[*sizes, 0], [*0 * sizes, 1]])
+    links = targets @ effect
+    priors = (links * targets).sum(axis=2)
+    # With these rows below a covariance, its Cholesky factor has them below it too, whitened.
+    joint = np.tile(np.eye(count + 3) * np.finfo(float).max ** 0.5, (len(effect), 1, 1))
+    joint[:, count, :count] = pools @ profit - profit[trial.counted].mean()
+    joint[:, count + 1 :, :count] = links[..., :-1]
+    observed, fits = effect[:, :-1, :-1] + unsure, []
+    for baseline, drift_odds in _baselines(trial, pools, sizes):
+        np.add(observed, baseline, out=joint[:, :count, :count])
+        root = np.linalg.cholesky(joint)
+        data, links = root[:, count, :count], root[:, count + 1 :, :count]
+        noise = np.maximum((data**2).sum(axis=1) / freedom, np.finfo(float).tiny)
+        size = np.log(root.diagonal(0, 1, 2)[:, :count]).sum(axis=1)
+        evidence = np.log(odds * drift_odds) - size - freedom / 2 * np.log(noise)
+        variance = noise[:, None] * (priors - (links**2).sum(axis=2))
+        fits.append(np.c_[evidence, (links * data[:, None]).sum(axis=2), variance])
+    evidences, means, variances = np.split(np.vstack(fits), [1, 3], axis=1)
     weights = np.exp(evidences[:, 0] - evidences.max())
     mean = np.average(means, 0, weights)
     error = np.sqrt(np.average(variances.clip(0) + (means - mean) ** 2, 0, weights))
@@ -108,8 +107,8 @@ def _pools(trial: Trial) -> tuple[np.ndarray, np.ndarray]:
     return members / sizes[:, None], sizes
 
 
-def _baselines(trial: Trial, pools: np.ndarray, sizes: np.ndarray) -> _Hypotheses:
-    """Covariances of what the old prices would have made."""
+def _baselines(trial: Trial, pools: np.ndarray, sizes: np.ndarray) -> list[tuple[np.ndarray, int]]:
+    """Covariances of what the old prices would have made, each with its prior odds."""
     time = pools @ np.arange(pools.shape[1]) / trial.block
     noise = np.diag(sizes.max() / sizes)
     luck = np.exp(-abs(time[:, None] - time) / _LUCK_LASTS)
@@ -119,8 +118,12 @@ def _baselines(trial: Trial, pools: np.ndarray, sizes: np.ndarray) -> _Hypothese
     return [(_UNBOUNDED + noise + a * luck + b * drift, odds) for a, (b, odds) in grid]
 
 
-def _effects(trial: Trial, pools: np.ndarray, moves: np.ndarray) -> _Hypotheses:
-    """Covariances of the effect in each pool, and in a last row at `moves`."""
+def _effects(trial: Trial, pools: np.ndarray, moves: np.ndarray) -> tuple[np.ndarray, ...]:
+    """By hypothesis: two covariances of the pools, and the prior odds.
+
+    The first is the effect's, with a last row at `moves`. The second is that of one block's own
+    part. It may be the work of that block's prices or of a holiday, so it counts only as doubt.
+    """
 
     def pooled(series: np.ndarray, last: ArrayLike) -> np.ndarray:
         return np.concatenate([pools @ series, np.array([last])])
@@ -142,8 +145,9 @@ def _effects(trial: Trial, pools: np.ndarray, moves: np.ndarray) -> _Hypotheses:
     smooth = _linear(x, squares / 2) + _SECOND_ORDER * (near - near_old[:, None] - near_old + 1)
 
     time = pooled(np.arange(len(moved)), len(moved) + trial.block) / trial.block
-    same_block = time[:, None] // 1 == time // 1
-    rough = (same_block + np.exp(-abs(time[:, None] - time) / _EFFECT_LASTS)) * _linear(away)
+    own_part = (time[:, None] // 1 == time // 1) * _linear(away)
+    rough = np.exp(-abs(time[:, None] - time) / _EFFECT_LASTS) * _linear(away)
+    rough[-1, -1] += own_part[-1, -1]
     # An old price such as 2.99 may stand at the edge of a cliff.
     rough += _CLIFFS / len(moves) * _linear(pooled(trial.moves > 0, moves > 0))
 
@@ -154,7 +158,11 @@ def _effects(trial: Trial, pools: np.ndarray, moves: np.ndarray) -> _Hypotheses:
         for lag in _LAGS
     ]
     grid = itertools.product(_SMOOTH, _ROUGH, zip([0, *lags, sum(lags)], _LAG_ODDS, strict=True))
-    return [(steps + a * (smooth + lag) + b * rough, odds) for a, b, (lag, odds) in grid]
+    hypotheses = [
+        (steps + a * (smooth + lag) + b * rough, b * own_part[:-1, :-1], odds)
+        for a, b, (lag, odds) in grid
+    ]
+    return tuple(map(np.array, zip(*hypotheses, strict=True)))
 
 
 def _linear(*features: np.ndarray) -> np.ndarray:

@@ -5,11 +5,12 @@ from typing import NamedTuple
 import numpy as np
 
 from perfenv.core.pricing import controls
-from perfenv.core.pricing.model import learn
+from perfenv.core.pricing.comparison import Comparison
+from perfenv.core.pricing.model import learn, on_sale
 from perfenv.core.pricing.profit import choose
-from perfenv.core.pricing.shop import SAME_PRICE, History, Shop, nearest_allowed
+from perfenv.core.pricing.shop import SAME_PRICE, History, Shop, Terms, nearest_allowed
 
-_DRAWS = 128
+DRAWS = 128
 # A probe's reach, as a multiple of the doubt about the best price. What a probe costs and what
 # that doubt costs both grow as the square, so this fixes the ratio of the two.
 _REACH = 0.8
@@ -30,15 +31,22 @@ def probe_start(shop: Shop, period: int) -> int:
     return period - period % shop.probe_periods
 
 
-def aim(shop: Shop, history: History, period: int) -> Aim:
-    """The aim for the block that starts at `period` of the draw, which is where `history` ends."""
+def aim(shop: Shop, history: History, period: int, terms: Terms | None = None) -> Aim:
+    """The aim for the block that starts at `period` of the draw, which is where `history` ends.
+
+    The `terms` are by default those of a shop that has never changed.
+    """
     recommended, doubt = shop.old, np.full(len(shop.old), np.inf)
     if not len(history.prices) and shop.belief is not None:
         # A fitted log gives the effects. Until sales come in, take the items' revenues as equal.
         history = History(shop.old[None], 1 / shop.old[None])
     if shop.belief is not None or (history.prices != shop.old).any():
-        recommended, rivals = choose(shop, learn(shop, history, _DRAWS))
+        recommended, rivals = choose(shop, learn(shop, history, DRAWS))
         doubt = np.sqrt(np.mean(np.log(rivals / recommended) ** 2, axis=0))
+    if period:  # however sure the model is, what the control periods show comes first
+        comparison = Comparison(shop, history, terms or steady_terms(shop, history, period))
+        if comparison.rules_out(recommended, on_sale(shop, history)):
+            recommended = shop.old
     if controls.is_control(shop, period):
         return Aim(recommended, shop.old)
     age = max(period, len(history.prices))
@@ -47,6 +55,16 @@ def aim(shop: Shop, history: History, period: int) -> Aim:
     reach = np.maximum(reach, (shop.tick or 0) * 0.51)  # or rounding would undo it
     signs = _signs(shop, controls.probes_before(shop, period))
     return Aim(recommended, np.clip(recommended + signs * reach, shop.low, shop.high))
+
+
+def steady_terms(shop: Shop, history: History, period: int) -> Terms:
+    """Those of a history that ends at `period` of the draw, under one plan."""
+    rows = len(history.prices)
+    drawn = np.array([controls.is_control(shop, own) for own in range(period - rows, period)], bool)
+    old, cost = (np.tile(own, (rows, 1)) for own in (shop.old, shop.cost))
+    return Terms(
+        old, cost, np.full(rows, shop.control > 0), drawn, np.full(rows, shop.probe_periods)
+    )
 
 
 def step(shop: Shop, probe: np.ndarray, last: np.ndarray, period: int) -> tuple[np.ndarray, int]:

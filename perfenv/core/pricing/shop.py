@@ -94,6 +94,9 @@ class Terms(NamedTuple):
     block: np.ndarray
     """The length of a block."""
 
+    def before(self, period: int) -> "Terms":
+        return Terms._make(own[:period] for own in self)
+
 
 def season_cycles(season: int) -> list[float]:
     """The lengths of the waves that make up a season."""
