@@ -33,9 +33,9 @@ def year(family, seed):
         comparison, earned = trading.comparison(), market.expected - market.expected_at_old
         if (blocks := len(comparison.blocks)) >= LEAST_BLOCKS:
             always_held &= not misses(comparison.earned.interval(blocks), earned)
-            # Only then could `better` be wrong, so only then is the whole report worth its time.
-            if market.gain(trading.favoured()) <= 0:
-                wrongly_better |= trading.report().verdict == "better"
+            if market.gain(prices := trading.favoured()) <= 0:  # or `better` could not be wrong
+                gain = comparison.gain(prices, np.ones(len(prices), bool))
+                wrongly_better |= gain.interval(blocks)[0] > 0
         if not stopped:  # until it stops, a plan with a limit sets the same prices
             stopped = must_stop(comparison.earned, MAX_LOSS)
             worst = max(worst, loss_after_a_stop(trading) if stopped else -earned)

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 # The experiment also stops once there is this chance of its having lost twice the limit.
 _RISK = 0.05
+_TWICE = 1.7  # less what may yet be lost on the way back
 
 
 def past_limit(experiment: Experiment, max_loss: float) -> float | None:
@@ -47,7 +48,7 @@ def has_yardstick(experiment: Experiment) -> bool:
 
 
 def must_stop(earned: Estimate, max_loss: float) -> bool:
-    return -earned.value > max_loss or earned.margin(_RISK) - earned.value > 2 * max_loss
+    return -earned.value > max_loss or earned.margin(_RISK) - earned.value > _TWICE * max_loss
 
 
 def why_stopped(stop: Stop) -> str:
