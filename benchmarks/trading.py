@@ -60,7 +60,9 @@ class Trading:
         shop, history = self.shop, self.history()
         terms = rule.steady_terms(shop, history, len(self.prices))
         terms = terms._replace(cost=np.array(self._costs))
-        return Experiment(self.plan.items, shop, history, terms, int, 0)
+        return Experiment(
+            self.plan.items, shop, history, terms, int, 0, np.isnan(history.units).mean(axis=1)
+        )
 
     def comparison(self):
         return Comparison(*self.experiment()[1:4])

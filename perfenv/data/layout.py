@@ -24,8 +24,10 @@ _SYNONYMS = {
 }
 # A name with one of these words may be an optional column's, so it is not passed over.
 _NEAR = {
-    "units": "units|qty|quantity|count|pieces|pcs|menge|anzahl|quantité|cantidad",
-    "price": r"\w*prices?|\w*preis|prix|precio|prezzo|prijs|paid|charged",
+    "units": "units|qty|quantity|count|pieces|pcs|menge|anzahl|quantité"
+    "|cantidad|stück|aa?ntal|weight|^(no |number )?sold$|^items$|^number$",
+    "price": r"\w*prices?|\w*preis|prix|precio|prezzo|prijs|paid|charged"
+    "|sold at|^(each|rate|actual|unit) ?$",
     "cost": r"\w*costs?|cogs|kosten",
     "sold_out": "sold ?out|out of stock|stock ?outs?|oos",
     "promotion": r"promo\w*",

@@ -12,7 +12,8 @@ from perfenv.data.spreadsheet import column_key
 _BLANK = {word.casefold() for word in MISSING} - {"none"}
 _NO = {"no", "n", "false", "f", "none", "off", "nein", "non", "falsch", "faux"}
 _YES = {"yes", "y", "true", "t", "x", "✓", "on", "ja", "oui", "si", "sí", "wahr", "vrai"}
-_VOID = "void|voided|cancell?ed|refund|refunded|return|returned"
+_REGULAR = {"regular", "standard", "normal", "base", "full price"}
+_VOID = "failed|declined|void|voided|cancell?ed|refund|refunded|return|returned"
 # Each kind is a term in every item's regression.
 _MAX_KINDS = 30
 
@@ -22,7 +23,7 @@ def switches(column: pd.Series, *, named: bool) -> pd.Series:
     words = _words(column)
     title = str(column.name).replace("_", " ")  # as in "sold out", and "no promotion"
     zero = words.str.fullmatch(r"\W*0+([.,]0*)?\W*")
-    off = zero | words.isin({"", *_NO, f"no {title}", "no promo", "regular", "in stock"})
+    off = zero | words.isin({"", *_NO, f"no {title}", "no promo", *_REGULAR, "in stock"})
     if not named and (odd := ~off & ~words.isin({*_YES, "1", "1.0", title})).any():
         raise ValueError(f"must hold yes or no, but has {words[odd].iloc[0]!r} at {where(odd)}")
     return ~off

@@ -18,7 +18,10 @@ _TIME = r"(?:[ T,]+\d{1,2}:\d\d.*)?"
 _WEEKDAY = r"(?:[A-Za-z]{2,9}[.,]* +)?"
 _YEAR_FIRST = re.compile(rf"{_WEEKDAY}(\d{{4}})([-/.])(\d\d?)(?:\2(\d\d?))?{_TIME}")
 _YEAR_LAST = re.compile(rf"{_WEEKDAY}(\d\d?)([-/.]) ?(\d\d?)\2 ?(\d{{4}}|\d\d){_TIME}")
-_ISO_WEEK = re.compile(r"(\d{4})-?W(\d\d?)")
+_ISO_WEEK = re.compile(r"(\d{4})[ -]?W(\d\d?)")
+_MONTH = re.compile(
+    r"(?=.*(\d{4}))(?:\d{4}M|(?=\d\d?/\d{4}$))(\d\d?)(?:/\d{4})?"
+)  # 2027M02 or 02/2027
 _QUARTER = re.compile(r"(?=.*Q([1-4])\b)(?:Q\d[ /-])?(\d{4})(?:[ -]?Q\d)?")
 _CLOCK = re.compile(
     r"(?<=\d)(?:,? +(?:at )?|T)\d\d?:\d\d(?::\d\d[.\d]*)?(?: ?[A-Za-z]{1,4})?(?: ?[+-][\d:]+)?$"
@@ -145,6 +148,8 @@ def _period(cell: object, day_first: bool) -> Period | None:
             return int(whole[1])
         if week := _ISO_WEEK.fullmatch(text):
             return datetime.date.fromisocalendar(int(week[1]), int(week[2]), 1)
+        if month_of := _MONTH.fullmatch(text):
+            return datetime.date(int(month_of[1]), int(month_of[2]), 1)
         if quarter := _QUARTER.fullmatch(text):
             return datetime.date(int(quarter[2]), 3 * int(quarter[1]) - 2, 1)
         if parts := _YEAR_FIRST.fullmatch(text):

@@ -24,7 +24,7 @@ from perfenv.data.spreadsheet import (
     read_cells,
     within_memory,
 )
-from perfenv.data.transactions import IMPLAUSIBLE, add_up, per_unit, with_zeros
+from perfenv.data.transactions import IMPLAUSIBLE, add_up, per_unit, with_zeros, without_overlap
 from perfenv.data.workbook import FAULTS
 
 __all__ = ["IMPLAUSIBLE", "MAX_FIGURE", "Layout", "Sales", "plain_name", "read_sales"]
@@ -88,6 +88,8 @@ def _used_cells(
     for name, wanted in (layout.where or {}).items():
         kept = matching(whole.iloc[:, places.pop(f"where {name}")], wanted)
         whole = left_out(whole, ~kept, f"with another {name}", notes)
+    if layout.transactions:
+        whole = without_overlap(whole, whole.iloc[:, places["period"]], notes)
     header = {role: str(whole.columns[place]) for role, place in places.items()}
     words = [i for i, role in enumerate(places) if role not in ("period", *_FIGURES)]
     cells = whole.iloc[:, list(places.values())].copy(deep=False)
@@ -126,6 +128,9 @@ def _rows(
 ) -> pd.DataFrame:
     till, every_period = layout.transactions, cells.period
     if till:
+        notes += ["With no column of units, each row is one unit."] * (
+            "units" not in header and not known
+        )
         cells = left_out(cells, cells.item.isna(), "with no item", notes)
     if known:
         cells = _of_known_items(cells, known, notes)
@@ -151,6 +156,8 @@ def _rows(
     sums = _sums_of_the_rest(log, known)
     log = left_out(log, log.item.isin(sums), f"of {listed(sums)}, the sum of the rest", notes)
     _require_whole(log, till)
+    if not layout.decimal:
+        _require_no_thousands(log)
     if not till:
         log = _without_copies(log, notes)
     for role in ("price", "cost"):
@@ -184,12 +191,17 @@ def _of_known_items(cells: pd.DataFrame, known: Collection[str], notes: list[str
     """The rows of these items, in their known spelling."""
     spellings = {own.removesuffix(".0"): own for own in known}
     spellings |= {mark + unguarded(plain_name(own)): own for mark in ("'", "") for own in known}
+    by_case = {name.casefold(): name for name in known}
+    if len(by_case) == len(known):
+        names = cells.item.dropna().unique()
+        spellings = {
+            own: by_case[key] for own in names if (key := own.casefold()) in by_case
+        } | spellings
     other = cells.item.notna() & ~cells.item.isin(spellings)
     if other.any() and not cells.item.isin(spellings).any():
         raise ValueError(
             f"no row is of an item in the plan: {unknown('item', cells.item[other].iloc[0], known)}"
         )
-    by_case = {name.casefold(): name for name in known}
     slips, strangers = [], []
     for name in cells.item[other].unique():
         if near := difflib.get_close_matches(name.casefold(), by_case, 1, 0.75):
@@ -212,6 +224,17 @@ def _require_whole(log: pd.DataFrame, till: bool) -> None:
                 f"{role} must be from 0 to {MAX_FIGURE:g}, but is {log[role][odd].iloc[0]:g} at "
                 f"{where(odd)}{refund if figures[odd].iloc[0] < 0 else ''}"
             )
+
+
+def _require_no_thousands(log: pd.DataFrame) -> None:
+    """Among units of 600 and 792, 1.464 is no fraction."""
+    whole = log.units % 1 == 0
+    usual = log.units.where(whole & (log.units > 0)).groupby(log.item).transform("median")
+    if (odd := ~whole & (log.units >= 1) & (usual >= 100) & (log.units < usual / 20)).any():
+        raise ValueError(
+            f"the units are {log.units[odd].iloc[0]:g} at {where(odd)}, among whole numbers in the "
+            "hundreds: if that mark is for thousands, give --decimal"
+        )
 
 
 def _without_copies(log: pd.DataFrame, notes: list[str]) -> pd.DataFrame:

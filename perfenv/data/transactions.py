@@ -8,11 +8,13 @@ import pandas as pd
 
 from perfenv.data.cells import left_out, where
 from perfenv.data.list_prices import list_prices
+from perfenv.data.periods import without_times
 
 # A figure this many times the usual one, or this small a part of it, is in cents or is mistyped.
 IMPLAUSIBLE = 20
 # This many pairs of rows, of which this share agree, show whether a figure grows with the units.
 _PAIRS, _AGREED = 5, 0.8
+_PAST_CHANCE = 15  # different rows do not all come an even number of times
 _KEYS = ["item", "period"]
 
 
@@ -42,6 +44,15 @@ def per_unit(log: pd.DataFrame, role: str, name: object, till: bool, notes: list
         return log[role]
     notes.append(f"Column {name!r} holds line totals, so each was divided by its units.")
     return (log[role] / abs(log.units.mask(log.units == 0))).round(6)
+
+
+def without_overlap(table: pd.DataFrame, times: pd.Series, notes: list[str]) -> pd.DataFrame:
+    """Like rows are separate sales, unless all of a day's come in pairs, as from two exports."""
+    rows = pd.util.hash_pandas_object(table, index=False)
+    repeats, days = rows.groupby(rows), without_times(times).astype(str)
+    paired = (repeats.transform("size") % 2 == 0).groupby(days).transform("all")
+    twice = paired & (rows.groupby(days).transform("nunique") >= _PAST_CHANCE)
+    return left_out(table, twice & (repeats.cumcount() % 2 == 1), "of days given twice", notes)
 
 
 def add_up(log: pd.DataFrame, notes: list[str]) -> pd.DataFrame:

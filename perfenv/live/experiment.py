@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
+import numpy as np
+
 from perfenv.core.pricing.shop import History, Shop, Terms
 from perfenv.data.periods import Period
 
@@ -19,3 +21,5 @@ class Experiment(NamedTuple):
     """The period of any row of the history, or of one to come."""
     draw_began: int
     """The row from which `controls` counts periods. If there is none yet, the first to come."""
+    unrecorded: np.ndarray
+    """By row, the share of its proposals that have no result. NaN where there were none."""

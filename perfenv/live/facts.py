@@ -99,7 +99,13 @@ class Facts:
         as_now = (drawn == (shop.control > 0)) & (terms.old == shop.old).all(axis=1)
         last_change = np.flatnonzero(proposed & ~as_now).max(initial=-1)
         began = int(min(np.flatnonzero(proposed & (rows[:size, 0] > last_change)), default=size))
-        return Experiment(items, shop, history.before(size), terms, calendar.period_at, began)
+        asked = ~np.isnan(price) & planned
+        unrecorded = (asked & np.isnan(units)).sum(axis=1) / np.where(
+            asked.any(axis=1), asked.sum(axis=1), np.nan
+        )
+        return Experiment(
+            items, shop, history.before(size), terms, calendar.period_at, began, unrecorded[:size]
+        )
 
     def costed_sales(self) -> dict[Key, Sale]:
         """In order, each with the cost that stood in its period."""

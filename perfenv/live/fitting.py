@@ -139,7 +139,9 @@ class _Fit:
             return None
         rivals = self._rivals_of(i, min(spare, _MAX_RIVALS))
         self._rivals[i] = rivals.shape[1]
-        regression = ItemRegression(x, steps, units, np.c_[rivals, rest])
+        regression = ItemRegression(
+            x, steps, units, np.c_[rivals, rest], self._sales.capped[steps, i]
+        )
         return regression if regression.moved else None
 
     def _rivals_of(self, i: int, room: int) -> np.ndarray:

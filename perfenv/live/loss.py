@@ -35,16 +35,18 @@ def past_limit(experiment: Experiment, max_loss: float) -> float | None:
             for end in ends.tolist()
         ]
     )
-    earned = Estimate(values.sum(), math.hypot(*errors), freedoms[errors.argmax()])
+    # Periods with no result are taken to have lost as much as the others.
+    unrecorded = experiment.unrecorded[terms.randomised & ~terms.control]
+    scale = np.isfinite(unrecorded).sum() / (np.nansum(1 - unrecorded) or np.inf) or 1.0
+    earned = Estimate(scale * values.sum(), scale * math.hypot(*errors), freedoms[errors.argmax()])
     return -earned.value if must_stop(earned, max_loss) else None
 
 
-def has_yardstick(experiment: Experiment) -> bool:
-    """Whether a control block has results, without which no loss could be seen."""
-    history = experiment.history
-    return bool(
-        len(history.prices) and Comparison(experiment.shop, history, experiment.terms).blocks
-    )
+def can_be_watched(experiment: Experiment) -> bool:
+    """Whether a loss would show: a control block has results, and they have not stopped coming."""
+    shop, history = experiment.shop, experiment.history
+    latest = experiment.unrecorded[~np.isnan(experiment.unrecorded)][-shop.probe_periods :]
+    return bool((latest < 1).any() and Comparison(shop, history, experiment.terms).blocks)
 
 
 def must_stop(earned: Estimate, max_loss: float) -> bool:
@@ -52,7 +54,7 @@ def must_stop(earned: Estimate, max_loss: float) -> bool:
 
 
 def why_stopped(stop: Stop) -> str:
-    grounds = f"it had probably lost {stop.lost:,.0f}, which is past max_loss ({stop.limit:,.0f})"
+    grounds = f"it seemed to have lost {stop.lost:,.0f}, which is past max_loss ({stop.limit:,.0f})"
     if stop.lost <= stop.limit:
         grounds = (
             f"a loss of twice max_loss ({stop.limit:,.0f}) could no longer be ruled out, as the "

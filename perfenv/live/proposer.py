@@ -28,9 +28,9 @@ class Proposer:
         history, clock = experiment.history, row - experiment.draw_began
         columns = [experiment.items.index(item) for item in plan.items]
         control = facts.stop is not None or controls.is_control(shop, clock)
-        if not control and plan.max_loss is not None and not loss.has_yardstick(experiment):
+        if not control and plan.max_loss is not None and not loss.can_be_watched(experiment):
             control = True
-            notes.append("Prices stay at the old ones until max_loss has their results to go by")
+            notes.append("The old prices hold until max_loss has results to go by: record them")
         probe = shop.old if control else self._probe(plan, experiment, clock)[columns]
         if row and (off := ~on_sale(experiment.shop, history)[columns]).any():
             low, high = np.where(off, shop.old, [shop.low, shop.high])

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import statsmodels.api as sm
 from scipy.linalg import orth
+from scipy.special import erfcx
 
 from perfenv.core.pricing.shop import lagged
 
@@ -19,6 +20,7 @@ STILL = 1e-4
 _LAG_STILL = 1e-6  # a slow lag moves far less than its price
 # Newey and West's window is the root of the periods, but is capped to keep the time linear.
 _MAX_WINDOW = 60
+_EM_STEPS = 100
 _HELD_OUT = 0.2
 
 
@@ -33,11 +35,20 @@ class Estimate(NamedTuple):
 class ItemRegression:
     """`x` has a row for every period. `steps` says to which of them the results belong."""
 
-    def __init__(self, x: np.ndarray, steps: np.ndarray, units: np.ndarray, rest: np.ndarray):
+    def __init__(
+        self,
+        x: np.ndarray,
+        steps: np.ndarray,
+        units: np.ndarray,
+        rest: np.ndarray,
+        capped: np.ndarray,
+    ):
         self._steps, self._units, self._rest = steps, units, rest
         earlier = np.r_[x[0], x[:-1]]  # so that `now` is all of the response in the same period
         lags = [lagged(earlier, rate, x[0]) for rate in MIXING_RATES]
         self._prices = np.column_stack([x, *lags])[steps]
+        if capped.any():
+            self._units = _demand(units, capped, np.c_[self._prices[:, [0, 3, 7, 11]], rest])
         self._counts = units.min() == 0 or np.median(units) < _FEW_UNITS
         self.linearise(len(MIXING_RATES) // 2)
 
@@ -104,6 +115,23 @@ class ItemRegression:
     def _solve(self, columns: np.ndarray, rows: int) -> np.ndarray:
         weights = self._root_weights[:rows]
         return np.linalg.lstsq(columns[:rows] * weights[:, None], self._logs[:rows] * weights)[0]
+
+
+def _demand(units: np.ndarray, capped: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    """The units, with those that the stock cut short raised to their expectation: Tobit's, by EM.
+
+    Leaving them out would drop the best periods at the lowest prices, and so shrink the effects.
+    """
+    basis, least = orth(columns), np.log1p(units)
+    logs, hidden = least.copy(), 0.0
+    for _ in range(_EM_STEPS):
+        mean = basis @ (basis.T @ logs)
+        variance = (np.sum((logs - mean) ** 2) + hidden) / len(logs) + STILL**2
+        z = (least - mean)[capped] / variance**0.5
+        hazard = np.sqrt(2 / np.pi) / erfcx(z / 2**0.5)
+        logs[capped] = mean[capped] + variance**0.5 * hazard
+        hidden = variance * np.sum(1 + z * hazard - hazard**2)
+    return np.where(capped, np.expm1(logs), units)
 
 
 def _poisson_mean(units: np.ndarray, columns: np.ndarray) -> np.ndarray:

@@ -183,6 +183,8 @@ def _left_out(experiment: Experiment, comparison: Comparison) -> list[str]:
             f"The figures cover {first} to {last}, when control periods were being drawn at "
             "today's old prices."
         )
+    if missing := round(np.nansum(experiment.unrecorded[comparison.covered][:-1])):
+        notes.append(f"What was earned leaves out about {missing:,} period(s) with no result.")
     if (waiting := known[comparison.covered].any(axis=0) & ~comparison.measured).any():
         notes.append(
             "These are not in the figures until they sell at their old prices in a control block: "

@@ -32,6 +32,8 @@ class SalesLog(NamedTuple):
     """Carried over the periods that lack one."""
     units: np.ndarray
     """NaN where there is no result to learn from."""
+    capped: np.ndarray
+    """Where the stock ran out, so that demand was more than the units."""
     regular: np.ndarray
     """The prices, with NaN where an item was not on sale or was promoted."""
     on_sale: np.ndarray
@@ -86,6 +88,9 @@ def arrange(sales: Sales, layout: Layout, absent: Absent | None = None) -> Sales
         notes.append(f"Left out {shut:,} zero(s) that look like a shut shop or an empty shelf.")
 
     terms = [name for name in rows if name.startswith("control ")]
+    if rows.promotion.all():
+        rows = rows.assign(promotion=False)
+        notes.append("Every row seems to be on promotion. To tell its kinds apart, use --control.")
     if rows.promotion.any():
         terms.append("promotion")
         notes.append(f"Promotion is a control, and is on in {rows.promotion.sum():,} row(s).")
@@ -96,7 +101,18 @@ def arrange(sales: Sales, layout: Layout, absent: Absent | None = None) -> Sales
     ended = off_sale(np.nan_to_num(spread(rows.units)), prices)[-RECENT // 2 :].min(axis=0)
     cost = _carried(spread(_costs(rows.assign(step=steps), notes)))[-1]
     units = np.where(seen, units, np.nan)
-    return SalesLog(list(items), calendar, prices, units, regular, ~ended, cost, controls, notes)
+    return SalesLog(
+        list(items),
+        calendar,
+        prices,
+        units,
+        spread(rows.sold_out) == 1,
+        regular,
+        ~ended,
+        cost,
+        controls,
+        notes,
+    )
 
 
 def _carried(grid: np.ndarray) -> np.ndarray:
@@ -148,7 +164,13 @@ def _fittable(rows: pd.DataFrame, till: bool, notes: list[str]) -> pd.DataFrame:
 
 def _usable(rows: pd.DataFrame, till: bool, notes: list[str]) -> pd.Series:
     """Which rows show demand at a known price."""
-    kept = left_out(rows, rows.sold_out, "marked as sold out", notes)
+    usual = rows.units.mask(rows.sold_out).groupby(rows.item).transform("median")
+    short = rows.sold_out & ~(rows.units >= usual.clip(lower=1))
+    kept = left_out(rows, short, "marked as sold out, at under the usual sales", notes)
+    if capped := kept.sold_out.sum():
+        notes.append(
+            f"In {capped:,} row(s) marked as sold out, demand is taken to be at least the units."
+        )
     if not till:
         kept = left_out(kept, kept.price.isna() & (kept.units > 0), "with no price", notes)
     left_out(kept, kept.units.isna(), "with no units", notes)

@@ -1,4 +1,4 @@
-"""Units and costs so far from the usual that they are more likely mistyped than true."""
+"""Units, prices and costs so far from the usual that they are more likely mistyped than true."""
 
 import numpy as np
 
@@ -12,6 +12,7 @@ _TIMES, _TIMES_UNSEEN, _TIMES_PROMOTED = 6, 8, 100
 _BY_CHANCE = 20  # the slowest seller may sell fewer units than this on any day
 _BARCODE = 1e6  # the least of them, for an item with no usual sales
 _NEAREST, _ENOUGH = 14, 3  # results from which the usual is taken
+_PRICE_TIMES = 2  # beyond the plan's bounds
 _COST_TIMES = 1.99  # a line total is at least twice the unit cost
 
 
@@ -32,6 +33,9 @@ def slip(sale: Sale, item: str, row: int, plan: Plan, experiment: Experiment) ->
         return f"{item} has {sale.units:.12g} units in {period}, which may be a barcode"
 
     planned = plan.tables["items"][item]
+    least = 0 if sale.promotion else planned["low"] / _PRICE_TIMES
+    if not least <= sale.price <= planned["high"] * _PRICE_TIMES:
+        return f"{item} has the price {sale.price:g} in {period}, and was {planned['price']:g}"
     last = experiment.terms.cost[row - 1, i] if row else planned["cost"]
     for own in (last, planned["cost"]):
         highest = own * _COST_TIMES or planned["price"]

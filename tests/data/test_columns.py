@@ -211,3 +211,16 @@ def test_a_log_too_large_for_memory_is_named(read, monkeypatch):
     monkeypatch.setattr(pd, "read_csv", lambda *_, **__: np.empty(2**58))
     with pytest.raises(ValueError, match=r"log\.csv is too large for memory"):
         read(LOG)
+
+
+def test_a_point_among_hundreds_may_mark_thousands(read):
+    log = pd.DataFrame({"period": range(3), "item": "tea", "units": ["600", "1.464", "792"]})
+    with pytest.raises(ValueError, match="give --decimal"):
+        read(log)
+    assert read(log, decimal=",").rows.units.tolist() == [600, 1464, 792]
+
+
+@pytest.mark.parametrize("month", ["2027M02", "02/2027", "2/2027"])
+def test_months_as_offices_write_them(read, month):
+    log = pd.DataFrame({"period": [month], "item": "tea", "units": 5})
+    assert str(read(log).rows.period.iloc[0]) == "2027-02-01"

@@ -42,7 +42,8 @@ def test_refunds_voids_gifts_and_like_rows(tmp_path):
         ["bun", 1, 3],
         ["bag", 1, 1],
     ]
-    assert sum(int(note.split()[2]) for note in notes) == 10 - rows.units.sum()
+    assert notes[0] == "With no column of units, each row is one unit."
+    assert sum(int(note.split()[2]) for note in notes[1:]) == 10 - rows.units.sum()
     grid = read(path, ["tea", "bun"]).rows.pivot(index="period", columns="item", values="units")
     assert grid.to_numpy().tolist() == [[0, 2], [1, 0], [0, 0]]  # on the 6th the shop was shut
 
@@ -91,3 +92,14 @@ def test_goods_sold_by_weight():
 def test_a_return_ticket_is_no_refund():
     log = pd.DataFrame({"period": 1, "item": "Bay", "price": 5, "Ticket type": ["Return"] * 3})
     assert read(log).rows.units.tolist() == [3]
+
+
+def test_a_day_from_two_overlapping_exports_counts_once():
+    day = pd.DataFrame({"period": 1, "item": "tea", "price": 2, "receipt": [0, *range(20)]})
+    assert read(pd.concat([day, day, day.assign(period=2)])).rows.units.tolist() == [21, 21]
+
+
+@pytest.mark.parametrize("name", ["Sold", "No. sold", "Stück", "Items", "Weight"])
+def test_a_column_that_may_be_the_units_is_not_passed_over(name):
+    with pytest.raises(ValueError, match="may be the column of units"):
+        read(pd.DataFrame({"period": 1, "item": "tea", "price": 2, name: [1, 3]}))

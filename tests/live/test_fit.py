@@ -157,3 +157,15 @@ def test_too_many_items_are_refused():
     log = pd.DataFrame({"period": 1, "item": range(501), "price": 1, "units": 1})
     with pytest.raises(ValueError, match="501 items, and the limit is 500"):
         perfenv.fit(log)
+
+
+def test_sales_that_the_stock_cut_short_do_not_shrink_the_effect():
+    rng, found = np.random.default_rng(0), []
+    for _ in range(4):
+        x = np.repeat(rng.uniform(-0.15, 0.15, 60), 7)
+        demand = rng.poisson(100 * np.exp(-2 * x + rng.normal(0, 0.1, len(x))))
+        log = {"period": range(len(x)), "item": "tea", "price": 5 * np.exp(x)}
+        capped = {"units": np.minimum(demand, 115), "sold_out": demand >= 115}
+        whole, cut = (perfenv.fit(pd.DataFrame(log | own)) for own in ({"units": demand}, capped))
+        found.append((cut.effects - whole.effects).loc["tea", ["now", "long_run"]])
+    assert np.mean(found, axis=0) == pytest.approx([0, 0], abs=0.15)

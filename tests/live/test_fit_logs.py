@@ -101,7 +101,7 @@ def test_a_ledgers_export_is_read(tmp_path):
     (path := tmp_path / "export.csv").write_text(csv(log.assign(units=log.units.clip(upper=600))))
     fitted, notes = fit(path)
     assert fitted.held_out.no_lag["=a"] < 0.1
-    assert f"Left out {log.sold_out.sum()} row(s) marked as sold out" in notes
+    assert f"In {log.sold_out.sum()} row(s) marked as sold out" in notes
     assert "A period is taken to be a day" in notes
 
 

@@ -179,7 +179,7 @@ def test_past_max_loss_it_steps_back_for_good(tmp_path):
 def test_a_correction_lifts_a_stop_that_a_slip_caused(tmp_path):
     live = Live.start(tmp_path / "shop.db", PLAN | {"max_loss": 500})
     trade(live, range(7))
-    live.record(7, {"small": 1500}, {"small": 0.7})
+    live.record(7, {"small": 1500}, {"small": 0.7}, confirm=True)
     assert live.stopped
     live.record(7, {"small": 400}, {"small": 7.0}, correction=True)
     assert live.stopped is None

@@ -129,9 +129,37 @@ def test_max_loss_holds_the_old_prices_until_it_has_their_results(start):
     live = start(PLAN | {"max_loss": 1e6})
     for period in range(7):
         live.next(period)
-    with pytest.warns(UserWarning, match="until max_loss has their results"):
-        assert trade(live, [7, 8, 9]) == [OLD] * 3
-    assert trade(live, [10]) != [OLD]
+    with pytest.warns(UserWarning, match="until max_loss has results"):
+        assert trade(live, [7]) == [OLD]
+    assert OLD not in trade(live, range(8, 10))
+    for period in range(10, 17):
+        live.next(period)
+    with pytest.warns(UserWarning, match="until max_loss has results"):
+        assert [live.next(period) for period in range(17, 23)][-1] == OLD
+
+
+def test_periods_with_no_result_are_named_and_count_towards_max_loss(start):
+    live, lost = start(PLAN | {"max_loss": 5000}), 0
+    for period in range(60):
+        prices = live.next(period)
+        units = {name: 400 if own == OLD[name] else 300 for name, own in prices.items()}
+        lost += sum(400 * (OLD[k] - own) - units[k] * (prices[k] - own) for k, own in COSTS.items())
+        if period % 3 == 0:
+            live.record(period, units)
+    assert lost < 10_000
+    assert "leaves out about 39 period(s) with no result" in str(live.report())
+
+
+def test_prices_that_the_controls_rule_out_are_dropped_whatever_the_model_says(start):
+    """Any change costs a third of the sales. The history says that the lowest prices are best."""
+    plan = changed(PLAN, **{name: {"cost": own / 5} for name, own in OLD.items()})
+    live, rng, path = start(plan, history=HISTORY), np.random.default_rng(0), []
+    for period in range(90):
+        path.append(prices := live.next(period))
+        units = rng.poisson(600 if prices == OLD else 400, 2)
+        live.record(period, dict(zip(OLD, units, strict=True)), confirm=True)
+    assert live.report().recommended == OLD
+    assert (abs(pd.DataFrame(path[-40:]) / pd.Series(OLD) - 1) < 0.09).all(axis=None)
 
 
 def test_new_old_prices_do_not_wipe_out_the_loss(start):

@@ -216,3 +216,16 @@ def test_a_correction_by_file_keeps_the_flags_that_it_lacks(live):
     live.record(MONDAY, {"small": 15}, {"small": 7}, sold_out=["small"], promotion=["small"])
     live.record_file(log_of([16]), correction=True)
     assert live.export().loc[0, ["units", "sold_out", "promotion"]].tolist() == [16, True, True]
+
+
+@pytest.mark.parametrize("price", [70, 0.7])
+def test_a_misplaced_decimal_point_in_a_price_needs_confirming(live, price):
+    with pytest.raises(ValueError, match=f"the price {price} in 0, and was 7.*confirm"):
+        live.record(0, {"small": 400}, {"small": price})
+    assert live.record(0, {"small": 400}, {"small": price}, confirm=True) == 1
+
+
+def test_a_till_may_write_a_name_in_another_case(live):
+    live.next(0)
+    live.record_file(pd.DataFrame({"period": 0, "item": ["Small"] * 3}), transactions=True)
+    assert live.export().set_index("item").units.to_dict() == {"large": 0, "small": 3}
