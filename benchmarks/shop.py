@@ -70,8 +70,8 @@ def retail(runs):
     rows = {}
     for name, fields in RETAIL_SHOPS.items():
         problem = Retail(**fields)
-        during, final = np.transpose([plan_retail(problem, seed) for seed in range(runs // 2)])
-        free = [plan_retail(problem, seed, control=0)[0] for seed in range(runs // 2)]
+        during, final = np.transpose([plan_retail(problem, seed) for seed in range(runs // 4)])
+        free = [plan_retail(problem, seed, control=0)[0] for seed in range(runs // 4)]
         possible = f"{100 * retail_gain(problem, problem.optimum):.2f}"
         rows[name] = {
             "possible": possible,
@@ -102,7 +102,7 @@ def random_retail(seed):
 
 
 def random_shops(runs):
-    results = np.transpose([random_retail(seed) for seed in range(runs // 2)])
+    results = np.transpose([random_retail(seed) for seed in range(runs // 4)])
     names = "possible", "during", "final"
     show({"Retail, a year": dict(zip(names, map(with_margin, results), strict=True))})
 
@@ -185,7 +185,7 @@ def coverage(runs):
     }
     rows = {}
     for name, (shop, days) in shops.items():
-        results = [figures(shop(seed), seed, days) for seed in range(runs // 2)]
+        results = [figures(shop(seed), seed, days) for seed in range(runs // 4)]
         rows[name] = (100 * pd.DataFrame(results, dtype=float).mean()).round(1)
     show(rows)
 
