@@ -50,7 +50,8 @@ def main():
         for items in (20,) if quick else (20, 50):
             log = simulated_log(1095, items)
             table = {"price": 10, "cost": 6, "low": 8, "high": 12}
-            plan = {"max_step": 0.5, "max_loss": 1e9, "items": dict.fromkeys(log.item, table)}
+            # With controls, the first `next` would begin a control block, and fit no model.
+            plan = {"max_step": 0.5, "control": 0, "items": dict.fromkeys(log.item, table)}
             live = perfenv.Live.start(Path(folder, f"{items}.db"), plan)
             live.record_file(log)
             print(
