@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from perfenv.core.files import FilePath
-from perfenv.core.pricing.shop import DEFAULT_MAX_STEP, MAX_ITEMS
+from perfenv.core.pricing.shop import CALENDARS, DEFAULT_MAX_STEP, MAX_ITEMS
 from perfenv.live.sales_log import RECENT, SalesLog
 
 # Ticks in ten-thousandths, the largest first.
@@ -20,7 +20,6 @@ _REACH = 0.2
 _COARSE, _MANY = 0.06, 6
 # Prices are on a coarse grid by custom, if chance would put them there less often than this.
 _CHANCE = 0.1
-_PERIODS = ("day", "week", "month")
 
 
 def write_plan(sales: SalesLog, path: FilePath) -> list[str]:
@@ -38,7 +37,7 @@ def write_plan(sales: SalesLog, path: FilePath) -> list[str]:
 
     lines = ["# Drafted from a sales log. Check each price, cost and bound before you start."]
     to_do = []
-    if sales.calendar.name in _PERIODS:
+    if sales.calendar.name in CALENDARS:
         lines.append(f'period = "{sales.calendar.name}"')
     else:
         lines.append('# period = "day"  # or "week" or "month"')

@@ -18,7 +18,7 @@ from perfenv.core.files import FilePath, write_atomically
 from perfenv.data.periods import Period
 
 if TYPE_CHECKING:
-    from perfenv.core.pricing.comparison import Comparison
+    from perfenv.core.pricing.comparison import Comparison, Stretch
     from perfenv.live.fitted import FittedShop
     from perfenv.live.report import Report
 
@@ -86,14 +86,16 @@ def write_report_page(report: "Report", path: FilePath) -> None:
         images = {"prices": _png(prices), "units": _png(units)}
         if comparison is not None and comparison.blocks:
             stretches = comparison.stretches()
-            images["profit"] = _png(_profit_figure(report, comparison, time))
+            images["profit"] = _png(_profit_figure(report, comparison, stretches, time))
     page = _PAGES.get_template("report.html.jinja").render(
         report=report, images=images, stretches=stretches, period_at=experiment.period_at
     )
     write_atomically(path, page)
 
 
-def _profit_figure(report: "Report", comparison: "Comparison", time: pd.Index) -> Figure:
+def _profit_figure(
+    report: "Report", comparison: "Comparison", stretches: list["Stretch"], time: pd.Index
+) -> Figure:
     figure, (axis,) = _panels([""], "profit", time)
     figure.set_figheight(3.8)
     drawn, profits = report.experiment.terms.control, comparison.profits()
@@ -109,7 +111,7 @@ def _profit_figure(report: "Report", comparison: "Comparison", time: pd.Index) -
         (comparison.control, _ORANGE, "control periods, and their mean"),
     ):
         axis.plot(time[rows], profits[rows], color=colour, label=label, **_DOTS)
-    for own in comparison.stretches():
+    for own in stretches:
         ends = time[[own.first, own.last]]
         axis.plot(ends, [own.other_profit] * 2, color=_BLUE)
         axis.plot(ends, [own.control_profit] * 2, color=_ORANGE)

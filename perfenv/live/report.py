@@ -8,7 +8,7 @@ import numpy as np
 
 from perfenv.core.files import FilePath
 from perfenv.core.pricing import controls, profit, rule
-from perfenv.core.pricing.comparison import LEAST_BLOCKS, Comparison
+from perfenv.core.pricing.comparison import LEAST_BLOCKS, Comparison, shows_a_loss
 from perfenv.core.pricing.effect import Estimate
 from perfenv.core.pricing.model import learn, on_sale
 from perfenv.core.pricing.shop import History, nearest_allowed
@@ -103,7 +103,7 @@ def make_report(plan: Plan, experiment: Experiment, stop: Stop | None) -> Report
         notes.append(_when_measured(experiment, comparison, stopped=stop is not None))
     else:
         earned, gain = comparison.earned, comparison.gain(prices, selling)
-        if gain and gain.value < 0 and comparison.rules_out(prices, selling):
+        if shows_a_loss(gain):
             prices, gain = shop.old, comparison.gain(shop.old, selling)
             notes.append("The prices that the model favours have done worse than the old ones.")
         notes += _left_out(experiment, comparison)

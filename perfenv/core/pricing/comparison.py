@@ -108,21 +108,18 @@ class Comparison:
         shop, counted = self._shop, self._trial.counted
         if not (changed := abs(prices / shop.old - 1) > SAME_PRICE).any():
             return _NOTHING
+        if (changed & ~self.measured).any():
+            return None
         usable = self._usable & selling
         excess = self._excess(shop.cost, usable)
         total, now = self._effects(excess, prices)
         made = usable @ ((shop.old - shop.cost) * self._usual) + excess
         at_old = float(abs(made.sum() - total.value) / counted.sum())
-        if (changed & ~self.measured).any() or now is _NOTHING or not at_old:
+        if now is _NOTHING or not at_old:
             return None
         gain = now.value / at_old
         # The old profit's error counts again as the divisor's.
         return Estimate(gain, now.error / at_old * max(abs(1 + gain), 1), now.freedom)
-
-    def rules_out(self, prices: np.ndarray, selling: np.ndarray) -> bool:
-        """Whether these prices do worse than the old ones, beyond reasonable doubt."""
-        gain = self.gain(prices, selling) if self.blocks else None
-        return gain is not None and gain.value + gain.margin(_DOUBT) < 0
 
     def _excess(self, cost: np.ndarray, usable: np.ndarray) -> np.ndarray:
         """By period, profit over that of the usual sales at the old prices."""
@@ -140,6 +137,11 @@ class Comparison:
         fit = np.linalg.lstsq(np.c_[waves, trial.control, ~trial.control][rows], excess[rows])[0]
         moves = np.log(prices / self._shop.old) * self._shares
         return effects(trial, excess - waves @ fit[:-2], moves)
+
+
+def shows_a_loss(gain: Estimate | None) -> bool:
+    """Whether prices with this gain do worse than the old ones, beyond reasonable doubt."""
+    return gain is not None and gain.value + gain.margin(_DOUBT) < 0
 
 
 def _run_lengths(flags: np.ndarray) -> np.ndarray:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from perfenv.core.pricing import controls
-from perfenv.core.pricing.comparison import Comparison
+from perfenv.core.pricing.comparison import Comparison, shows_a_loss
 from perfenv.core.pricing.model import learn, on_sale
 from perfenv.core.pricing.profit import choose
 from perfenv.core.pricing.shop import SAME_PRICE, History, Shop, Terms, nearest_allowed
@@ -45,7 +45,7 @@ def aim(shop: Shop, history: History, period: int, terms: Terms | None = None) -
         doubt = np.sqrt(np.mean(np.log(rivals / recommended) ** 2, axis=0))
     if period:  # however sure the model is, what the control periods show comes first
         comparison = Comparison(shop, history, terms or steady_terms(shop, history, period))
-        if comparison.rules_out(recommended, on_sale(shop, history)):
+        if comparison.blocks and shows_a_loss(comparison.gain(recommended, on_sale(shop, history))):
             recommended = shop.old
     if controls.is_control(shop, period):
         return Aim(recommended, shop.old)
@@ -72,10 +72,8 @@ def step(shop: Shop, probe: np.ndarray, last: np.ndarray, period: int) -> tuple[
 
     They head for the probe, and turn back in time to be the old ones as a control block begins.
     """
-    prices, left = (
-        nearest_allowed(shop, probe, last),
-        shop.probe_periods - period % shop.probe_periods,
-    )
+    prices = nearest_allowed(shop, probe, last)
+    left = shop.probe_periods - period % shop.probe_periods
     if wait := controls.periods_until(shop, period):
         spare = wait - _steps_back(shop, prices, wait)
         if spare < 0:
