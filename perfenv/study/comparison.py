@@ -20,6 +20,7 @@ from perfenv.study.probes import UNREPEATABLE, AgentProbe
 from perfenv.study.progress import preparing, progress_bar
 from perfenv.study.report.page import FIXED_NAMES, outputs_of, write_outputs
 from perfenv.study.results import Study
+from perfenv.study.starts import measure_start
 from perfenv.study.store import Store
 from perfenv.study.tuning import tunable, tune
 from perfenv.study.variants import EnvSource
@@ -121,6 +122,8 @@ def run_study(
             variants = {variant.title: variant for variant, _ in plan.pairings}.values()
             with watching():
                 envs = [env_entry(variant, plan) for variant in variants]
+                for entry, variant in zip(envs, variants, strict=True):
+                    entry["start_risks"] = [list(own) for own in measure_start(variant, plan)]
             store = Store(tempfile.mkdtemp(prefix="perfenv-") if out is None else out)
             executor = held.enter_context(Executor(jobs, scheduler, inputs))
             outputs_of(store.folder).require_free(FIXED_NAMES)

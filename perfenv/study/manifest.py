@@ -60,6 +60,8 @@ class EnvEntry(TypedDict):
     references: dict[str, float]
     """Those of the last phase."""
     phases: list[Phase]
+    start_risks: NotRequired[list[list[float]]]
+    """The risk of the start and its standard error, by phase. Earlier releases stored none."""
     wording: NotRequired[Wording]
     start: NotRequired[Start]
     """It comes with `wording`."""
