@@ -156,7 +156,7 @@ def test_ctrl_c_stops_a_compiled_run():
         # A shell's background job, and so its children, start with SIGINT ignored.
         "signal.signal(signal.SIGINT, signal.default_int_handler)\n"
         "env = gym.make('perfenv/Pricing-v0')\n"
-        "report = lambda result: result.samples[-1] == 10**6 and print(flush=True)\n"
+        "report = lambda result: print(flush=True) if result.samples[-1] == 10**6 else None\n"
         "perfenv.run(agents.DFOLambda.for_env(env, seed=0), env, 1e14, seed=0, callback=report)"
     )
     with subprocess.Popen(

@@ -82,7 +82,8 @@ class Scorer(contextlib.ExitStack):
         with seeded(envs[0], self._seed):
             envs = list(map(fork, envs))
             if isinstance(actor, np.ndarray):
-                actor = np.asarray(actor, envs[0].action_space.dtype)
+                space = envs[0].action_space
+                actor = np.asarray(actor, space.dtype).reshape(space.shape or ())
             rollout = Rollout(
                 envs,
                 actor,

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Any, ClassVar, Generic, Self, TypeVar
 
 import gymnasium as gym
 
@@ -13,7 +13,7 @@ from perfenv.study.recording import Recorder
 from perfenv.study.variants import EnvVariant
 
 Maker = TypeVar("Maker")
-SearchSpace = dict[str, tuple[float, float]]
+SearchSpace = dict[str, Any]
 
 
 @dataclasses.dataclass
@@ -32,6 +32,10 @@ class AgentSpec(Generic[Maker]):
     @property
     def suffix(self) -> str:
         return "".join(f" {key}={value}" for key, value in self.point.items())
+
+    def on(self, variant: EnvVariant, samples: int) -> Self:
+        """The spec for one env and budget, where its settings or its search depend on them."""
+        return self
 
     def learn(self, env: gym.Env, samples: int, seeds: tuple[int, int], recorder: Recorder) -> None:
         """Take exactly `samples` steps, reporting at each checkpoint. Seeds: the env's, its own."""

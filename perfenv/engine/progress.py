@@ -1,0 +1,29 @@
+"""The progress bar of a run."""
+
+import sys
+from collections.abc import Callable
+
+from rich.console import Console, RenderableType
+from rich.live import Live
+from rich.progress import (
+    BarColumn,
+    Progress,
+    TaskProgressColumn,
+    TimeElapsedColumn,
+    TimeRemainingColumn,
+)
+
+
+def bar(samples: int, taken: Callable[[], int]) -> Live:
+    """A bar on stderr. Its own thread asks for `taken`, so the loop does nothing for it."""
+    console, count = Console(stderr=True), "{task.completed:,}/{task.total:,} samples,"
+    times = TimeElapsedColumn(), "gone,", TimeRemainingColumn(), "left"
+    progress = Progress(TaskProgressColumn(), BarColumn(), count, *times, console=console)
+    task = progress.add_task("", total=samples)
+
+    def draw() -> RenderableType:
+        progress.update(task, completed=taken())
+        return progress.get_renderable()
+
+    # What a callback prints goes above the bar, unless it is bound for a file.
+    return Live(get_renderable=draw, console=console, redirect_stdout=sys.stdout.isatty())
