@@ -44,10 +44,12 @@ class Log(contextlib.ExitStack):
         from tensorboard.summary.writer.record_writer import RecordWriter
 
         super().__init__()
-        self._driver, theta = driver, _coordinates(driver)
-        folder, self._before = _place(folder, theta, _samples_so_far(driver))
+        self._driver, standing = driver, _standing(driver)
+        folder, last = _place(folder, standing)
+        unlogged = 0 if driver.objective == "return" else standing.get("told", 0)
+        self._before = last or {"samples": unlogged, "deployments": 0}
         self._file = self.enter_context((folder / _TABLE).open("a", newline=""))
-        self._table = csv.DictWriter(self._file, [*_FIGURES, *theta])
+        self._table = csv.DictWriter(self._file, [*_FIGURES, *standing])
         self._events = RecordWriter(self.enter_context((folder / _EVENTS).open("ab", buffering=0)))
         if not self._file.tell():
             self._table.writeheader()
@@ -71,9 +73,7 @@ class Log(contextlib.ExitStack):
             round(steps / (now - self._time), 1),
         )
         self._taken, self._time, self._paid = taken, now, replace(driver.paid)
-        self._table.writerow(
-            row := dict(zip(_FIGURES, figures, strict=True)) | _coordinates(driver)
-        )
+        self._table.writerow(row := dict(zip(_FIGURES, figures, strict=True)) | _standing(driver))
         self._file.flush()
         event = Event(wall_time=time.time(), step=row.pop("samples"))
         for name, value in row.items():
@@ -84,24 +84,19 @@ class Log(contextlib.ExitStack):
         self._events.write(event.SerializeToString())
 
 
-def _coordinates(driver: Driver) -> Row:
-    first = np.ravel(driver.recommendation())[:_MOST_COORDINATES]
-    return {f"theta/{index}": float(value) for index, value in enumerate(first)}
+def _standing(driver: Driver) -> Row:
+    """Where the agent stands: its θ, and for one of ours the samples or episodes it was told."""
+    agent, first = driver.agent, np.ravel(driver.recommendation())[:_MOST_COORDINATES]
+    told = getattr(agent, "samples", None) if isinstance(agent, EpisodicLearner) else None
+    theta = {f"theta/{index}": float(value) for index, value in enumerate(first)}
+    return theta if told is None else {"told": told} | theta
 
 
-def _samples_so_far(driver: Driver) -> int | None:
-    """Only our agents count them, and under "return" they count episodes instead."""
-    ours = isinstance(driver.agent, EpisodicLearner)
-    told = getattr(driver.agent, "samples", None) if ours else None
-    return None if told and driver.objective == "return" else told
-
-
-def _place(top: Path, theta: Row, told: int | None) -> tuple[Path, Row]:
-    """The folder to write in, and the counts to go on from."""
-    now = theta if told is None else theta | {"samples": told}
+def _place(top: Path, standing: Row) -> tuple[Path, Row]:
+    """The folder to write in, and the last row there."""
     for table in (top / _TABLE, *sorted(top.glob(f"run_*/{_TABLE}"))):
         last = _last_row(table)
-        if list(last) == [*_FIGURES, *theta] and now.items() <= last.items():
+        if list(last) == [*_FIGURES, *standing] and standing.items() <= last.items():
             return table.parent, last
     for number in itertools.count(1):
         folder = top if number == 1 else top / f"run_{number}"
@@ -110,7 +105,7 @@ def _place(top: Path, theta: Row, told: int | None) -> tuple[Path, Row]:
             if not any(folder.glob("*tfevents*")):
                 (folder / _TABLE).touch(exist_ok=False)  # atomic, as runs may start together
                 break
-    return folder, {"samples": told or 0, "deployments": 0}
+    return folder, {}
 
 
 def _last_row(table: Path) -> Row:
