@@ -8,7 +8,8 @@ import pickle
 
 import numpy as np
 import pytest
-from feedback_envs import CASES, samples_of
+from feedback_envs import CASES, Plain, samples_of
+from gymnasium import spaces
 from helpers import ROOT, python
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -69,3 +70,13 @@ def test_feedback_makes_the_policy_that_it_made(name):
         env.step(parameters)
     thetas = list(map(env.policy(parameters), samples_of(make())))
     assert_allclose(thetas, expected_of(FEEDBACK / f"{name}.pickle"), rtol=1e-6)
+
+
+def test_a_policy_of_format_2_opens_though_its_keys_are_tuples(tmp_path):
+    path = STORED / "feedback-format-2/tuple-keys.pickle"
+    parts = [(("shop", 1), spaces.Box(0, 1, (2,))), (("day", (0, "a")), spaces.Discrete(3))]
+    samples, pickled = samples_of(Plain(spaces.Dict(parts))), pickle.loads(path.read_bytes())
+    pickled.save(tmp_path / "today.json")
+    files = (path.with_suffix(".json"), tmp_path / "today.json")
+    for policy in (pickled, *map(perfenv.FeedbackPolicy.load, files)):
+        assert_allclose(list(map(policy, samples)), expected_of(path), rtol=1e-6)

@@ -19,10 +19,11 @@ def space_to_json(space: spaces.Space) -> dict[str, Any]:
     """Describe a space whose samples have a fixed size.
 
     Raises:
-        TypeError: If it is of a kind that Gymnasium does not define.
+        TypeError: If it is of a kind that Gymnasium does not define, or JSON cannot hold a key.
     """
     if isinstance(space, spaces.Dict):
-        return {"kind": "Dict", "keys": list(space), "parts": [*map(space_to_json, space.values())]}
+        keys = [*map(_key, space)]
+        return {"kind": "Dict", "keys": keys, "parts": [*map(space_to_json, space.values())]}
     if isinstance(space, spaces.Tuple | spaces.OneOf):
         kind = "Tuple" if isinstance(space, spaces.Tuple) else "OneOf"
         return {"kind": kind, "parts": [*map(space_to_json, space.spaces)]}
@@ -36,7 +37,7 @@ def space_from_json(stored: dict[str, Any]) -> spaces.Space:
     """The space that `space_to_json` described."""
     kind, parts = stored["kind"], [*map(space_from_json, stored.get("parts", ()))]
     if kind == "Dict":
-        return spaces.Dict(list(zip(stored["keys"], parts, strict=True)))
+        return spaces.Dict(list(zip(map(_key, stored["keys"]), parts, strict=True)))
     if kind in ("Tuple", "OneOf"):
         return getattr(spaces, kind)(parts)
     if kind == "Box":
@@ -44,6 +45,17 @@ def space_from_json(stored: dict[str, Any]) -> spaces.Space:
         return spaces.Box(low, high, dtype=stored["dtype"])
     arguments = {key: stored[key] for key in _ARGUMENTS[kind]}
     return getattr(spaces, kind)(**arguments)
+
+
+def _key(key: Any) -> Any:
+    """JSON turns a tuple into a list, which cannot have been a key."""
+    if isinstance(key, tuple | list):
+        return tuple(map(_key, key))
+    if not isinstance(key, str | int | float | np.integer | np.floating | None):
+        raise TypeError(
+            f"only text, numbers and tuples of them can be saved as keys, got {key!r}: use pickle"
+        )
+    return key
 
 
 def _plain(value: Any) -> Any:

@@ -183,8 +183,6 @@ def test_mistakes_are_named():
     for options, cause in (({"hidden": 8}, "hidden"), ({"hidden": (10**4,) * 2}, "parameters")):
         with pytest.raises(ValueError, match=cause):
             Feedback(make("Quartic"), **options)
-    with pytest.raises(agents.UnsuitableError, match="Box"):
-        Feedback(gym.make("CartPole-v1"))
     with pytest.raises(agents.UnsuitableError, match="needs"):
         agent_for("sgd-gd", feedback)
     with pytest.raises(ValueError, match="must have 1 numbers, got 2"):

@@ -14,13 +14,14 @@ from numpy.typing import ArrayLike
 from perfenv.core.arguments import real_number
 from perfenv.core.constraints import MAX_SIZE, Constraints, Polytope
 from perfenv.core.contracts import Sample
-from perfenv.core.errors import UnsuitableError
+from perfenv.core.episodes import Objective
 from perfenv.envs.chain import Chain
 from perfenv.envs.copies import Copier
 from perfenv.envs.env import PerformativeEnv
 from perfenv.envs.feedback.chain import FeedbackChain, Parameters
 from perfenv.envs.feedback.inner import Inner
-from perfenv.envs.feedback.policy import FeedbackPolicy, hidden_weights, layer_sizes
+from perfenv.envs.feedback.pilot import run_pilot
+from perfenv.envs.feedback.policy import FeedbackPolicy, hidden_weights, layer_sizes, require_few
 from perfenv.envs.stepping import CHAIN_ENVS, bare_chain
 
 # How far all the weights at their limits swing θ, in half-widths. A chain that never ends is run
@@ -31,7 +32,6 @@ _CENTRING_LAGS = 10
 _USUAL_RATE = 0.1
 # Agents wait until 1% of a transient is left. The rate declared makes that one episode.
 _LEFT_AFTER_WAITING = 0.01
-_MAX_PARAMETERS = 10**6
 
 
 @dataclass(frozen=True)
@@ -41,6 +41,8 @@ class Search:
     theta0: np.ndarray
     mixing_rate: float | None
     constraints: Constraints
+    objective: Objective | None = None
+    independent_episodes: bool = False
 
 
 class Feedback(gym.Env[Sample, np.ndarray]):
@@ -50,17 +52,23 @@ class Feedback(gym.Env[Sample, np.ndarray]):
 
     The parameters are a bias in θ's own units, then weights on the standardised last sample. They
     start as the constant `theta0`. The θ deployed is the nearest that the bounds and constraints
-    allow. Where episodes end, the action at an episode's first step holds until its last.
+    allow. For Discrete actions they give a score for each, and the highest is taken. Where
+    episodes end, the parameters at an episode's first step hold until its last.
+
+    For Discrete actions, and where episodes terminate, samples are standardised by fixed
+    constants, from a seeded pilot of 2,000 random steps on a copy of `env`. Elsewhere the
+    statistics are running ones.
 
     Args:
-        env: Any Gymnasium env with a Box of actions. Its samples, rewards and `info` pass through.
+        env: Any Gymnasium env with Box or Discrete actions. Its samples, rewards and `info` pass
+            through.
         hidden: The sizes of tanh layers between the sample and θ.
         swing: How far the weights can move θ, in half-widths of its box for a typical sample. By
-            default 1/3, or 3 where episodes end.
+            default 1/3, or 3 for Discrete actions and where episodes end.
 
     Raises:
-        UnsuitableError: If the actions are not a Box of floats, the samples have no fixed size, or
-            the policy would have over a million parameters.
+        UnsuitableError: If the actions are neither Discrete nor a Box of floats, the samples have
+            no fixed size, or the policy would have over a million parameters.
     """
 
     action_space: gym.spaces.Box
@@ -74,18 +82,34 @@ class Feedback(gym.Env[Sample, np.ndarray]):
         self.metadata, self.render_mode = env.metadata, env.render_mode
         inner = Inner(env)
         sizes = layer_sizes(inner.sample_space, hidden)
-        self._known_to_end = self._ends = inner.episode_steps is not None
+        require_few(sum(n * (m + 1) for m, n in itertools.pairwise([*sizes, inner.theta0.size])))
+        pilot = run_pilot(env, inner)
+        self._known_to_end = self._ends = pilot.episode_steps is not None
         if swing is None:
-            swing = _EPISODIC_SWING if self._ends else _SWING
+            swing = _EPISODIC_SWING if self._ends or inner.is_discrete else _SWING
         theta0, low, high = _start_and_box(inner, sizes, real_number("swing", swing, above=0))
         self.action_space = gym.spaces.Box(low, high, dtype=np.float64)
         rate = inner.mixing_rate
-        if inner.episode_steps is not None:
-            rate = 1 - _LEFT_AFTER_WAITING ** (1 / (inner.episode_steps - 0.5))
-        self.problem = Search(theta0, rate, _on_the_bias(inner.allowed, theta0.size))
+        if pilot.episode_steps is not None:
+            rate = 1 - _LEFT_AFTER_WAITING ** (1 / (pilot.episode_steps - 0.5))
+        # With Discrete actions a goal may first be reached late, when no agent can start again.
+        has_returns = self._ends and (inner.is_discrete or pilot.moments is not None)
+        self.problem = Search(
+            theta0,
+            rate,
+            _on_the_bias(inner.allowed, theta0.size),
+            "return" if has_returns else None,
+            pilot.independent_episodes,
+        )
         centring = 0.0 if self._ends else (rate or _USUAL_RATE) / _CENTRING_LAGS
         self._first = FeedbackPolicy(
-            env.action_space, inner.sample_space, inner.allowed, inner.units, hidden, centring
+            env.action_space,
+            inner.sample_space,
+            inner.allowed,
+            inner.units,
+            hidden,
+            centring,
+            pilot.moments,
         ).with_parameters(theta0)
         self._act_on(env, self._first)
         self.has_reset = self._mid_episode = False
@@ -96,7 +120,7 @@ class Feedback(gym.Env[Sample, np.ndarray]):
         """Reset the inner env.
 
         Args:
-            seed: If given, the samples' running statistics start afresh too.
+            seed: If given, any running statistics of the samples start afresh too.
             options: Passed to the inner env.
 
         Returns:
@@ -142,7 +166,7 @@ class Feedback(gym.Env[Sample, np.ndarray]):
             parameters: An action of this env, such as an agent's `theta`.
 
         Returns:
-            A policy of its own, which starts from the running statistics so far.
+            A policy of its own, which starts from the samples' statistics as they are now.
         """
         return self._policy.with_parameters(self._parameters.checked(parameters))
 
@@ -173,6 +197,11 @@ class Feedback(gym.Env[Sample, np.ndarray]):
         twin._first, twin._np_random = copy.deepcopy(self._policy), None
         twin._act_on(env, self._policy)
         return twin
+
+    @property
+    def offered(self) -> tuple[object, ...]:
+        """What `for_env` reads from another process."""
+        return self.action_space, *vars(self.problem).values()
 
     def running_chain(self) -> FeedbackChain:
         """The chain that the compiled engine steps.
@@ -215,11 +244,6 @@ def acted_on(env: gym.Env) -> gym.Env:
 
 
 def _start_and_box(inner: Inner, sizes: list[int], swing: float) -> tuple[np.ndarray, ...]:
-    layers = [*sizes, inner.theta0.size]
-    if (count := sum(n * (m + 1) for m, n in itertools.pairwise(layers))) > _MAX_PARAMETERS:
-        raise UnsuitableError(
-            f"a policy may have up to {_MAX_PARAMETERS:,} parameters, got {count:,}"
-        )
     hidden_start, hidden_limit = hidden_weights(sizes)
     moves = inner.units * (inner.allowed.low < inner.allowed.high)
     limit = np.append(hidden_limit, np.repeat(swing * moves / math.sqrt(sizes[-1]), sizes[-1]))

@@ -5,24 +5,31 @@ import functools
 import itertools
 import json
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 from gymnasium import spaces
+from numpy.typing import ArrayLike
 
 from perfenv.compiled import Kernel, Struct, helper
 from perfenv.compiled.projection import CompiledPolytope, confine
 from perfenv.core.arguments import vector, whole_number
 from perfenv.core.constraints import Polytope
 from perfenv.core.contracts import Sample
+from perfenv.core.errors import UnsuitableError
 from perfenv.core.files import FilePath, write_atomically
+from perfenv.envs.feedback.coding import action_of, features_of, rows_of
 from perfenv.storage.pickles import feedback_policy_from_format_1
 from perfenv.storage.spaces import space_from_json, space_to_json
 from perfenv.storage.versions import damage_reported, migrated, require_readable
 
-FORMAT = 2
+FORMAT = 3
+_MIGRATIONS: dict[int, Callable[[dict[str, Any]], dict[str, Any]]] = {
+    1: feedback_policy_from_format_1,
+    2: lambda stored: stored | {"first_action": None, "fixed": False},
+}
 _KIND = "perfenv feedback policy"
 # The arrays that change after a policy is made.
 _ARRAYS = ("parameters", "mean", "variance", "sample")
@@ -31,26 +38,35 @@ _ARRAYS = ("parameters", "mean", "variance", "sample")
 _RECENCY = 4.0
 # Standard deviations. A freak sample, or a probe that unsettles the chain, must not throw θ far.
 _MAX_FEATURE = 2.0
+# Fixed statistics are those of random actions, and a good policy may go much farther.
+_MAX_FIXED_FEATURE = 5.0
+_MAX_PARAMETERS = 10**6
 # A hidden unit's weights start with variance 1/inputs, and may grow to twice their start's limit.
 _HIDDEN_START, _HIDDEN_LIMIT = math.sqrt(3), 2 * math.sqrt(3)
+
+Memory = tuple[np.ndarray, ...]
+"""The running statistics of each copy of an env: counts, means and variances, a row to a copy."""
 
 
 class FeedbackPolicy:
     """A linear policy, or a small neural one, on the last sample. `Feedback.policy` makes one.
 
-    Call it with each sample in turn, for the θ to deploy next. It can be copied, pickled and saved.
+    Call it with each sample in turn, for the next action, or use `predict` as with a
+    Stable-Baselines3 model. It can be copied, pickled and saved.
 
     With x the standardised sample, each hidden layer makes x ← tanh(Ax + c). Then θ is the nearest
     allowed point to b + Wx. The parameters are b, then each layer's rows in turn, W last. A row of
-    a hidden layer ends with its entry of c.
+    a hidden layer ends with its entry of c. For Discrete actions b + Wx has a score for each, and
+    the first with the highest is taken.
 
     Args:
-        action_space: Gives θ's shape and precision.
+        action_space: A Discrete, or a Box that gives θ's shape and precision.
         sample_space: The space by which a sample is flattened into features.
-        allowed: The bounds and constraints on θ.
+        allowed: The bounds and constraints on θ. Scores have none.
         units: The unit of each coordinate, in which the nearest allowed point is found.
         hidden: The sizes of the tanh layers.
         centring: The least weight of a sample in the running mean.
+        moments: A fixed mean and variance for each feature, in place of running ones.
     """
 
     def __init__(
@@ -61,7 +77,10 @@ class FeedbackPolicy:
         units: np.ndarray,
         hidden: Sequence[int],
         centring: float,
+        moments: tuple[np.ndarray, np.ndarray] | None = None,
     ) -> None:
+        if isinstance(action_space, spaces.Discrete):
+            allowed = Polytope.of(np.full(units.size, -np.inf), np.full(units.size, np.inf))
         self._action_space, self._sample_space = action_space, sample_space
         self._allowed, self._units = allowed, units
         sizes = layer_sizes(sample_space, hidden)
@@ -71,6 +90,7 @@ class FeedbackPolicy:
             sizes=np.array(sizes, np.int64),
             centring=centring,
             polytope=CompiledPolytope(allowed, units),
+            fixed=moments is not None,
             count=0.0,
             mean=np.zeros(sizes[0]),
             variance=np.zeros(sizes[0]),
@@ -78,15 +98,17 @@ class FeedbackPolicy:
             layers=np.zeros((len(sizes), max(sizes))),
             theta=np.zeros(units.size),
         )
+        if moments is not None:
+            self.struct.mean[:], self.struct.variance[:] = moments
 
-    def __call__(self, sample: Sample) -> np.ndarray:
-        """Choose the next θ, and add the sample to the running statistics.
+    def __call__(self, sample: Sample) -> Any:
+        """Choose the next action, and add the sample to any running statistics.
 
         Args:
             sample: The env's latest observation.
 
         Returns:
-            The θ to deploy, within the bounds and constraints.
+            The θ to deploy, within the bounds and constraints, or a Discrete action.
 
         Raises:
             ValueError: If the sample has another size, or is not finite.
@@ -94,14 +116,53 @@ class FeedbackPolicy:
         self.see(sample)
         return self.act()
 
+    def predict(
+        self,
+        observation: Sample,
+        state: Memory | None = None,
+        episode_start: ArrayLike | None = None,
+        deterministic: bool = True,
+    ) -> tuple[Any, Memory | None]:
+        """Choose actions as a Stable-Baselines3 model would. The policy itself is left unchanged.
+
+        Args:
+            observation: One sample, or a vector env's batch of them.
+            state: What the last call returned: each copy's running statistics. Without it, all
+                start from the policy's own.
+            episode_start: For each copy, whether to start from the policy's own again.
+            deterministic: Ignored: the policy draws nothing.
+
+        Returns:
+            The action, or one for each sample of a batch; and the state for the next call, which
+            is None if the statistics are fixed.
+
+        Raises:
+            ValueError: If a sample has another size or is not finite, or `state` or
+                `episode_start` is for another number of copies.
+        """
+        batch = rows_of(self._sample_space, observation)
+        samples, s = [observation] if batch is None else batch, self.struct
+        own, seen = (s.count, s.mean.copy(), s.variance.copy()), s.sample.copy()
+        counts, means, variances = memory = _recalled(own, state, episode_start, len(samples))
+        actions = []
+        try:
+            for row, sample in enumerate(samples):
+                s.count, s.mean[:], s.variance[:] = counts[row], means[row], variances[row]
+                actions.append(self(sample))
+                counts[row], means[row], variances[row] = s.count, s.mean, s.variance
+        finally:
+            (s.count, s.mean[:], s.variance[:]), s.sample[:] = own, seen
+        return actions[0] if batch is None else np.array(actions), None if s.fixed else memory
+
     def save(self, path: FilePath) -> None:
-        """Write the policy and its running statistics as versioned JSON, which holds no pickle.
+        """Write the policy and its statistics as versioned JSON, which holds no pickle.
 
         Args:
             path: The file, which is replaced atomically.
 
         Raises:
-            TypeError: If the samples' space is of a kind that Gymnasium does not define.
+            TypeError: If the samples' space is of a kind that Gymnasium does not define, or has
+                keys that are not text, numbers or tuples of them.
         """
         contents = self.__getstate__() | {"sample_space": space_to_json(self._sample_space)}
         write_atomically(path, json.dumps({"kind": _KIND} | contents, default=lambda x: x.tolist()))
@@ -135,21 +196,19 @@ class FeedbackPolicy:
         Args:
             sample: The env's latest observation.
         """
-        space, features = self._sample_space, self.struct.sample
-        flat: Any = sample if isinstance(space, spaces.Box) else spaces.flatten(space, sample)
-        row = np.ravel(flat)
+        row, features = features_of(self._sample_space, sample), self.struct.sample
         if row.size != features.size:
             raise ValueError(f"sample must have {features.size} numbers, got {row.size}")
         features[:] = row
 
-    def act(self) -> np.ndarray:
-        """The second half of a call: add the sample last seen to the running statistics.
+    def act(self) -> Any:
+        """The second half of a call: add the sample last seen to any running statistics.
 
         Returns:
-            The θ for that sample.
+            The action for that sample.
         """
         self.kernel.call(self.struct.address, 0.0)
-        return self.struct.theta.astype(self._action_space.dtype).reshape(self._action_space.shape)
+        return action_of(self._action_space, self.struct.theta)
 
     @functools.cached_property
     def kernel(self) -> Kernel:
@@ -180,37 +239,65 @@ class FeedbackPolicy:
 
     def __getstate__(self) -> dict[str, Any]:
         """The stored format, of files and pickles alike."""
-        allowed, s = self._allowed, self.struct
+        allowed, s, actions = self._allowed, self.struct, self._action_space
+        is_discrete = isinstance(actions, spaces.Discrete)
         return {
             "format": FORMAT,
-            "shape": self._action_space.shape,
-            "dtype": np.dtype(self._action_space.dtype).name,
+            "shape": s.theta.shape if is_discrete else actions.shape,
+            "dtype": np.dtype(actions.dtype).name,
+            "first_action": getattr(actions, "start", None),
             "sample_space": self._sample_space,
             **{key: getattr(allowed, key) for key in ("low", "high", "matrix", "lower", "upper")},
             "units": self._units,
             "hidden": s.sizes[1:],
-            **{key: getattr(s, key) for key in ("centring", "count", *_ARRAYS)},
+            **{key: getattr(s, key) for key in ("centring", "fixed", "count", *_ARRAYS)},
         }
 
     def __setstate__(self, stored: dict[str, Any]) -> None:
         version = require_readable(stored.get("format", 1), FORMAT, "this feedback policy")
-        stored = migrated(stored, version, {1: feedback_policy_from_format_1})
+        stored = migrated(stored, version, _MIGRATIONS)
         # The kernel checks no index, so each array must have the length that the others imply.
         size, rows = math.prod(stored["shape"]), len(stored["lower"])
         shapes = {"low": size, "high": size, "matrix": (rows, size), "lower": rows, "upper": rows}
+        first, dtype = stored["first_action"], stored["dtype"]
         FeedbackPolicy.__init__(
             self,
-            spaces.Box(-np.inf, np.inf, stored["shape"], stored["dtype"]),
+            spaces.Box(-np.inf, np.inf, stored["shape"], dtype)
+            if first is None
+            else spaces.Discrete(size, start=whole_number("first_action", first, -(2**63), 2**63)),
             stored["sample_space"],
             Polytope(*(np.array(stored[key], float).reshape(own) for key, own in shapes.items())),
             vector("units", stored["units"], size),
             stored["hidden"],
             float(stored["centring"]),
         )
-        self.struct.count = stored["count"]
+        self.struct.count, self.struct.fixed = stored["count"], bool(stored["fixed"])
         for key in _ARRAYS:
             array = getattr(self.struct, key)
             array[:] = np.reshape(stored[key], array.shape)
+
+
+def _recalled(
+    own: tuple[Any, ...], state: Memory | None, episode_start: ArrayLike | None, copies: int
+) -> Memory:
+    """New arrays, with `own` for each copy that starts afresh and `state` for the rest."""
+    memory = tuple(np.repeat([part], copies, axis=0) for part in own)
+    starts = np.zeros(copies, bool) if episode_start is None else np.ravel(episode_start) != 0
+    if starts.size != copies:
+        raise ValueError(f"episode_start must have {copies} entries, got {starts.size}")
+    if state is not None:
+        if list(map(np.shape, state)) != [part.shape for part in memory]:
+            raise ValueError(f"state must be what predict last returned for these {copies} copies")
+        for part, kept in zip(memory, state, strict=True):
+            part[~starts] = np.asarray(kept)[~starts]
+    return memory
+
+
+def require_few(parameters: int) -> None:
+    if parameters > _MAX_PARAMETERS:
+        raise UnsuitableError(
+            f"a policy may have up to {_MAX_PARAMETERS:,} parameters, got {parameters:,}"
+        )
 
 
 def layer_sizes(sample_space: spaces.Space, hidden: Sequence[int]) -> list[int]:
@@ -247,12 +334,14 @@ def _standardise(s: Struct) -> None:
             raise ValueError("a feedback policy needs finite samples")
     s.count += 1
     recent = _RECENCY / (s.count + _RECENCY - 1)
+    limit = _MAX_FIXED_FEATURE if s.fixed else _MAX_FEATURE
     for j in range(len(s.sample)):
-        s.mean[j] += max(recent, s.centring) * (s.sample[j] - s.mean[j])
+        if not s.fixed:
+            s.mean[j] += max(recent, s.centring) * (s.sample[j] - s.mean[j])
+            s.variance[j] += recent * ((s.sample[j] - s.mean[j]) ** 2 - s.variance[j])
         deviation = s.sample[j] - s.mean[j]
-        s.variance[j] += recent * (deviation**2 - s.variance[j])
         feature = deviation / math.sqrt(s.variance[j]) if s.variance[j] > 0 else 0.0
-        s.layers[0, j] = min(max(feature, -_MAX_FEATURE), _MAX_FEATURE)
+        s.layers[0, j] = min(max(feature, -limit), limit)
 
 
 @helper
