@@ -118,7 +118,8 @@ def test_a_probe_is_held_for_whole_episodes(env):
         if terminated or truncated:
             feedback.reset()
     assert_array_equal(16 * np.ravel(inner.actions), np.repeat([0, 10, 20], 10))
-    assert agent_for("spsa", feedback).hold == 20  # one episode to wait, and one to measure
+    # One episode to wait, and one to measure.
+    assert agents.SPSA.for_env(feedback, objective="step").hold == 20
 
 
 def test_the_inner_bounds_and_constraints_hold():
@@ -149,7 +150,7 @@ def test_the_inner_bounds_and_constraints_hold():
 
 
 def test_a_fork_keeps_the_statistics_and_leaves_the_run_alone():
-    feedback, parameters = Feedback(Target(10)), np.array([0, -0.5, 0.5])
+    feedback, parameters = Feedback(gym.wrappers.TimeLimit(Target(), 10)), np.array([0, -0.5, 0.5])
     feedback.reset(seed=0)
     hold(feedback, parameters, 500)
     fork, before = feedback.fork(), feedback.policy(parameters)({"sign": 0})

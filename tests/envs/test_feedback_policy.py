@@ -1,7 +1,6 @@
 """Discrete actions, `predict`, the pilot, and copies of a `Feedback`."""
 
 import copy
-import pickle
 import threading
 
 import gymnasium as gym
@@ -69,7 +68,7 @@ def batch_of(space, samples):
 @pytest.mark.parametrize("shown", SHOWN)
 def test_it_learns_discrete_actions_and_saves_them(shown, tmp_path):
     feedback = Feedback(Match(shown))
-    agent = agents.CMA.for_env(feedback, seed=0, wait=0, batch=2)
+    agent = agents.DFOPlus.for_env(feedback, seed=0, mixing_rate=1, tau0=1)
     policy = feedback.policy(perfenv.run(agent, feedback, 8000, seed=0).theta)
     policy.save(tmp_path / "policy.json")
     samples = [SHOWN[shown][1](cue) for cue in (2, 0, 1)]
@@ -105,10 +104,11 @@ def test_other_actions_are_refused(space):
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_predict_keeps_a_memory_for_each_copy_and_clears_it(name):
+def test_predict_keeps_a_memory_for_each_copy_and_clears_it(name, tmp_path):
     env = CASES[name][0]()
     policy, samples = some_policy(env, CASES[name][1]), samples_of(env)
-    before, state, alone = pickle.dumps(policy), None, None
+    policy.save(tmp_path / "before")
+    state = alone = None
     twins = [copy.deepcopy(policy) for _ in range(2)]
     for step, pair in enumerate(zip(samples, samples[::-1], strict=True)):
         if step == 3:
@@ -119,7 +119,8 @@ def test_predict_keeps_a_memory_for_each_copy_and_clears_it(name):
         assert_array_equal(actions, expected, strict=True)
         action, alone = policy.predict(pair[0], alone)
         assert_array_equal(action, expected[0], strict=True)
-    assert pickle.dumps(policy) == before
+    policy.save(tmp_path / "after")
+    assert (tmp_path / "after").read_text() == (tmp_path / "before").read_text()
 
 
 def test_predict_names_mistakes():

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 from gymnasium import spaces
-from gymnasium.vector.utils import batch_space, iterate
 
 from perfenv.core.contracts import Sample
 
@@ -42,12 +41,17 @@ def rows_of(space: spaces.Space, observation: Sample) -> list[Sample] | None:
         else:  # by size, as the oldest pickles hold a flat space
             shape, size = np.shape(part), math.prod(part_space.shape)
             is_batch = shape not in ((), part_space.shape) and math.prod(shape[1:]) == size
-        if not is_batch:
-            return None
-        if isinstance(space, spaces.Box):  # many times as fast
-            return list(observation)
-        return list(iterate(batch_space(space, len(part)), observation))
+        return [_row(space, observation, i) for i in range(len(part))] if is_batch else None
     except (LookupError, TypeError):
         raise ValueError(
             f"observation must be a sample of {space} or a batch of them, got {observation!r:.80}"
         ) from None
+
+
+def _row(space: spaces.Space, batch: Any, index: int) -> Sample:
+    """Gymnasium's `iterate` needs the batch's own space, which is slow to build at every step."""
+    if isinstance(space, spaces.Dict):
+        return {key: _row(part, batch[key], index) for key, part in space.items()}
+    if isinstance(space, spaces.Tuple):
+        return tuple(_row(part, batch[i], index) for i, part in enumerate(space.spaces))
+    return batch[index]
