@@ -21,6 +21,7 @@ from perfenv.measure.simulation import (
     mean_of_independent,
     mean_of_series,
     means_of_batches,
+    skewness_of_mean,
 )
 
 _METRIC_BATCHES = 16
@@ -66,6 +67,10 @@ class LongRun(NamedTuple):
     """Why the loss is NaN."""
     early_bias: float = 0.0
     """How far from `loss` the first window was."""
+    skewness: float = 0.0
+    """Of `loss`, as an estimate."""
+    steps: int = 0
+    """All that each chain took."""
 
 
 UNSCORED = LongRun(Estimate(math.nan, math.nan), {})
@@ -75,7 +80,8 @@ def long_run(rollout: Rollout, effort: Effort, seed: int, measured: int = 0) -> 
     """The mean loss, and the mean metrics of about `measured` steps, or why there is none."""
     try:
         with np.errstate(over="ignore", invalid="ignore"):
-            return _until_settled(rollout, effort, np.random.default_rng(seed), measured)
+            found = _until_settled(rollout, effort, np.random.default_rng(seed), measured)
+        return found._replace(steps=rollout.steps)
     except EndlessEpisodeError:
         return UNSCORED._replace(
             withheld=f"too few of its episodes ended in {rollout.steps:,} steps. Give the env a "
@@ -117,7 +123,8 @@ def _until_settled(
         last = rollout.steps + effort.window + effort.replay > effort.limit
         if settled and (last or not moving):
             loss = Estimate(loss.value, math.hypot(loss.error, drift * peaked))
-            return LongRun(loss, metrics, early_bias=abs(loss.value - means[0]))
+            skewness = skewness_of_mean(window.losses.mean(axis=1))
+            return LongRun(loss, metrics, early_bias=abs(loss.value - means[0]), skewness=skewness)
         if last:
             return UNSCORED._replace(
                 withheld=f"its loss had not settled after {rollout.steps:,} steps. If it ever "

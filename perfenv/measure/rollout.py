@@ -22,6 +22,7 @@ from perfenv.envs.stepping import bare_chain, hold
 
 # Metrics are Python, and far slower than a compiled step, so they are taken in this many bursts.
 _BURSTS = 16
+_NUMBERS = (float, int, np.floating, np.integer, np.bool_)
 
 UNFORESEEN_TERMINATION = (
     f"an episode terminated, though none had in a trial of the env: {NAME_THE_OBJECTIVE}"
@@ -89,7 +90,7 @@ class Rollout:
         """
         seen: dict[str, list[float]] = defaultdict(list)
         if self.by_episode:
-            losses = self._episodes(steps, episodes, limit)
+            losses = self._episodes(steps, episodes, limit, seen if measured else None)
         elif isinstance(self._actor, np.ndarray) and bare_chain(self._envs[0]) is not None:
             losses = self._held(self._actor, steps, measured, seen)
         else:
@@ -117,16 +118,18 @@ class Rollout:
             losses.append(unmeasured(length - burst - before))
         return np.concatenate(losses)
 
-    def _episodes(self, steps: int, episodes: int, limit: float) -> np.ndarray:
+    def _episodes(
+        self, steps: int, episodes: int, limit: float, seen: dict[str, list[float]] | None
+    ) -> np.ndarray:
         totals: list[float] = []
         lengths: list[int] = []
         end = self.steps + steps
         while self.steps < end or len(totals) < episodes:
-            began, total = self.steps, self._step(None)[0]
+            began, total = self.steps, self._step(seen)[0]
             while not self._starts[0]:
                 if self.steps >= limit:
                     raise EndlessEpisodeError
-                total += self._step(None)[0]
+                total += self._step(seen)[0]
             totals.append(total)
             lengths.append(self.steps - began)
         if self._objective == "return":
@@ -145,7 +148,8 @@ class Rollout:
             losses.append(-reward_number(reward))
             if seen is not None:
                 for name, value in info.items():
-                    seen[name].append(value)
+                    if isinstance(value, _NUMBERS):  # a wrapper may add anything
+                        seen[name].append(float(value))
         self.steps += 1
         return losses
 

@@ -9,6 +9,11 @@ from scipy.special import ndtri, stdtrit
 _BATCHES, _FEWEST_BATCHES = 32, 4
 # A batch this many correlation times long hides about 5% of the variance.
 _BATCH_IN_CORRELATION_TIMES = 10
+# Heavy tails hide in a sample, whose skewness so falls short. Past the limit, the cube root in
+# `interval` turns, and more skewness would narrow the range.
+_UNSEEN_SKEWNESS, _MOST_SKEWNESS = 1.5, 0.66
+_SKEWNESS_BATCHES = (8, 1024)
+_ROUNDING = 1e-12
 
 
 class Estimate(NamedTuple):
@@ -62,3 +67,28 @@ def mean_of_independent(values: np.ndarray) -> Estimate:
     """Its error is widened by Student's t, so that ± 1.96 errors is still a 95% interval."""
     widening = stdtrit(len(values) - 1, 0.975) / ndtri(0.975)
     return Estimate(float(values.mean()), float(standard_error(values) * widening))
+
+
+def skewness_of_mean(series: np.ndarray) -> float:
+    """From the means of batches that are two correlation times long. It lies in (−1, 1)."""
+    time = max(correlation_time(series, min(_BATCHES, len(series))), 1)
+    batches = min(int(np.clip(len(series) / (2 * time), *_SKEWNESS_BATCHES)), len(series))
+    means = means_of_batches(series, batches)
+    if not (spread := np.ptp(means)) > 0:
+        return 0.0
+    deviations = (means - means.mean()) / spread
+    return float(np.sum(deviations**3) / np.sum(deviations**2) ** 1.5)
+
+
+def interval(estimate: Estimate, skewness: float) -> tuple[float, float]:
+    """A 95% range: ± 1.96 errors, but longer on the side of a long tail.
+
+    A series that has had too few of its large values has both a low mean and a small error. The
+    long side undoes that by Hall's cubic transformation of the t statistic (1992).
+    """
+    short = long = float(ndtri(0.975))
+    if (a := min(_UNSEEN_SKEWNESS * abs(skewness), _MOST_SKEWNESS) / 6) > _ROUNDING:
+        long = max(short, (1 - math.cbrt(1 - 6 * a * (short + a))) / (2 * a))
+    below, above = (short, long) if skewness > 0 else (long, short)
+    error = max(estimate.error, _ROUNDING * abs(estimate.value))
+    return estimate.value - below * error, estimate.value + above * error

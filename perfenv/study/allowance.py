@@ -28,6 +28,21 @@ def patience(variant: EnvVariant, kind: Kind) -> int:
     return _COMPILED_PATIENCE if _compiled(variant, kind) else _PATIENCE
 
 
+def require_affordable(variant: EnvVariant, kind: Kind, budget: int) -> None:
+    """Refuse a chain so slow that the least share for a last score is past all patience."""
+    if (least := _least_share(variant.settling)) > max(
+        _EXTENSION * budget, patience(variant, kind)
+    ):
+        raise ValueError(
+            f"this env takes about {variant.settling:,} steps to settle, so {budget:,} samples "
+            f"cannot show its long run: it needs at least {least:,}"
+        )
+
+
+def _least_share(settling: int) -> int:
+    return 4 * settling + _FEWEST
+
+
 def _compiled(variant: EnvVariant, kind: Kind) -> bool:
     return kind == "model" and variant.problem is not None and variant.problem.compiled
 
@@ -48,7 +63,7 @@ class Allowance:
     def take(self, index: int, settling: int, slowness: int = 1) -> Effort | None:
         """What this checkpoint gets, or None to skip it. `slowness` lengthens an earlier one."""
         if index == self._earlier:
-            share = max(self._left, self._budget // 3, 4 * settling + _FEWEST)
+            share = max(self._left, self._budget // 3, _least_share(settling))
             limit = min(max(_EXTENSION * share, self._patience), share + 2 * MAX_SCORE_SAMPLES)
             return _split(share, settling, limit)._replace(
                 episodes=_LAST_EPISODES, batches=_LAST_BATCHES

@@ -60,11 +60,12 @@ class Scorer(contextlib.ExitStack):
         own: gym.Env | None = None,
         wrap: Wrap | None = None,
         fork: Wrap = lambda env: env,
+        metrics: bool = False,
     ) -> LongRun:
         """The long run of a θ, or of a policy that is acting on `own`.
 
         `wrap` gives each env the wrappers that a network needs, once. `fork` goes round it afresh
-        at each checkpoint, for a feedback policy.
+        at each checkpoint, for a feedback policy. `metrics` asks for those of a wrapped problem.
         """
         phase, last = self.variant.at(self.marks[index]), index == len(self.marks) - 1
         kind: Kind = "model" if isinstance(actor, np.ndarray) else "policy"
@@ -92,7 +93,7 @@ class Scorer(contextlib.ExitStack):
                 objective=phase.known_objective,
                 by_episode=phase.episode_steps > 0,
             )
-            measured = _SAMPLES_FOR_METRICS[last] * phase.has_metrics
+            measured = _SAMPLES_FOR_METRICS[last] * (phase.has_metrics or metrics)
             scores = long_run(rollout, effort, self._seed, measured)
         self._slowness *= _LONGER if scores.withheld else 1
         return scores

@@ -1,0 +1,225 @@
+"""`evaluate`: a study's scoring of one recommendation, on copies of the user's env."""
+
+import contextlib
+import copy
+import dataclasses
+import functools
+import math
+from typing import Any, cast
+
+import gymnasium as gym
+import numpy as np
+
+from perfenv.core.arguments import seed_number, whole_number
+from perfenv.core.contracts import EpisodicLearner, Learner
+from perfenv.core.episodes import Objective, objective_named
+from perfenv.core.generators import global_generators
+from perfenv.core.wrappers import layers
+from perfenv.envs.copies import Copier
+from perfenv.envs.env import PerformativeEnv
+from perfenv.envs.feedback import Feedback, FeedbackPolicy
+from perfenv.envs.feedback.env import acted_on
+from perfenv.envs.policy import Policy
+from perfenv.envs.stepping import bare_chain
+from perfenv.envs.wrappers import PolicyWrapper
+from perfenv.measure.long_run import LongRun
+from perfenv.measure.rollout import UNFORESEEN_TERMINATION, Predictor
+from perfenv.measure.simulation import interval
+from perfenv.study.agent_specs.sb3 import Algorithm
+from perfenv.study.agent_specs.sb3.trained_spec import TrainedSpec
+from perfenv.study.agent_specs.sb3.training import isolated
+from perfenv.study.allowance import MAX_SCORE_SAMPLES, require_affordable
+from perfenv.study.endings import with_objective
+from perfenv.study.scoring import Scorer
+from perfenv.study.variants import EnvVariant
+
+Actor = np.ndarray | Predictor
+
+# A loss that does not vary in fewer samples may only be waiting for a rare event.
+_SAMPLES_TO_TRUST_A_CONSTANT = 10_000
+
+
+@dataclasses.dataclass(frozen=True)
+class Evaluation:
+    """The risk of a recommendation, as `evaluate` simulated it.
+
+    Attributes:
+        risk: The long-run mean loss of a step, or under the objective "return" minus the mean
+            return of an episode.
+        interval: (low, high), a 95% range for the risk.
+        metrics: The mean of each of the problem's metrics. NaN for one that had not settled.
+        objective: What was scored: "step" or "return".
+        samples: How many the score took, with its burn-in.
+    """
+
+    risk: float
+    interval: tuple[float, float]
+    metrics: dict[str, float]
+    objective: Objective
+    samples: int
+
+
+def evaluate(
+    agent: object,
+    env: gym.Env | gym.vector.VectorEnv,
+    samples: float = 1e5,
+    seed: int = 0,
+    *,
+    objective: Objective | None = None,
+) -> Evaluation:
+    """Estimate the risk of a recommendation by simulation, as a study scores it.
+
+    It steps copies of the env, so neither the env nor the agent changes. It waits for the chain to
+    settle, and never reads a problem's own `risk`.
+
+    Args:
+        agent: An agent, whose `theta` is scored; a θ; or a policy with Stable-Baselines3's
+            `predict`, such as a trained model, a `Policy` or a `FeedbackPolicy`.
+        env: Any Gymnasium env, with its wrappers. Of a vector env, one copy is taken.
+        samples: The budget, up to 10^8. A chain that needs more to settle gets more.
+        seed: Of the simulation.
+        objective: What to score: the "return" of an episode, or the reward of a "step". By default
+            what the agent has sought, or else the return where episodes terminate.
+
+    Returns:
+        The risk, its 95% range, and the metrics.
+
+    Raises:
+        TypeError: If `agent` or `env` is none of those, or the env cannot be copied.
+        ValueError: If the agent does not fit the env, or the loss does not settle within 16 times
+            the budget or 10^6 steps, whichever is more (1.6×10^7 where it runs compiled).
+    """
+    budget = whole_number("samples", samples, maximum=MAX_SCORE_SAMPLES)
+    seed = int(np.random.SeedSequence(seed_number(seed)).generate_state(1)[0])
+    objective = objective_named(objective)
+    if isinstance(agent, type):
+        raise TypeError(f"agent must be an object, and not the class {agent.__name__}")
+    if objective is None and isinstance(agent, EpisodicLearner):
+        objective = agent.objective
+    with global_generators(seed), contextlib.ExitStack() as stack:
+        env = _one_env(env, stack)
+        actor: Actor
+        if isinstance(agent, Policy | Algorithm) and not isinstance(agent, Learner):
+            stack.enter_context(isolated())
+            actor, env = _trained(agent, env, budget)
+        elif isinstance(agent, FeedbackPolicy):
+            actor, env = cast(Predictor, copy.deepcopy(agent)), acted_on(env)
+        elif hasattr(agent, "predict") and not isinstance(agent, Learner):
+            actor = cast(Predictor, agent)
+        else:
+            actor = _fitted(_recommendation(agent), env.action_space)
+        score, objective = _score(actor, env, budget, seed, objective)
+        if score.loss.error <= np.spacing(abs(score.loss.value)) * score.steps:
+            budget = max(budget, _SAMPLES_TO_TRUST_A_CONSTANT)
+            if 2 * score.steps < budget:
+                score, objective = _score(actor, env, budget, seed, objective)
+    risk = score.loss.value
+    ends = interval(score.loss, score.skewness) if math.isfinite(risk) else (risk, risk)
+    return Evaluation(risk, ends, score.metrics, objective, score.steps)
+
+
+def _score(
+    actor: Actor, env: gym.Env, budget: int, seed: int, objective: Objective | None
+) -> tuple[LongRun, Objective]:
+    own, options = (env.env, {"fork": env.fork}) if isinstance(env, Feedback) else (env, {})
+    is_model = isinstance(actor, np.ndarray) and own is env
+    variant = with_objective(_variant(own), objective, budget)
+    variant.measuring_samples = budget
+    require_affordable(variant, "model" if isinstance(actor, np.ndarray) else "policy", budget)
+    ours = bare if isinstance(bare := acted_on(env).unwrapped, PerformativeEnv) else None
+    serves = own if ours and ours.has_reset and not is_model else None
+    try:
+        with Scorer(variant, [1], seed, budget) as scorer:
+            metrics = bool(ours and ours.chain.metrics)
+            score = scorer.simulate(0, actor, serves, metrics=metrics, **options)
+    except ValueError as error:
+        if error.args != (UNFORESEEN_TERMINATION,):
+            raise
+        return _score(actor, env, budget, seed, "return")  # only a good θ may reach the goal
+    if math.isnan(score.loss.value):
+        cause = score.withheld.replace("score_samples", "samples") or "the env gave a reward of NaN"
+        raise ValueError(f"no risk can be given: {cause}")
+    return score, variant.objective
+
+
+def _variant(env: gym.Env) -> EnvVariant:
+    """The env as it stands: with the fields in force, and none of the changes to come."""
+    bare = acted_on(env).unwrapped
+    if isinstance(bare, PerformativeEnv) and bare_chain(env) is bare.chain:
+        make = functools.partial(PerformativeEnv, bare.problem)
+        return EnvVariant("this env", "", {}, make, bare.problem, {})
+    if isinstance(bare, PerformativeEnv) and bare.changes:
+        raise ValueError(
+            "this env has changes, and its wrappers would replay them: give env.unwrapped, or the "
+            "wrappers round perfenv.PerformativeEnv(env.unwrapped.problem)"
+        )
+    return EnvVariant("this env", "", {}, functools.partial(_unseen, Copier(env)), None, {})
+
+
+def _unseen(copier: Copier) -> gym.Env:
+    """A copy that opens no window."""
+    if (env := copier()).render_mode == "human":
+        acted_on(env).unwrapped.render_mode = None
+    return env
+
+
+def _one_env(env: Any, stack: contextlib.ExitStack) -> gym.Env:
+    """`env`, or a copy of a vector env that adds nothing to its copies."""
+    if isinstance(env, gym.Env):
+        return env
+    copies: list[gym.Env] = []
+    if isinstance(env, gym.vector.AsyncVectorEnv):
+        copies = [stack.enter_context(make()) for make in env.env_fns]
+    elif isinstance(env, gym.vector.SyncVectorEnv) or type(env).__name__ == "DummyVecEnv":
+        copies = env.envs
+    if not copies:
+        raise TypeError(
+            "env must be a gymnasium.Env, or a SyncVectorEnv, AsyncVectorEnv or DummyVecEnv with "
+            f"no wrapper round it: give one env, as from gym.make; got {env!r}"
+        )
+    kinds = {
+        repr([str(own), own.spec and own.spec.kwargs, getattr(own.unwrapped, "problem", None)])
+        for own in copies
+    }
+    if len(kinds) > 1:
+        raise ValueError("the copies of this vector env differ, so give the one to score on")
+    return copies[0]
+
+
+def _trained(model: Any, env: gym.Env, budget: int) -> tuple[Predictor, gym.Env]:
+    """The model in the env's units, and the env within any `PolicyWrapper`, whose loss is true."""
+    spec = TrainedSpec.of("the model", model, {})
+    if spec.maker.scaling is not None:
+        env = next((x.env for x in layers(env) if isinstance(x, PolicyWrapper)), env)
+    spec.check(_variant(env), budget)
+    return spec._policy(env), env
+
+
+def _recommendation(agent: object) -> object:
+    theta = getattr(agent, "theta", None)
+    if callable(theta):
+        raise TypeError(f"{type(agent).__name__}.theta must be a value: add @property")
+    if theta is None and isinstance(agent, Learner):  # `ask` may draw, so it is put to a copy
+        return copy.deepcopy(agent).ask()
+    return agent if theta is None else theta
+
+
+def _fitted(value: Any, space: gym.Space) -> np.ndarray:
+    """θ as an action. It may also be given flat."""
+    try:
+        theta = np.asarray(value, dtype=float).copy()
+    except (TypeError, ValueError):
+        raise TypeError(
+            f"agent must be an agent, a θ, or a policy with `predict`; got {value!r:.200}"
+        ) from None
+    if not isinstance(space, gym.spaces.Box):
+        raise ValueError(
+            f"a θ needs a Box of actions, and this env has {space}: give a policy, or the "
+            "perfenv.Feedback env that the agent learnt on"
+        )
+    if theta.shape != space.shape and (theta.ndim > 1 or theta.size != space.low.size):
+        raise ValueError(f"θ must have the shape of an action, {space.shape}, got {theta.shape}")
+    theta = theta.astype(space.dtype).reshape(space.shape)
+    if not (np.isfinite(theta) & (space.low <= theta) & (theta <= space.high)).all():
+        raise ValueError(f"θ must be finite and lie in {space}, got {value!r:.200}")
+    return theta
