@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from agents import UnsuitableError
-from perfenv.core.arguments import real_number, seed_number, unknown, whole_number
+from perfenv.core.arguments import seed_number, unknown, whole_number
 from perfenv.core.episodes import objective_named
 from perfenv.core.extras import require_extra
 from perfenv.engine import checkpoints
@@ -19,6 +19,7 @@ from perfenv.study.manifest import Settings, Skipped
 from perfenv.study.probes import probe_env
 from perfenv.study.runs import Run, cause_of, is_simulated
 from perfenv.study.scores import checked_rank_by
+from perfenv.study.search import Choices, domain
 from perfenv.study.variants import EnvVariant, make_variant
 
 MAX_RUNS = 100_000
@@ -119,7 +120,10 @@ def _plan(settings: Mapping[str, Any], base: Path) -> Plan:
 
 def _pair(plan: Plan, variant: EnvVariant, agent: AgentSpec, skip_unsuitable: bool) -> None:
     try:
+        agent = agent.on(variant, plan.samples) if hasattr(agent, "on") else agent
         agent.check(variant, plan.samples)
+        if plan.tune and agent.search:
+            _check_choices(agent, variant, plan.samples)
     except ValueError as error:
         if not (skip_unsuitable and isinstance(error, UnsuitableError)):
             raise ValueError(f"{agent.label} on {variant.title}: {error}") from None
@@ -128,6 +132,17 @@ def _pair(plan: Plan, variant: EnvVariant, agent: AgentSpec, skip_unsuitable: bo
     for mark in checkpoints(plan.samples).tolist() if is_simulated(variant, agent) else ():
         _ = variant.at(mark).settling  # measured once, here, so that every run carries it
     plan.pairings.append((variant, agent))
+
+
+def _check_choices(agent: AgentSpec, variant: EnvVariant, samples: int) -> None:
+    """A misspelt one would only fail its trials, which no report shows."""
+    for name, given in agent.search_space().items():
+        for value in own.values if isinstance(own := domain(name, given), Choices) else ():
+            candidate = dataclasses.replace(agent, settings=agent.settings | {name: value})
+            try:
+                candidate.check(variant, samples)
+            except ValueError as error:
+                raise ValueError(f"the choice {value!r} in search.{name}: {error}") from None
 
 
 def _agents(listed: Any, base: Path) -> Iterator[AgentSpec]:
@@ -202,10 +217,7 @@ def _sweep(entry: Mapping[str, Any]) -> list[dict[str, Any]]:
 def _search(entry: Mapping[str, Any]) -> dict[str, Any]:
     search = _mapping(entry, "search")
     for name, span in search.items():
-        if not (isinstance(span, list | tuple) and len(span) == 2):
-            raise ValueError(f"search.{name} must be a range [low, high], got {span!r}")
-        low = real_number(f"the low end of search.{name}", span[0], above=0)
-        real_number(f"the high end of search.{name}", span[1], above=low)
+        domain(name, span)
     return search
 
 

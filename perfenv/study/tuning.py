@@ -8,10 +8,12 @@ from collections.abc import Callable, Generator, Iterator
 import numpy as np
 
 from perfenv.study.agent_specs import AgentSpec
+from perfenv.study.fingerprint import describe
 from perfenv.study.manifest import Tuning
 from perfenv.study.plan import Plan
 from perfenv.study.runs import Run
 from perfenv.study.scores import RANKS_LIKE
+from perfenv.study.search import domain
 from perfenv.study.store import Store
 from perfenv.study.variants import EnvVariant
 
@@ -43,28 +45,23 @@ def _search(plan: Plan, index: int, store: Store, tuning: Tuning) -> Iterator[li
     would be chosen for that head start.
     """
     import optuna
-    from optuna.distributions import BaseDistribution, FloatDistribution, IntDistribution
 
     optuna.logging.set_verbosity(optuna.logging.WARNING)
     sampler = optuna.samplers.TPESampler(
         seed=plan.seed % 2**32, n_startup_trials=max(3, plan.tune // 3)
     )
     study, (variant, agent) = optuna.create_study(sampler=sampler), plan.pairings[index]
-    space: dict[str, BaseDistribution] = {
-        name: IntDistribution(low, high, log=True)
-        if isinstance(low, int) and isinstance(high, int)
-        else FloatDistribution(low, high, log=True)
-        for name, (low, high) in agent.search_space().items()
-    }
+    space = {name: domain(name, given) for name, given in agent.search_space().items()}
     lowest, allowed_distance = yield from _trial(plan, variant, agent, store)
     for _ in range(plan.tune - 1):
-        trial = study.ask(space)
-        candidate = dataclasses.replace(agent, settings=agent.settings | trial.params)
+        trial = study.ask()
+        values = {name: own.suggest(trial, name) for name, own in space.items()}
+        candidate = dataclasses.replace(agent, settings=agent.settings | values)
         score, distance = yield from _trial(plan, variant, candidate, store)
         score = math.inf if distance > allowed_distance else score
         study.tell(trial, score)
         if score < lowest:
-            lowest, tuning["chosen"] = score, trial.params
+            lowest, tuning["chosen"] = score, describe(values)
             plan.pairings[index] = variant, candidate
 
 

@@ -24,7 +24,7 @@ from perfenv.envs.scaling import Scaling
 from perfenv.measure.long_run import Effort, long_run
 from perfenv.measure.rollout import Rollout
 from perfenv.study.agent_specs import sb3
-from perfenv.study.agent_specs.sb3.training import numpy_forward
+from perfenv.study.agent_specs.sb3.shortcuts import numpy_forward
 
 MU = np.array([5.0, -5, -5, 5, -5])
 pytestmark = pytest.mark.filterwarnings("ignore:.*(infinity|unwrapped version|Monitor|render_mode)")

@@ -3,7 +3,7 @@
 import copy
 import dataclasses
 import math
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import gymnasium as gym
 import numpy as np
@@ -16,6 +16,7 @@ from perfenv.envs.wrappers import PolicyWrapper, Step, default_episode_length
 from perfenv.study.agent_specs.base import AgentSpec, SearchSpace
 from perfenv.study.agent_specs.sb3 import families, models, training
 from perfenv.study.agent_specs.sb3.meter import Meter
+from perfenv.study.agent_specs.sb3.search_spaces import search_space
 from perfenv.study.fingerprint import describe
 from perfenv.study.manifest import Json
 from perfenv.study.recording import Recorder
@@ -24,7 +25,7 @@ from perfenv.study.variants import EnvVariant
 if TYPE_CHECKING:
     from stable_baselines3.common.base_class import BaseAlgorithm
 
-_OUR_SETTINGS = (*models.SEARCH_SPACE, "blind", "callback", "action_repeat")
+_OUR_SETTINGS = (*models.OUR_SETTINGS, "blind", "callback", "action_repeat")
 # ARS holds each candidate for an episode, so this is in effect the length of its probes.
 _LAGS_AN_EPISODE_OF_ARS = 10
 
@@ -35,6 +36,16 @@ class AlgorithmSpec(AgentSpec[str | type]):
 
     _pilots: dict[str, Pilot] = dataclasses.field(default_factory=dict, compare=False)
     """Run once for each env, when the study is checked, and sent with its runs."""
+
+    _search_space: SearchSpace = dataclasses.field(default_factory=dict, compare=False)
+
+    def on(self, variant: EnvVariant, samples: int) -> Self:
+        self.check(variant, samples)
+        with variant.opened(seed=0) as env:
+            untuned = models.arguments(self.maker, env, **self._options(variant, samples))
+        decisions = max(1, samples // untuned["action_repeat"])
+        space = search_space(self.maker, untuned, decisions, self.settings)
+        return dataclasses.replace(self, _search_space=space)
 
     def learn(self, env: gym.Env, samples: int, seeds: tuple[int, int], recorder: Recorder) -> None:
         meter = Meter(env, recorder)
@@ -69,7 +80,7 @@ class AlgorithmSpec(AgentSpec[str | type]):
         return seconds.get(families.family(self.maker) or "SAC", seconds["PPO"])
 
     def own_search_space(self) -> SearchSpace:
-        return models.SEARCH_SPACE
+        return self._search_space
 
     def resolved(self, variant: EnvVariant, samples: int) -> Json:
         with variant.opened(seed=0) as env:

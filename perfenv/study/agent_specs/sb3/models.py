@@ -20,7 +20,7 @@ from perfenv.study.agent_specs.sb3.families import (
 )
 from perfenv.study.agent_specs.sb3.horizons import Task, action_repeat, horizons
 
-SEARCH_SPACE = {"peak_learning_rate": (1e-4, 1e-2), "exploration": (0.02, 0.6)}
+OUR_SETTINGS = ("peak_learning_rate", "exploration", "net_arch", "activation_fn", "noise_type")
 _COUNTS = ("n_steps", "batch_size", "n_epochs", "sub_sampling_factor", "action_repeat")
 
 
@@ -46,6 +46,7 @@ def arguments(
     shows_state: bool = True,
     peak_learning_rate: float | None = None,
     exploration: float = math.exp(-1.5),
+    noise_type: str = "normal",
     **overrides: Any,
 ) -> dict[str, Any]:
     """What SB3's constructor gets, and `action_repeat`. `overrides` replace any of them.
@@ -57,6 +58,7 @@ def arguments(
         shows_state: Whether the sample responds to θ.
         exploration: The initial standard deviation of the actions.
     """
+    import torch
     from stable_baselines3.common.utils import LinearSchedule
 
     name, exploration = family(algorithm), number("exploration", exploration)
@@ -73,7 +75,7 @@ def arguments(
         "device": "cpu",
         "learning_rate": LinearSchedule(number("peak_learning_rate", peak_learning_rate), 0, 1),
         **horizons(name, task, repeat),
-        **_settings(algorithm, env, exploration),
+        **_settings(algorithm, env, exploration, noise_type),
     }
     if name == "PPO" and blind and episodes:  # returns are noisy, and clipping would stall θ
         ours |= {"clip_range": 0.5, "n_epochs": 5}
@@ -87,13 +89,19 @@ def arguments(
         raise ValueError("batch_size=1 leaves CrossQ's batch normalisation no variance")
     accepted = parameters(algorithm)
     ours = {key: value for key, value in ours.items() if key in accepted}
+    if "net_arch" in overrides:
+        ours["policy_kwargs"]["net_arch"] = overrides.pop("net_arch")
+    if "activation_fn" in overrides:
+        ours["policy_kwargs"]["activation_fn"] = getattr(torch.nn, overrides.pop("activation_fn"))
     if "policy_kwargs" in ours and "policy_kwargs" in overrides:
         overrides["policy_kwargs"] = ours["policy_kwargs"] | (overrides["policy_kwargs"] or {})
     return ours | overrides | {"action_repeat": repeat}
 
 
-def _settings(algorithm: str | type, env: gym.Env, exploration: float) -> dict[str, Any]:
-    from stable_baselines3.common.noise import NormalActionNoise
+def _settings(
+    algorithm: str | type, env: gym.Env, exploration: float, noise_type: str
+) -> dict[str, Any]:
+    from stable_baselines3.common.noise import NormalActionNoise, OrnsteinUhlenbeckActionNoise
 
     # CrossQ drops its own settings of Adam if it is given any.
     fused = {} if known_base(algorithm) == "CrossQ" else {"optimizer_kwargs": {"fused": True}}
@@ -110,7 +118,8 @@ def _settings(algorithm: str | type, env: gym.Env, exploration: float) -> dict[s
         case "SAC":
             return off_policy | {"ent_coef": f"auto_{exploration / 10}"}
         case "TD3":
-            return off_policy | {"action_noise": NormalActionNoise(zeros, zeros + exploration)}
+            noise = NormalActionNoise if noise_type == "normal" else OrnsteinUhlenbeckActionNoise
+            return off_policy | {"action_noise": noise(zeros, zeros + exploration)}
         case "ARS":  # linear, as published, but with a bias
             return {"delta_std": exploration / 4, "policy_kwargs": {"net_arch": []}}
     return {}

@@ -9,6 +9,7 @@ import numpy as np
 
 from perfenv.core.generators import global_generators
 from perfenv.study.agent_specs.sb3.decisions import BudgetSpentError, Decisions
+from perfenv.study.agent_specs.sb3.shortcuts import direct_predict, numpy_forward
 
 
 def train(
@@ -38,8 +39,8 @@ def train(
     callbacks = callback_list([go_on, callback])
     if anneal and hasattr(model.policy, "log_std"):
         callbacks.append(AnnealExploration())
-    if (shortcut := numpy_forward(model.policy)) is not None:
-        model.policy.forward = shortcut
+    shortcuts = {"forward": numpy_forward(model.policy), "predict": direct_predict(model.policy)}
+    vars(model.policy).update({name: own for name, own in shortcuts.items() if own})
     env.samples_left, env.after_sample = samples, after_sample
     try:
         with contextlib.suppress(BudgetSpentError):
@@ -49,7 +50,8 @@ def train(
                 _deploy(model)
     finally:
         env.samples_left, env.after_sample = math.inf, None
-        vars(model.policy).pop("forward", None)
+        for name in shortcuts:
+            vars(model.policy).pop(name, None)
 
 
 def callback_list(callback: Any) -> list[Any]:
@@ -74,50 +76,6 @@ def _deploy(model: Any) -> None:
     while True:
         actions, memory = model.predict(observations, memory, starts, deterministic=True)
         observations, _, starts, _ = model.env.step(actions)
-
-
-def numpy_forward(policy: Any) -> Callable[[Any], tuple[Any, ...]] | None:
-    """`policy.forward` in NumPy, on the same weights and the same noise. None unless it is stock.
-
-    PPO and A2C call `forward` only to act, on one sample, where torch's overhead is much of
-    their running time. Their updates are untouched.
-    """
-    import torch
-    from stable_baselines3.common.policies import ActorCriticPolicy
-    from stable_baselines3.common.torch_layers import FlattenExtractor
-
-    stock = (
-        type(policy) is ActorCriticPolicy and policy.features_extractor_class is FlattenExtractor
-    )
-    if not stock or policy.activation_fn is not torch.nn.Tanh or policy.use_sde:
-        return None
-    if policy.device.type != "cpu" or len(policy.action_space.shape) != 1:
-        return None
-
-    def network(hidden: Any, head: Any) -> Callable[[np.ndarray], np.ndarray]:
-        *layers, last = [
-            (x.weight.detach().numpy().T, x.bias.detach().numpy()) for x in [*hidden[::2], head]
-        ]
-
-        def evaluate(x: np.ndarray) -> np.ndarray:
-            for weight, bias in layers:
-                x = np.tanh(x @ weight + bias)
-            return x @ last[0] + last[1]
-
-        return evaluate
-
-    actor = network(policy.mlp_extractor.policy_net, policy.action_net)
-    critic = network(policy.mlp_extractor.value_net, policy.value_net)
-    log_std = policy.log_std.detach().numpy()
-
-    def forward(observations: Any) -> tuple[Any, ...]:
-        x, noise = observations.numpy(), torch.randn(len(observations), len(log_std)).numpy()
-        log_density = -(noise * noise / 2 + log_std + math.log(math.tau) / 2).sum(axis=1)
-        return tuple(
-            map(torch.from_numpy, (actor(x) + np.exp(log_std) * noise, critic(x), log_density))
-        )
-
-    return forward
 
 
 @contextlib.contextmanager
