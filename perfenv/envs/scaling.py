@@ -8,6 +8,7 @@ from typing import Any, Self
 import gymnasium as gym
 import numpy as np
 
+from perfenv.compiled.projection import CompiledPolytope, confine
 from perfenv.core.constraints import Polytope
 from perfenv.core.contracts import Sample
 from perfenv.core.errors import UnsuitableError
@@ -57,14 +58,14 @@ class Scaling:
         low, high, constraints = space.low, space.high, None
         if problem is not None and len((allowed := polytope(problem)).matrix):
             extent = extent_of(allowed, start(problem))
-            low, high = extent.low, extent.high
+            low, high = extent.low.reshape(space.shape), extent.high.reshape(space.shape)
             constraints = allowed.matrix, allowed.lower, allowed.upper
         box = Polytope.of(low, high)  # which knows the largest float32 for an open side
         if not np.isfinite([box.low, box.high]).all():
             raise UnsuitableError(
                 f"a policy needs a finite box of actions, got {space}: set bounds="
             )
-        theta0 = (low + high) / 2 if problem is None else start(problem)
+        theta0 = (low + high) / 2 if problem is None else start(problem).reshape(space.shape)
         return cls(low, theta0.astype(space.dtype), high, constraints=constraints)
 
     def pilot(self, make: Callable[[], gym.Env]) -> Pilot:
@@ -106,7 +107,10 @@ class Scaling:
         theta = (self.theta0 + action * half_width).astype(self.low.dtype)
         if self.constraints is None:
             return np.minimum(np.maximum(theta, self.low), self.high)  # removes rounding alone
-        return self._allowed.project(theta, np.where(self.low < self.high, self.high - self.low, 1))
+        rows = theta.reshape(-1, self.low.size).astype(float)
+        for row in rows:  # compiled, since scoring a policy projects a quarter of a million
+            confine(self._allowed, row, 0.0)
+        return rows.reshape(theta.shape).astype(theta.dtype)
 
     def observation(self, samples: Sample) -> np.ndarray:
         """For a batch of samples. A batch of tuples is a tuple of batches, as from a vector env."""
@@ -152,9 +156,13 @@ class Scaling:
         return scaled.reshape(len(rows), -1).astype(np.float32)
 
     @functools.cached_property
-    def _allowed(self) -> Polytope:
+    def _allowed(self) -> CompiledPolytope:
         assert self.constraints is not None
-        return Polytope(self.low, self.high, *self.constraints)
+        low, high = self.low.ravel(), self.high.ravel()
+        return CompiledPolytope(Polytope(low, high, *self.constraints), high - low)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update({name: own for name, own in state.items() if name != "_allowed"})
 
 
 def _layout_json(layout: Layout) -> dict[str, Any]:

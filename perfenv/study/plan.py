@@ -120,7 +120,7 @@ def _plan(settings: Mapping[str, Any], base: Path) -> Plan:
 
 def _pair(plan: Plan, variant: EnvVariant, agent: AgentSpec, skip_unsuitable: bool) -> None:
     try:
-        agent = agent.on(variant, plan.samples) if hasattr(agent, "on") else agent
+        agent = agent.on(variant, plan.samples)
         agent.check(variant, plan.samples)
         if plan.tune and agent.search:
             _check_choices(agent, variant, plan.samples)

@@ -168,8 +168,10 @@ def _of_problem(
 
 def _completed(plain: EnvVariant, env: gym.Env, changes: Changes) -> EnvVariant:
     """A plain env's variant, given one `env` that it made."""
-    if not isinstance(env.action_space, gym.spaces.Box):
-        raise ValueError(f"{plain.env} must have a Box of actions, got {env.action_space}")
+    if not isinstance(env.action_space, gym.spaces.Box | gym.spaces.Discrete):
+        raise ValueError(
+            f"{plain.env} must have a Box of actions, or Discrete ones, got {env.action_space}"
+        )
     if changes or _changes_of(env):
         raise ValueError(
             f"{plain.env} cannot have changes in a study, which must know the fields in force to "
