@@ -120,6 +120,11 @@ def _plan(settings: Mapping[str, Any], base: Path) -> Plan:
 
 def _pair(plan: Plan, variant: EnvVariant, agent: AgentSpec, skip_unsuitable: bool) -> None:
     try:
+        if variant.has_discrete_actions and agent.kind == "model":
+            raise UnsuitableError(
+                "it learns one θ, which needs a Box of actions. For Discrete ones, let it search "
+                "policies with the suffix -feedback, as in dfo-plus-feedback"
+            )
         agent = agent.on(variant, plan.samples)
         agent.check(variant, plan.samples)
         if plan.tune and agent.search:

@@ -131,6 +131,8 @@ class AgentProbe:
 
 def thetas_across(env: gym.Env) -> list[np.ndarray]:
     """A few allowed actions, from the start outwards. They are the same at every call."""
+    if isinstance(space := env.action_space, gym.spaces.Discrete):
+        return list(space.start + np.arange(_THETAS) % space.n)
     offer = hints_of(env)
     region = Region(env.action_space, offer.theta0, offer.constraints)
     moves = np.random.default_rng(0).uniform(-1, 1, (_THETAS, region.start.size))

@@ -51,6 +51,9 @@ class EnvVariant:
     changes: Changes = None
     classes: Sequence[type] = ()
     """Those of a plain env and its wrappers."""
+    ids: tuple[str, ...] = ()
+    """The name that it has without its label, and its registered id."""
+    has_discrete_actions: bool = False
     measuring_samples: float = math.inf
     """What may be spent on measuring `settling`."""
     known_objective: Objective | None = None
@@ -138,15 +141,18 @@ def make_variant(
         name, built = resolve(source, fields | point, base)
     if isinstance(built, Problem):
         changes = changes or (_changes_of(source) if isinstance(source, gym.Env) else None)
-        return _of_problem(label or name, variant, point, built, changes)
+        ours = _of_problem(label or name, variant, point, built, changes)
+        return dataclasses.replace(ours, ids=(name,))
     make = Copier(source) if isinstance(source, gym.Env) else built
     plain = EnvVariant(label or name, variant, point, make, None, None)
     with plain.opened(seed=0) as env:
+        plain.ids = (name, env.unwrapped.spec.id) if env.unwrapped.spec else (name,)
         if not (isinstance(env.unwrapped, PerformativeEnv) and bare_chain(env)):
             return _completed(plain, env, changes)
         problem = resolve(env, {}, base)[1]
         assert isinstance(problem, Problem)
-        return _of_problem(plain.env, variant, point, problem, changes or _changes_of(env))
+        ours = _of_problem(plain.env, variant, point, problem, changes or _changes_of(env))
+        return dataclasses.replace(ours, ids=plain.ids)
 
 
 def _of_problem(
@@ -186,7 +192,10 @@ def _completed(plain: EnvVariant, env: gym.Env, changes: Changes) -> EnvVariant:
     classes = [type(layer) for layer in layers(env)]
     loading.send_with_runs(*(base for cls in classes for base in cls.__mro__))
     return dataclasses.replace(
-        plain, classes=classes, description=describe({"env": [*classes, plain.make]})
+        plain,
+        classes=classes,
+        has_discrete_actions=isinstance(env.action_space, gym.spaces.Discrete),
+        description=describe({"env": [*classes, plain.make]}),
     )
 
 
