@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from agents.base import settings
 from agents.base.holding import HoldingAgent
+from agents.base.rounds import Plan
 from agents.parts import candidates
 from agents.parts.candidates import PROBE, CandidateTest
 from agents.parts.winsorising import BLOCKS, Winsoriser, must_restart, split_tail
@@ -81,6 +82,9 @@ class CMA(HoldingAgent):
     long and wide enough to weigh them, overriding the library's step size. It holds the mean after
     each generation, and recommends it unless it does worse than the last recommendation.
 
+    On N copies, a generation is rounded up to fill whole rounds. In our variant, two places in its
+    last round go to the test of the last generation's mean.
+
     Args:
         space: As for `Agent`.
         theta0: As for `Agent`.
@@ -105,7 +109,7 @@ class CMA(HoldingAgent):
 
     search_space: ClassVar = {"sigma0": (0.05, 1.0), "population": (4, 100), "batch": (1, 500)}
     _remedy = "lower sigma0, or bound the action space"
-    keeps_constraints = True
+    keeps_constraints = takes_copies = True
     _settings: Settings
     _state: State
 
@@ -150,10 +154,13 @@ class CMA(HoldingAgent):
             return f"it was still holding its first {self._settings.population} probes"
         return ""
 
-    def _begin_generation(self) -> None:
-        s, optimiser = self._state, self._optimiser
-        optimiser.reseed_rng(int(self._rng.integers(2**32)))
-        s.points = np.array([optimiser.ask() for _ in range(self._settings.population)])
+    def _begin_generation(self, size: int | None = None) -> None:
+        s, size = self._state, size or self._settings.population
+        if size != len(s.points):  # the optimiser is made for as many points as there are
+            s.points = np.empty((size, s.points.shape[1]))
+            vars(self).pop("_optimiser", None)
+        self._optimiser.reseed_rng(int(self._rng.integers(2**32)))
+        s.points = np.array([self._optimiser.ask() for _ in range(size)])
         s.scores = []
         self._hold_at(self._in_own_units(s.points[0]))
 
@@ -162,11 +169,9 @@ class CMA(HoldingAgent):
 
     def _learn(self, losses: np.ndarray, samples: None) -> None:
         s, test = self._state, self._state.test
-        score = self._winsorised_mean(losses) if self._settings.robust else float(losses.mean())
+        score = self._score(losses)
         if must_restart(s.winsoriser, test.gain):
-            candidates.restart(test)
-            self._theta, s.batch = test.origin.copy(), _RARE_PER_HOLD * s.winsoriser.gap
-            self._forget_search()
+            self._restart()
         elif test.holding == PROBE and len(s.scores) + 1 < len(s.points):
             s.scores.append(score)
             self._hold_at(self._in_own_units(s.points[len(s.scores)]))
@@ -174,15 +179,61 @@ class CMA(HoldingAgent):
         elif test.holding == PROBE:
             self._end_generation(np.array([*s.scores, score]))
         else:
-            candidates.judge(test, score, s.winsoriser.width / math.sqrt(BLOCKS))
-            self._theta = test.incumbent.copy()
+            self._judge(score)
+        self._plan_hold()
+
+    def _plan_hold(self) -> None:
+        s = self._state
         s.batch = min(s.batch, self._settings.max_batch)
-        if test.holding == PROBE:
+        if s.test.holding == PROBE:
             self._begin_generation()
         else:
-            self._hold_at(candidates.on_trial(test))
+            self._hold_at(candidates.on_trial(s.test))
 
-    def _winsorised_mean(self, losses: np.ndarray) -> float:
+    def _plan_round(self, copies: int) -> Plan:
+        s, fixed = self._state, self._settings
+        spared = [candidates.on_trial(s.test), s.test.incumbent] if fixed.robust else []
+        size = copies * math.ceil((fixed.population + len(spared)) / copies) - len(spared)
+        if size * s.points.shape[1] ** 2 > _MAX_ENTRIES:
+            raise UnsuitableError(f"{copies} copies are too many for CMA here: use DFOPlus or SPSA")
+        if not s.scores or len(s.scores) % copies or len(s.points) != size:
+            s.batch = min(s.batch, fixed.max_batch)
+            self._begin_generation(size)
+        points = self._in_own_units(s.points[len(s.scores) :][:copies])
+        probes = [*self._region.project(points), *spared][:copies]
+        return Plan(np.array(probes), np.empty((0, self._region.size)), fixed.wait, int(s.batch))
+
+    def _learn_round(self, directions: np.ndarray, losses: np.ndarray) -> None:
+        s = self._state
+        for row in losses:
+            score = self._score(row)
+            if must_restart(s.winsoriser, s.test.gain):
+                self._restart()
+                return
+            if len(s.scores) < len(s.points):
+                s.scores.append(score)
+            elif s.test.holding != PROBE:
+                self._judge(score)
+        # On two copies, the test has a round to itself.
+        if len(s.scores) == len(s.points) and (len(losses) > 2 or s.test.holding == PROBE):
+            self._end_generation(np.array(s.scores))
+
+    def _restart(self) -> None:
+        s = self._state
+        candidates.restart(s.test)
+        s.scores = []
+        self._theta, s.batch = s.test.origin.copy(), _RARE_PER_HOLD * s.winsoriser.gap
+        self._forget_search()
+
+    def _judge(self, score: float) -> None:
+        s = self._state
+        candidates.judge(s.test, score, s.winsoriser.width / math.sqrt(BLOCKS))
+        self._theta = s.test.incumbent.copy()
+
+    def _score(self, losses: np.ndarray) -> float:
+        """A hold's mean loss, which our variant winsorises."""
+        if not self._settings.robust:
+            return float(losses.mean())
         count = min(len(losses), BLOCKS)
         edges = np.arange(count + 1) * len(losses) // count
         sizes = edges[1:] - edges[:-1]
@@ -194,7 +245,7 @@ class CMA(HoldingAgent):
         s, optimiser = self._state, self._optimiser
         optimiser.tell(list(zip(s.points, self._with_penalty(scores), strict=True)))
         mean = self._region.project(self._in_own_units(optimiser.mean))
-        s.batch *= self._settings.growth
+        s.batch, s.scores = s.batch * self._settings.growth, []
         rare_noise = math.sqrt(s.winsoriser.variance / len(self._losses))
         if rare_noise > s.winsoriser.width:  # the holds are too short to average the tail out
             s.batch *= 2
@@ -231,7 +282,7 @@ class CMA(HoldingAgent):
         optimiser = cmaes.CMA(
             self._as_point(self._theta),
             self._settings.sigma0,
-            population_size=self._settings.population,
+            population_size=len(self._state.points),
         )
         # It stops when past scores are all alike, and would read them from uninitialised memory.
         vars(optimiser)["_tolfun"] = -math.inf

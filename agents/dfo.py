@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 from agents.base import settings
 from agents.base.online import OnlineAgent, Progress, Shared
 from agents.base.region import Region, clamp
+from agents.base.rounds import Plan
 from agents.parts.boundary import edge_of, nearest, place, tether
 from agents.parts.directions import draw_direction
 from agents.parts.schedules import (
@@ -173,6 +174,9 @@ class DFOLambda(OnlineAgent):
     θ is kept in the box shrunk by δ, and δ within the smallest half-width, so no probe is clipped.
     Under `constraints` the probes are projected instead, and so is the recommendation.
 
+    On N copies it runs N epochs side by side, each with its own u and the schedule of the last.
+    θ then takes all their steps at once.
+
     Args:
         space: As for `Agent`.
         theta0: As for `Agent`.
@@ -206,7 +210,7 @@ class DFOLambda(OnlineAgent):
     """
 
     search_space: ClassVar = {"gain": (0.01, 10), "radius": (0.1, 1), "forgetting": (0.1, 0.9)}
-    keeps_constraints = True
+    keeps_constraints = takes_copies = True
     _update = staticmethod(_update)
     _remedy = "lower eta0, or bound the action space"
     _settings: Settings
@@ -244,6 +248,31 @@ class DFOLambda(OnlineAgent):
     def _scratch(self) -> dict[str, object]:
         units = np.ones(self._region.size)
         return paper_scratch(self._region, self._settings, units) | {"units": units}
+
+    def _plan_hold(self) -> None:
+        begin_epoch(self._struct)
+
+    def _plan_round(self, copies: int) -> Plan:
+        s, probes, directions = self._struct, [], []
+        ahead = 0 if s.calibration.running else copies - 1
+        s.k += ahead
+        for _ in range(copies):
+            begin_epoch(s)
+            probes.append(s.probe.copy())
+            directions.append(s.u.copy())
+        s.k -= ahead
+        length = s.calibration_hold if s.calibration.running else s.tau
+        return Plan(np.array(probes), np.array(directions), 0, length)
+
+    def _learn_round(self, directions: np.ndarray, losses: np.ndarray) -> None:
+        s, d = self._struct, self._region.size
+        if s.calibration.running:
+            for loss in losses[:, -1]:
+                add_probe(s.calibration, s.schedule, loss, d)
+            return
+        weights = s.forgetting ** np.arange(s.tau)[::-1]
+        s.theta[:] -= s.eta * (d / s.delta) * (losses @ weights) @ directions
+        s.k += len(losses)
 
     @property
     def theta(self) -> np.ndarray:

@@ -11,6 +11,8 @@ from agents import dfo
 from agents.base import settings
 from agents.base.online import OnlineAgent, Progress, end_hold
 from agents.base.region import clamp
+from agents.base.rounds import Plan
+from agents.parts import pairs
 from agents.parts.boundary import nearest, place, tether_by_face
 from agents.parts.candidates import CANDIDATE, PROBE, measured, on_trial
 from agents.parts.directions import draw_direction
@@ -21,6 +23,7 @@ from agents.parts.monitor import (
     add_loss,
     add_to_average,
     clipped,
+    drop_hold,
     end_reading,
     end_trial,
     new_monitor,
@@ -37,6 +40,7 @@ from agents.parts.winsorising import BLOCKS
 from agents.saving.state import Count, Shape, Vector
 from perfenv.compiled import helper
 from perfenv.core.constraints import Constraints
+from perfenv.core.errors import UnsuitableError
 
 _GAIN, _RADIUS = 0.6, 0.35  # the best of a grid, on the built-ins and benchmarks/family.py
 _STEP_OFFSET = 100  # long first steps would let noise carry θ onto a plateau, and leave it there
@@ -118,8 +122,7 @@ def _end_hold(s: _Members, loss: float) -> float:
     monitor = s.monitor
     bulk, tail = end_reading(monitor, s.tau, SETTLED)
     if s.adaptive and restart_if_misled(monitor, s.theta):
-        copy(s.theta, s.travel.anchor)
-        s.travel.boost, s.travel.path = 1.0, 0.0
+        _forget_travel(s)
     elif monitor.test.holding != PROBE:
         if s.adaptive and monitor.test.holding == CANDIDATE:
             _adapt_radius(s, bulk)
@@ -135,12 +138,18 @@ def _end_hold(s: _Members, loss: float) -> float:
         if s.adaptive:
             _step(s, difference)
         if s.fits_length:
-            _adapt_length(s)
+            _adapt_length(s, s.samples)
         s.k += 1
         if (s.averaging or s.adaptive) and s.k % TEST_INTERVAL == 0:
             propose_average(monitor, s.edge.fence)
     _begin_epoch(s)
     return 0.0  # every kernel returns a float
+
+
+@helper
+def _forget_travel(s: _Members) -> None:
+    copy(s.theta, s.travel.anchor)
+    s.travel.boost, s.travel.path = 1.0, 0.0
 
 
 @helper
@@ -165,18 +174,28 @@ def _move(s: _Members, step: float) -> None:
 @helper
 def _begin_epoch(s: _Members) -> None:
     """Set δ, τ and λ, and deploy the next probe, or the θ that is on trial."""
+    _schedule_epoch(s, s.samples)
+    if s.monitor.test.holding == PROBE:
+        _draw_probe(s)
+    else:
+        copy(on_trial(s.monitor.test), s.probe)
+
+
+@helper
+def _schedule_epoch(s: _Members, samples: int) -> None:
     s.delta, s.eta, s.tau = epoch_schedule(s.schedule, s.calibration.eta0, s.k)
     s.delta *= s.zoom
     if s.calibration.running:
         s.tau = s.calibration_hold
     if s.fits_length:
-        grown = _GROWTH * math.sqrt(s.samples / len(s.u))
+        grown = _GROWTH * math.sqrt(samples / len(s.u))
         s.tau = BLOCKS * math.ceil(max(s.tau, grown, s.least_tau, s.monitor.least_hold) / BLOCKS)
     s.decay = math.exp(-_E_FOLDS / s.tau) if s.fits_forgetting else s.forgetting
     s.m = 1
-    if s.monitor.test.holding != PROBE:
-        copy(on_trial(s.monitor.test), s.probe)
-        return
+
+
+@helper
+def _draw_probe(s: _Members) -> None:
     draw_direction(s.rng, s.u)
     for i in range(len(s.u)):
         s.direction[i] = s.units[i] * s.u[i]
@@ -209,11 +228,11 @@ def _step(s: _Members, difference: float) -> None:
 
 
 @helper
-def _adapt_length(s: _Members) -> None:
+def _adapt_length(s: _Members, samples: int) -> None:
     """Double τ if recent epochs were too short for the lag, and the run can afford longer ones."""
     monitor, slot = s.monitor, s.k % _LAG_EPOCHS
     copy(monitor.blocks, s.recent[slot])
-    due = slot == _LAG_EPOCHS - 1 and _LAG_EPOCHS * len(s.u) * s.tau < s.samples
+    due = slot == _LAG_EPOCHS - 1 and _LAG_EPOCHS * len(s.u) * s.tau < samples
     if due and too_short(fit_lag(s.recent, monitor.scale + rounding(monitor.baseline))):
         s.least_tau = 2 * s.tau
 
@@ -253,6 +272,8 @@ class DFOPlus(OnlineAgent):
     - Huge losses are cut back until they recur. If they then prove to have misled it, it restarts
       from θ₀ with longer epochs (`parts/winsorising.py`).
     - Probes are projected, so θ can reach a bound (`parts/boundary.py`).
+    - On N copies, mirrored probes take the baseline's place, and θ takes one step from them all
+      (`parts/pairs.py`). That needs `baseline` and `adaptive`.
 
     Args:
         space: As for `Agent`.
@@ -285,10 +306,11 @@ class DFOPlus(OnlineAgent):
     """
 
     search_space: ClassVar = {"gain": (0.05, 2.0), "radius": (0.1, 2.0)}
-    keeps_constraints = True
+    keeps_constraints = takes_copies = True
     _update = staticmethod(_update)
     _end_hold = staticmethod(_end_hold)
     _remedy = "bound the action space, or lower eta0 if it was given"
+    _for_independent_episodes: ClassVar = {"tau0": 1.0}  # with no lag to fit, τ need not be 16
     _settings: Settings
     _state: State
 
@@ -362,6 +384,47 @@ class DFOPlus(OnlineAgent):
 
     def _scratch(self) -> dict[str, object]:
         return dfo.paper_scratch(self._region, self._settings, self._settings.unit_rule.first)
+
+    def _plan_hold(self) -> None:
+        _begin_epoch(self._struct)
+
+    def _plan_round(self, copies: int) -> Plan:
+        s, probes, directions = self._struct, [], []
+        if not (s.adaptive and s.baseline):
+            raise UnsuitableError(
+                "on several copies, DFOPlus needs adaptive and baseline: or use dfo"
+            )
+        drop_hold(s.monitor)
+        _schedule_epoch(s, s.samples // copies)
+        spared = pairs.spared(s.monitor.test, copies)
+        for _ in range((copies - len(spared)) // 2):
+            _draw_probe(s)
+            directions.append(s.u.copy())
+            probes += pairs.mirrored(s.edge, s.theta, s.delta, s.direction)
+        return Plan(np.array(probes + spared), np.reshape(directions, (-1, len(s.u))), 0, s.tau)
+
+    def _learn_round(self, directions: np.ndarray, losses: np.ndarray) -> None:
+        s, monitor, probes = self._struct, self._struct.monitor, 2 * len(directions)
+        if (read := pairs.read_holds(monitor, losses, s.decay, SETTLED, s.theta)) is None:
+            _forget_travel(s)
+            return
+        readings, blocks = read
+        differences = pairs.differences(monitor, readings, len(directions))
+        for row in blocks[:probes]:
+            if s.fits_length:
+                copy(row, monitor.blocks)
+                _adapt_length(s, s.samples // len(losses))
+            s.k += 1
+        if length := math.hypot(*(total := differences @ directions)):
+            s.direction[:] = s.units * total / length
+            _step(s, 2 * pairs.weight_of_each(len(directions)) * length)
+            tether_by_face(s.edge, s.theta, s.delta, s.units)
+        if probes:
+            add_to_average(monitor, s.theta, probes * s.tau)
+        if monitor.test.holding == CANDIDATE:
+            _adapt_radius(s, readings[probes, 0])
+        pairs.end_trials(monitor, readings[probes:], s.theta)
+        pairs.propose_if_due(monitor, s.edge.fence, s.k, probes)
 
     @property
     def theta(self) -> np.ndarray:

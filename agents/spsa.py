@@ -10,6 +10,8 @@ from agents.base import settings
 from agents.base.online import OnlineAgent, Progress, Shared, end_hold
 from agents.base.region import clamp
 from agents.base.rewards import losses_of
+from agents.base.rounds import Plan
+from agents.parts import pairs
 from agents.parts.boundary import edge_of, nearest, place, tether_by_face
 from agents.parts.candidates import PROBE, measured, on_trial
 from agents.parts.monitor import (
@@ -18,6 +20,7 @@ from agents.parts.monitor import (
     add_loss,
     add_to_average,
     clipped,
+    drop_hold,
     end_reading,
     end_trial,
     new_monitor,
@@ -108,26 +111,35 @@ def _end_hold(s: _Members, loss: float) -> float:
 
 @helper
 def _begin_hold(s: _Members) -> None:
-    monitor = s.monitor
-    if not s.on_lower:  # the two holds of a round are alike
-        grown = max(int(_GROWTH * math.sqrt(s.samples / len(s.theta))), monitor.least_hold)
-        s.kept = max(s.batch, grown if s.grows else 0)
-    s.hold, s.total = s.kept + max(s.wait, s.kept // _KEPT_PER_DROPPED if s.grows else 0), 0.0
-    if monitor.test.holding != PROBE:
-        copy(on_trial(monitor.test), s.probe)
+    _time_hold(s, s.samples)
+    if s.monitor.test.holding != PROBE:
+        copy(on_trial(s.monitor.test), s.probe)
         return
     if not s.on_lower:
-        # Longer holds must not keep the probes wide for longer, since wide ones bias the slope.
-        rounds = s.samples // (2 * (s.wait + s.batch)) if s.grows else s.round
-        s.c = s.radius / (rounds + 1) ** _GAMMA
-        if s.robust:
-            s.c *= widening(monitor)
-            tether_by_face(s.edge, s.theta, s.c * math.sqrt(len(s.theta)), s.scales)
-        for i in range(len(s.theta)):
-            s.delta[i] = s.scales[i] * (2.0 * s.rng.integers(0, 2) - 1)
-            margin = -math.inf if s.robust else s.c * s.scales[i]
-            s.centre[i] = clamp(s.theta[i], s.low[i] + margin, s.high[i] - margin)
+        _draw_perturbation(s)
     place(s.edge, s.centre, -s.c if s.on_lower else s.c, s.delta, s.probe)
+
+
+@helper
+def _time_hold(s: _Members, samples: int) -> None:
+    if not s.on_lower:  # the two holds of a round are alike
+        grown = max(int(_GROWTH * math.sqrt(samples / len(s.theta))), s.monitor.least_hold)
+        s.kept = max(s.batch, grown if s.grows else 0)
+    s.hold, s.total = s.kept + max(s.wait, s.kept // _KEPT_PER_DROPPED if s.grows else 0), 0.0
+
+
+@helper
+def _draw_perturbation(s: _Members) -> None:
+    # Longer holds must not keep the probes wide for longer, since wide ones bias the slope.
+    rounds = s.samples // (2 * (s.wait + s.batch)) if s.grows else s.round
+    s.c = s.radius / (rounds + 1) ** _GAMMA
+    if s.robust:
+        s.c *= widening(s.monitor)
+        tether_by_face(s.edge, s.theta, s.c * math.sqrt(len(s.theta)), s.scales)
+    for i in range(len(s.theta)):
+        s.delta[i] = s.scales[i] * (2.0 * s.rng.integers(0, 2) - 1)
+        margin = -math.inf if s.robust else s.c * s.scales[i]
+        s.centre[i] = clamp(s.theta[i], s.low[i] + margin, s.high[i] - margin)
 
 
 @helper
@@ -142,11 +154,16 @@ def _plain_step(s: _Members, slope: float) -> None:
 def _robust_step(s: _Members, bulk: float, tail: float) -> None:
     s.round += 1
     add_to_average(s.monitor, s.centre, s.kept)
-    slope = standardised(s.monitor, clipped(s.monitor, bulk, tail))
-    gain = s.gain.constant * (s.kept / s.batch) ** 0.25  # longer holds leave fewer rounds
-    add_scaled(s.theta, -gain * slope / (s.round + _OFFSET) ** _ALPHA, s.delta)
+    _descend(s, clipped(s.monitor, bulk, tail), s.delta)
     if s.round % TEST_INTERVAL == 0:
         propose_average(s.monitor, s.edge.fence)
+
+
+@helper
+def _descend(s: _Members, difference: float, direction: np.ndarray) -> None:
+    slope = standardised(s.monitor, difference)
+    gain = s.gain.constant * (s.kept / s.batch) ** 0.25  # longer holds leave fewer rounds
+    add_scaled(s.theta, -gain * slope / (s.round + _OFFSET) ** _ALPHA, direction)
 
 
 class SPSA(OnlineAgent):
@@ -163,6 +180,9 @@ class SPSA(OnlineAgent):
     The default is our variant, on the parts of `DFOPlus`. It clips and normalises g, cuts back huge
     losses until they recur, lets θ reach a bound, and recommends the tested average of θ. Unless
     `wait` or `batch` is given, they grow to 0.2 and 0.6 times √(n/d) after n samples.
+
+    On N copies the two probes of a round are held side by side, with those of other rounds, and θ
+    takes one step from them all (`parts/pairs.py`).
 
     Args:
         space: As for `Agent`.
@@ -187,10 +207,11 @@ class SPSA(OnlineAgent):
     """
 
     search_space: ClassVar = {"gain": (0.02, 3.0), "radius": (0.03, 0.9), "batch": (1, 500)}
-    keeps_constraints = True
+    keeps_constraints = takes_copies = True
     _update = staticmethod(_update)
     _end_hold = staticmethod(_end_hold)
     kernels = OnlineAgent.kernels  # tells `run` that `tell_many` keeps in step with them
+    _for_independent_episodes: ClassVar = {"batch": 2}
     _settings: Settings
     _state: State
 
@@ -238,9 +259,46 @@ class SPSA(OnlineAgent):
             raise ValueError("state must have a hold under way")
         super()._resume(progress)
 
+    def _plan_hold(self) -> None:
+        _begin_hold(self._struct)
+
+    def _plan_round(self, copies: int) -> Plan:
+        s, probes, directions = self._struct, [], []
+        drop_hold(s.monitor)
+        s.on_lower = False
+        _time_hold(s, s.samples // copies)
+        spared = pairs.spared(s.monitor.test, copies) if s.robust else [s.theta] * (copies % 2)
+        for _ in range((copies - len(spared)) // 2):
+            _draw_perturbation(s)
+            directions.append(s.delta.copy())
+            probes += pairs.mirrored(s.edge, s.centre, s.c, s.delta)
+        shaped = np.reshape(directions, (-1, len(s.theta)))
+        return Plan(np.array(probes + spared), shaped, s.hold - s.kept, s.kept)
+
+    def _learn_round(self, directions: np.ndarray, losses: np.ndarray) -> None:
+        s, monitor, count = self._struct, self._struct.monitor, len(directions)
+        weight = pairs.weight_of_each(count)
+        if not s.robust:
+            means = losses[: 2 * count].mean(axis=1)
+            slopes = (means[::2] - means[1::2]) / (2 * s.c)
+            *_, constant = (step_constant(s.gain, s.sizes, slope**2) for slope in slopes)
+            s.round += count
+            step = weight * constant / (s.round + _OFFSET) ** _ALPHA
+            s.theta[:] = np.clip(s.centre - step * slopes @ directions, s.low, s.high)
+        elif (read := pairs.read_holds(monitor, losses, 1.0, 0, s.theta)) is not None:
+            if count:
+                s.round += count
+                total = pairs.differences(monitor, read[0], count) @ directions
+                _descend(s, weight, total)
+                tether_by_face(s.edge, s.theta, s.c * math.sqrt(len(s.theta)), s.scales)
+                add_to_average(monitor, s.theta, count * s.kept)
+            pairs.end_trials(monitor, read[0][2 * count :], s.theta)
+            pairs.propose_if_due(monitor, s.edge.fence, s.round, count)
+
     @property
     def hold(self) -> int:
         """How many more samples the agent wants at the θ of `ask`."""
+        self._require_plain_env("hold")
         return self._state.hold
 
     def tell_many(self, rewards: ArrayLike, samples: Sample = None) -> None:
@@ -251,7 +309,7 @@ class SPSA(OnlineAgent):
             samples: Ignored.
         """
         for loss in losses_of(rewards, self.hold).tolist():
-            self._take(loss)
+            self._take_one(loss)
 
     @property
     def theta(self) -> np.ndarray:

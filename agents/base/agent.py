@@ -9,7 +9,7 @@ import gymnasium as gym
 import numpy as np
 from numpy.typing import ArrayLike
 
-from agents.base.hints import hints_of
+from agents.base.hints import hints_of, hints_of_copies
 from agents.base.oracle import Oracle
 from agents.base.persistence import Persistent
 from agents.base.region import Region
@@ -21,6 +21,7 @@ from perfenv.core.episodes import Objective
 from perfenv.core.errors import DivergedError, UnsuitableError
 from perfenv.core.files import FilePath
 from perfenv.core.samples import first_part
+from perfenv.core.vector_envs import AnyEnv, cannot_learn_on_copies, vector_of
 
 # Sets an agent's stream apart from that of an env, or any of a vector env's, with the same seed.
 _STREAM = (0xA6E27, 0)
@@ -34,7 +35,8 @@ class Agent(Persistent):
         space: The env's action space, a Box of floats.
         theta0: The start. By default the middle of the box, or 0 clipped to an open box.
         seed: Of the agent's random stream, which differs from that of an env with the same seed.
-        constraints: A `scipy.optimize.LinearConstraint` on θ, or a list of them.
+        constraints: `perfenv.Simplex()`, a `scipy.optimize.LinearConstraint` on the flat θ, or a
+            list of them.
         loss: ℓ(θ, sample), for an agent that needs it.
         loss_gradient: ∇ℓ(θ, sample). Without it, an agent that needs it takes differences of ℓ.
 
@@ -70,14 +72,15 @@ class Agent(Persistent):
         self._connect(loss, loss_gradient)
 
     @classmethod
-    def for_env(cls, env: gym.Env, *, objective: Objective | None = None, **options: Any) -> Self:
+    def for_env(cls, env: AnyEnv, *, objective: Objective | None = None, **options: Any) -> Self:
         """Make an agent for an env, with what the env's problem declares.
 
         That is the start, the constraints, the loss and the mixing rate, unless a wrapper has
         changed what they mean.
 
         Args:
-            env: Any Gymnasium env with a Box of actions.
+            env: Any Gymnasium env with a Box of actions. `DFOLambda`, `DFOPlus`, `SPSA` and `CMA`
+                also take a vector env of them, Gymnasium's or Stable-Baselines3's.
             objective: What to seek: the "return" of an episode, or the reward of a "step". By
                 default, the return once an episode has terminated.
             **options: The constructor's arguments, which override what the env declares.
@@ -88,9 +91,13 @@ class Agent(Persistent):
         Raises:
             UnsuitableError: If this agent cannot learn on this env.
         """
-        if not isinstance(env, gym.Env):
-            raise TypeError(f"env must be one gymnasium.Env, got {env!r}")
-        hints = hints_of(env, with_loss=cls.needs in _NEEDS_A_LOSS)
+        if (vector := vector_of(env)) is None:
+            hints = hints_of(env, with_loss=cls.needs in _NEEDS_A_LOSS)
+        elif cls.takes_copies:
+            hints = hints_of_copies(vector)
+        else:
+            raise cannot_learn_on_copies(cls)
+        one = vector or env
         known: dict[str, Any] = {"theta0": hints.theta0}
         if cls.needs in _NEEDS_A_LOSS:
             known["loss"] = hints.loss
@@ -103,21 +110,38 @@ class Agent(Persistent):
         known |= options
         if not cls.keeps_constraints and known.pop("constraints", None):
             raise cls._cannot_keep_constraints()
-        agent = cls(cast(gym.spaces.Box, env.action_space), known.pop("theta0"), **known)
-        agent._sample_shape = env.observation_space.shape
-        if (first := first_part(env.observation_space)) is not env.observation_space:
+        agent = cls(cast(gym.spaces.Box, one.action_space), known.pop("theta0"), **known)
+        agent._sample_shape = one.observation_space.shape
+        if (first := first_part(one.observation_space)) is not one.observation_space:
             agent._first_rank = len(first.shape or ())
-        agent._rate_is_the_envs = bool(known.get("mixing_rate")) and "mixing_rate" not in options
-        agent.objective = objective
-        agent._watch(env)
+        if known.get("mixing_rate") and "mixing_rate" not in options:
+            agent._count_in_episodes_later(known, hints.independent_episodes)
+        agent.objective = objective or hints.objective
+        agent.set_env(env)
         return agent
+
+    def set_env(self, env: AnyEnv) -> None:
+        """Go on learning on this env, which may have another number of copies. `run` calls it.
+
+        Args:
+            env: One env or a vector env, with the agent's actions.
+
+        Raises:
+            UnsuitableError: If it is a vector env, and this agent learns only on one env.
+            ValueError: If its actions have another shape.
+        """
+        vector = vector_of(env)
+        if (vector or env).action_space.shape != self._region.shape:
+            raise ValueError(f"env must have actions of shape {self._region.shape}, as the agent")
+        self._spread_over(vector)
+        self._watch(vector or env)
 
     @abstractmethod
     def ask(self) -> np.ndarray:
         """Choose the θ to deploy. It is the same one until `tell` is called.
 
         Returns:
-            A new array, within the bounds and the constraints.
+            A new array, within the bounds and the constraints. On a vector env, a row to a copy.
 
         Raises:
             DivergedError: If θ has blown up.
@@ -132,6 +156,9 @@ class Agent(Persistent):
         truncated: bool | None = None,
     ) -> None:
         """Learn from what `env.step(self.ask())` returned.
+
+        On a vector env each argument has an entry for each copy, and the last two may be SB3's
+        `dones` and `infos`.
 
         Args:
             reward: Minus the loss: a number, or an array of one.
@@ -234,7 +261,7 @@ def _stream(seed: int | None) -> np.random.Generator:
 
 def load(
     path: FilePath,
-    env: gym.Env | None = None,
+    env: AnyEnv | None = None,
     *,
     loss: Loss | None = None,
     loss_gradient: LossGradient | None = None,
@@ -245,7 +272,7 @@ def load(
 
     Args:
         path: The file.
-        env: The env to go on with, whose problem gives ℓ.
+        env: The env to go on with, whose problem gives ℓ. It may be a vector env.
         loss: ℓ(θ, sample), in place of the env's.
         loss_gradient: ∇ℓ(θ, sample), in place of the env's.
 
@@ -257,16 +284,12 @@ def load(
             the agent needs ℓ and has none.
     """
     agent = storage.read(path)
-    if env is not None and env.action_space.shape != agent._region.shape:
-        raise ValueError(
-            f"env must have actions of shape {agent._region.shape}, as the saved agent"
-        )
-    if env is not None and loss is None and loss_gradient is None:
+    if env is not None:
+        agent.set_env(env)
+    if isinstance(env, gym.Env) and loss is None and loss_gradient is None:
         hints = hints_of(env)
         loss, loss_gradient = hints.loss, hints.loss_gradient
     if agent.needs in _NEEDS_A_LOSS and loss is None and loss_gradient is None:
         raise ValueError(f"a saved {type(agent).__name__} needs its loss: pass env= or loss=")
     agent._connect(loss, loss_gradient)
-    if env is not None:
-        agent._watch(env)
     return agent

@@ -16,9 +16,11 @@ from perfenv.core.arguments import reward_number
 from perfenv.core.constraints import Constraints
 from perfenv.core.contracts import Loss, LossGradient
 from perfenv.core.defensive_copy import can_copy
+from perfenv.core.episodes import Objective
 from perfenv.core.members import declared
 from perfenv.core.problem import Problem, member
 from perfenv.core.user_code import is_ours
+from perfenv.core.vector_envs import Vector
 from perfenv.core.wrappers import BOOKKEEPING, CHANGE_REWARDS, has_layer, keeps_actions, layers
 
 _TRIAL_STEPS = 8
@@ -31,6 +33,8 @@ class EnvHints:
     theta0: ArrayLike | None = None
     mixing_rate: float | None = None
     constraints: Constraints = None
+    objective: Objective | None = None
+    independent_episodes: bool = False
     loss: Loss | None = None
     loss_gradient: LossGradient | None = None
     period_days: float | None = None
@@ -49,6 +53,9 @@ def hints_of(env: gym.Env, *, with_loss: bool = True) -> EnvHints:
         members.constraints,
         period_days=member(problem, "period_days"),
     )
+    if is_ours(type(problem).__module__) and hasattr(problem, "independent_episodes"):  # Feedback's
+        names = ("objective", "independent_episodes")
+        hints = dataclasses.replace(hints, **{name: getattr(problem, name) for name in names})
     same_samples = env.observation_space == bare.observation_space
     if not (with_loss and same_samples) or has_layer(env, gym.ObservationWrapper):
         return hints
@@ -57,6 +64,22 @@ def hints_of(env: gym.Env, *, with_loss: bool = True) -> EnvHints:
     if has_layer(env, CHANGE_REWARDS) or (loss and _wrappers_change_the_loss(env, hints)):
         loss = None
     return dataclasses.replace(hints, loss=loss, loss_gradient=gradient)
+
+
+def hints_of_copies(vector: Vector) -> EnvHints:
+    """Those of the first copy, with the mixing rate of the slowest. None has a loss."""
+    if vector.members:
+        spaces = [env.action_space for env in vector.members]
+        each = [hints_of(env, with_loss=False) for env in vector.members]
+    else:  # in other processes, where only its method `action` shows an ActionWrapper
+        offered = [] if vector.has_layer_with("action") else vector.values_of("offered")
+        spaces = [space for space, *_ in offered]
+        each = [EnvHints(*members) for _, *members in offered]
+    transformed = any(isinstance(layer, gym.vector.VectorActionWrapper) for layer in vector.layers)
+    if not each or transformed or spaces[0] != vector.action_space:
+        return EnvHints()
+    rates = [hints.mixing_rate or 0.0 for hints in each]
+    return dataclasses.replace(each[0], mixing_rate=min(rates) or None)
 
 
 def may_terminate(env: gym.Env) -> bool:

@@ -62,10 +62,13 @@ class HoldingAgent(Agent):
     @property
     def hold(self) -> int:
         """How many more samples the agent wants at the θ of `ask`."""
+        self._require_plain_env("hold")
         return self._hold
 
     def ask(self) -> np.ndarray:
         self._require_sound()
+        if self._copies is not None:
+            return self._ask_copies(self._copies, self._probe)
         return self._region.action(self._probe)
 
     def tell(
@@ -75,7 +78,9 @@ class HoldingAgent(Agent):
         terminated: bool | None = None,
         truncated: bool | None = None,
     ) -> None:
-        if (loss := self._loss_to_learn(reward, terminated, truncated)) is not None:
+        if self._copies is not None:
+            self._tell_copies(self._copies, reward, terminated, truncated)
+        elif (loss := self._loss_to_learn(reward, terminated, truncated)) is not None:
             self._take([loss], [sample])
 
     def tell_many(self, rewards: ArrayLike, samples: Sample = None) -> None:
@@ -88,7 +93,7 @@ class HoldingAgent(Agent):
         Raises:
             ValueError: If there are too many rewards, or one is not finite.
         """
-        losses = losses_of(rewards, self._hold)
+        losses = losses_of(rewards, self.hold)
         if len(losses):
             self._take(losses, samples)
 
@@ -118,6 +123,12 @@ class HoldingAgent(Agent):
             raise ValueError("progress must have a hold under way")
         self._theta, self._probe, self._hold = progress.theta, progress.probe, progress.hold
         self._losses, self._samples, self._told = progress.losses, progress.batch, progress.told
+
+    def _count(self, samples: int) -> None:
+        self._told += samples
+
+    def _take_one(self, loss: float) -> None:
+        self._take([loss], None)
 
     def _take(self, losses: list[float] | np.ndarray, samples: Sample) -> None:
         self._require_sound()

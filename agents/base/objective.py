@@ -1,6 +1,7 @@
 """What an agent seeks where episodes end, and how it comes by their returns."""
 
 import contextlib
+import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from typing import Any, ClassVar, Self
@@ -13,6 +14,7 @@ from agents.base.rebuilding import Rebuildable
 from agents.base.rewards import loss_of
 from perfenv.core.episodes import Objective, Returns, objective_named, require_restartable
 from perfenv.core.errors import UnsuitableError
+from perfenv.core.vector_envs import Vector
 
 
 class SeeksReturns(Rebuildable, ABC):
@@ -23,7 +25,10 @@ class SeeksReturns(Rebuildable, ABC):
     _ignores_endings: bool = False
     _endings: Endings | None = None
     """Those of its env, until a `tell` shows that the loop reports them."""
-    _rate_is_the_envs: bool = False
+    _arguments_under: dict[Objective, dict[str, Any]] | None = None
+    """The constructor's arguments that depend on whether a sample is a step or an episode."""
+    _for_independent_episodes: ClassVar[dict[str, float]] = {}
+    """Defaults for short holds, where no episode affects the next."""
 
     def __new__(cls, *arguments: Any, **settings: Any) -> Self:
         agent = super().__new__(cls, *arguments, **settings)
@@ -52,10 +57,12 @@ class SeeksReturns(Rebuildable, ABC):
                 f"this agent has learnt with the objective {self.objective or 'step'!r}, and "
                 "cannot change it: make a new one, with theta0=agent.theta"
             )
-        if objective == "return" and not self.samples:
+        if objective == "return" and self.objective != "return":
             self._restart_for_returns()
+        elif objective != "return" and self.objective == "return" and self._arguments_under:
+            self._start_again(**self._arguments_under["step"])
         self._returns.objective = objective
-        if objective == "step":
+        if objective == "step" and self._endings is not None and not self._endings.of_copies:
             self._stop_watching()
 
     def abandon_episode(self) -> None:
@@ -88,8 +95,10 @@ class SeeksReturns(Rebuildable, ABC):
             'choose an agent that needs only rewards, or say objective="step"'
         )
 
-    def _watch(self, env: gym.Env) -> None:
-        if self.objective != "step" and may_terminate(env):
+    def _watch(self, env: gym.Env | Vector) -> None:
+        self._stop_watching()
+        # On a vector env a truncation matters too, since the next step may be no sample.
+        if isinstance(env, Vector) or (self.objective != "step" and may_terminate(env)):
             self._endings = Endings(env)
 
     def _loss_to_learn(
@@ -105,24 +114,42 @@ class SeeksReturns(Rebuildable, ABC):
         elif self._endings is not None and (seen := self._endings.take()):
             terminated, truncated = seen
         elif self.objective == "return":
-            raise ValueError(
-                "this agent seeks the return, so it must know when an episode ends: call "
-                "agent.tell(reward, sample, terminated, truncated)"
-            )
+            raise self._needs_endings()
         if self.needs != "reward" and self.objective == "return" and not (terminated or truncated):
             raise self.cannot_seek_returns()
         return self._returns.add(loss, bool(terminated), bool(truncated), self._restart_for_returns)
+
+    @staticmethod
+    def _needs_endings() -> ValueError:
+        return ValueError(
+            "this agent seeks the return, so it must know when an episode ends: call "
+            "agent.tell(reward, sample, terminated, truncated)"
+        )
+
+    def _samples_a_copy(self) -> int:
+        return self.samples
 
     def _stop_watching(self) -> None:
         if self._endings is not None:
             self._endings.close()
             self._endings = None
 
+    def _count_in_episodes_later(self, given: dict[str, Any], independent: bool) -> None:
+        """The env's rate is that of a step, and says nothing of an episode's effect on the next."""
+        left_out = inspect.signature(type(self)).parameters.keys() - given.keys()
+        short = {
+            name: value
+            for name, value in self._for_independent_episodes.items()
+            if independent and name in left_out
+        }
+        self._arguments_under = {
+            "step": dict.fromkeys(short) | {"mixing_rate": given["mixing_rate"]},
+            "return": short | {"mixing_rate": 1.0 if independent else None},
+        }
+
     def _restart_for_returns(self) -> bool:
-        if not (self.samples or self._rate_is_the_envs):
+        if not (self.samples or self._arguments_under):
             return False
-        require_restartable(self.samples, self._arguments is not None)
-        # The env's rate is that of a step, and says nothing of one episode's effect on the next.
-        self._start_again(**{"mixing_rate": None} if self._rate_is_the_envs else {})
-        self._rate_is_the_envs = False
+        require_restartable(self._samples_a_copy(), self._arguments is not None)
+        self._start_again(**self._arguments_under["return"] if self._arguments_under else {})
         return True

@@ -67,6 +67,8 @@ class OnlineAgent(Agent):
     def ask(self) -> np.ndarray:
         if self._blown_up:
             self._require_sound()
+        if self._copies is not None:
+            return self._ask_copies(self._copies, self._struct.probe)
         return self._region.action(self._struct.probe)
 
     def tell(
@@ -76,15 +78,20 @@ class OnlineAgent(Agent):
         terminated: bool | None = None,
         truncated: bool | None = None,
     ) -> None:
+        if self._copies is not None:
+            return self._tell_copies(self._copies, reward, terminated, truncated)
         if (loss := self._loss_to_learn(reward, terminated, truncated)) is None:
             return
         state = self._struct
         if self.needs != "reward" and not state.diverged:
             rows = self._checked_samples([sample], 1)
             state.answer[:] = self._oracle.answer(self.needs, state.theta, rows)
-        self._take(loss)
+        self._take_one(loss)
 
-    def _take(self, loss: float) -> None:
+    def _count(self, samples: int) -> None:
+        self._struct.samples += samples
+
+    def _take_one(self, loss: float) -> None:
         if not self._kernel.call(self._struct.address, loss):
             if not self._struct.diverged:
                 raise out_of_range(loss)
@@ -117,7 +124,7 @@ class OnlineAgent(Agent):
         region, state = self._region, self._struct
         if (region.shape, region.dtype) != (space.shape, "float64"):
             return None
-        if (region.low < space.low).any() or (region.high > space.high).any():
+        if (region.low < space.low.ravel()).any() or (region.high > space.high.ravel()).any():
             return None
         if allowed is not None and len(allowed.matrix) and not _same_rows(allowed, region.polytope):
             return None
@@ -183,8 +190,8 @@ def end_hold(s: Shared, loss: float) -> None:
 
 
 def _same_rows(first: Polytope, second: Polytope) -> bool:
-    rows = (np.c_[own.matrix, own.lower, own.upper].tolist() for own in (first, second))
-    return next(rows) == next(rows)
+    parts = ("matrix", "lower", "upper")
+    return all(np.array_equal(getattr(first, name), getattr(second, name)) for name in parts)
 
 
 @functools.cache

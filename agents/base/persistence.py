@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from agents.base.objective import SeeksReturns
-from agents.base.region import Region, SavedRegion
+from agents.base.copies import Copies, LearnsOnCopies
+from agents.base.region import SavedRegion
 from agents.base.samples import ReadsSamples
 from agents.saving import storage
 from agents.saving.migration import upgraded
@@ -25,17 +25,13 @@ class SavedReturns:
     loss_so_far: float = 0.0
 
 
-class Persistent(storage.Stored, SeeksReturns, ReadsSamples):
+class Persistent(storage.Stored, LearnsOnCopies, ReadsSamples):
     """The part of `Agent` that is saved, loaded and copied.
 
     A subclass annotates `_settings` (fixed at the start) and `_state` (what it has learnt) with
     its records. Those are saved, and so are the attributes that a user's subclass adds. Any other
     attribute of our own classes is scratch space, which `_resume` rebuilds.
     """
-
-    _region: Region
-    _rng: np.random.Generator
-    _blown_up: bool
 
     def _progress(self) -> object:
         """The record of what a base class keeps, such as the hold under way."""
@@ -55,6 +51,7 @@ class Persistent(storage.Stored, SeeksReturns, ReadsSamples):
             "first_rank": self._first_rank,
             "blown_up": self._blown_up,
             "returns": members(SavedReturns, self._returns),
+            "copies": self._copies and members(Copies, self._copies),
             "settings": members(settings, vars(self).get("_settings")),
             "state": members(state, vars(self).get("_state")),
             "progress": members(progress, self._progress()),
@@ -62,7 +59,7 @@ class Persistent(storage.Stored, SeeksReturns, ReadsSamples):
         }
 
     def _from_file(self, contents: dict[str, Any], version: int) -> None:
-        contents = {"first_rank": None} | upgraded(type(self), contents, version)
+        contents = {"first_rank": None, "copies": None} | upgraded(type(self), contents, version)
         lengths: dict[str, int] = {}
 
         def part(name: str, declared: object) -> Any:
@@ -75,6 +72,7 @@ class Persistent(storage.Stored, SeeksReturns, ReadsSamples):
         self._blown_up = part("blown_up", bool)
         returns = part("returns", SavedReturns)
         self._returns = Returns(objective_named(returns.objective), returns.loss_so_far)
+        self._copies = part("copies", Copies | None)
         settings, state, progress = _record_types(type(self))
         for name, record in (("settings", settings), ("state", state)):
             if record is not Nothing:

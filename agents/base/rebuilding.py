@@ -12,7 +12,7 @@ _OF_THE_ENV = {
     "_returns",
     "_endings",
     "_ignores_endings",
-    "_rate_is_the_envs",
+    "_arguments_under",
     "_sample_shape",
     "_first_rank",
 }

@@ -93,6 +93,10 @@ def add_loss(monitor: Monitor, loss: float, m: int, length: int, forgetting: flo
         monitor.block, monitor.total, monitor.weight = monitor.block + 1, 0.0, 0.0
 
 
+def drop_hold(monitor: Monitor) -> None:
+    monitor.block, monitor.total, monitor.weight = 0, 0.0, 0.0
+
+
 @helper
 def end_reading(monitor: Monitor, length: int, skipped: int) -> tuple[float, float]:
     """The hold's mean loss, as that of its bulk and what its tail adds.

@@ -60,6 +60,28 @@ class EpisodicLearner(Protocol):
         """Within it, each reward is learnt from as it is told."""
 
 
+class VectorLearner(EpisodicLearner, Protocol):
+    """An agent that learns on a vector env: `ask` and `tell` then have a row for each copy."""
+
+    @property
+    def resetting(self) -> np.ndarray | None:
+        """Whether each copy's next step only resets it. None on one env."""
+
+    @property
+    def steps_in_round(self) -> int:
+        """The steps until `ask` changes, or 0 if they must be told one at a time."""
+
+    def set_env(self, env: Any, /) -> None:
+        """Go on learning on this env."""
+
+    def tell_steps(self, rewards: np.ndarray, /) -> None:
+        """Learn from a row of rewards for each of several steps."""
+
+    def tell(
+        self, reward: Any, sample: Sample, terminated: Any = None, truncated: Any = None, /
+    ) -> object: ...
+
+
 class HoldingLearner(Learner, Protocol):
     """An agent that keeps one θ deployed for many samples, which can then be taken compiled."""
 

@@ -1,60 +1,20 @@
 """Ways to step an agent on an env: the step loop, or the same kernels in a compiled loop."""
 
-import contextlib
 import math
-import weakref
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
 from typing import cast
 
 import gymnasium as gym
 import numpy as np
 
 from perfenv.compiled.loops import CompiledLearner, CompiledUpdate, HoldingLoop, LearningLoop
-from perfenv.core.arguments import reward_number, unknown
+from perfenv.core.arguments import reward_number
 from perfenv.core.contracts import EpisodicLearner, HoldingLearner, Learner
 from perfenv.core.deployments import Deployments
 from perfenv.core.episodes import LossPaid, Objective
 from perfenv.core.samples import Batch
 from perfenv.envs.env import PerformativeEnv
-from perfenv.envs.episodic import ToldReturns, minding_endings
-from perfenv.envs.feedback.env import acted_on
-from perfenv.envs.stepping import bare_chain
-
-ENGINES = ("auto", "step", "compiled")
-
-
-@contextlib.contextmanager
-def driving(
-    agent: Learner,
-    env: gym.Env | gym.vector.VectorEnv,
-    samples: int,
-    seed: int | None,
-    engine: str,
-    objective: Objective | None,
-) -> Iterator["Driver"]:
-    """Check `run`'s arguments against each other, choose the driver, and reset the env if due."""
-    if engine not in ENGINES:
-        raise unknown("engine", engine, ENGINES)
-    if not isinstance(env, gym.Env):
-        raise TypeError(f"env must be one gymnasium.Env (not a vector env or an id), got {env!r}")
-    if not isinstance(agent, Learner) or isinstance(agent, type):
-        raise TypeError(f"agent must be an object with ask() and tell(), got {agent!r}")
-    if isinstance(inner := acted_on(env).unwrapped, PerformativeEnv):
-        inner.chain.refresh()
-    sought = objective or (agent.objective if isinstance(agent, EpisodicLearner) else None)
-    if sought == "return" and bare_chain(env) is not None:
-        raise ValueError('this env never ends, so it has no return: say objective="step"')
-    with minding_endings(agent, env, objective) as learner:
-        driver = _compiled_driver(agent, env, engine) or _StepDriver(agent, env)
-        if samples % driver.stride:
-            raise ValueError(f"samples must be a multiple of {driver.stride}, got {samples}")
-        driver.learner = learner
-        if seed is not None or not _has_reset(env):
-            env.reset(seed=seed)
-            learner.abandon_episode()
-        _SEEN.add(env.unwrapped)
-        yield driver
+from perfenv.envs.episodic import ToldReturns
 
 
 class Driver(ABC):
@@ -62,7 +22,7 @@ class Driver(ABC):
 
     engine = "compiled"
     stride = 1
-    """The samples in a step of the env. Every count that `advance` takes or gives is a multiple."""
+    """The samples in a step of the env. `advance` is given room for at least so many."""
     learner: EpisodicLearner | ToldReturns
     """The agent, with a `tell` that takes endings."""
 
@@ -90,7 +50,7 @@ class Driver(ABC):
         """
 
 
-class _StepDriver(Driver):
+class StepDriver(Driver):
     """The loop that a user would write."""
 
     engine = "step"
@@ -108,7 +68,7 @@ class _StepDriver(Driver):
         return 1
 
 
-class _HoldDriver(Driver):
+class HoldDriver(Driver):
     """Takes each of the agent's holds in compiled code."""
 
     agent: HoldingLearner
@@ -137,7 +97,7 @@ class _HoldDriver(Driver):
         return len(rewards)
 
 
-class _KernelDriver(Driver):
+class KernelDriver(Driver):
     """Takes the steps and the agent's updates in compiled code."""
 
     env: PerformativeEnv
@@ -161,59 +121,13 @@ class _KernelDriver(Driver):
     def _follow_a_change(self) -> None:
         """The agent's ℓ may have changed with the problem's fields."""
         chain, before = self.env.chain, self._loop.loop
-        update = _compiled_update(self.agent, self.env)
+        update = compiled_update(self.agent, self.env)
         assert update is not None
         self._loop, self._struct = LearningLoop(chain, *update), chain.struct
         after = self._loop.loop
         after.total_loss, after.deployments = before.total_loss, before.deployments
 
 
-def _compiled_update(agent: Learner, env: PerformativeEnv) -> CompiledUpdate | None:
+def compiled_update(agent: Learner, env: PerformativeEnv) -> CompiledUpdate | None:
     chain = env.chain
     return cast(CompiledLearner, agent).kernels(env.action_space, chain.sample, chain.polytope)
-
-
-def _compiled_driver(agent: Learner, env: gym.Env, engine: str) -> Driver | None:
-    """The one place that asks which of the fast contracts an agent keeps."""
-    if engine == "step":
-        return None
-    chain = bare_chain(env)
-    if chain is None:
-        obstacle = "a wrapper or a subclass could change what step does"
-    elif chain.kernel is None:
-        obstacle = chain.disagreement or "the problem does not say `compiled = True`"
-    else:
-        bare = cast(PerformativeEnv, env.unwrapped)
-        obstacle = (
-            "the agent has neither a compiled update nor `hold` and `tell_many` to match its `tell`"
-        )
-        if _keeps_in_step(agent, "kernels", ["ask", "tell", "tell_many"]):
-            if update := _compiled_update(agent, bare):
-                return _KernelDriver(agent, bare, update)
-            obstacle = "the agent's region is not inside the env's, or its loss is not compiled"
-        if hasattr(agent, "hold") and _keeps_in_step(agent, "tell_many", ["tell"]):
-            return _HoldDriver(cast(HoldingLearner, agent), bare)
-    if engine == "compiled":
-        raise ValueError(f"engine='compiled' is not possible: {obstacle}. Use 'auto' or 'step'.")
-    return None
-
-
-def _keeps_in_step(agent: Learner, fast: str, slow: list[str]) -> bool:
-    """Whether the agent has the method `fast`, and has not overridden any of `slow` without it."""
-    for layer in (agent, *type(agent).__mro__):
-        names = getattr(layer, "__dict__", {})
-        if fast in names:
-            return True
-        if any(name in names for name in slow):
-            return False
-    return False
-
-
-_SEEN: weakref.WeakSet[gym.Env] = weakref.WeakSet()
-
-
-def _has_reset(env: gym.Env) -> bool:
-    try:
-        return env.get_wrapper_attr("has_reset")
-    except AttributeError:  # a bare env of another library shows a reset only by its generator
-        return env.unwrapped in _SEEN or env.unwrapped._np_random is not None

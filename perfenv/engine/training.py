@@ -3,15 +3,15 @@
 import contextlib
 from collections.abc import Callable
 
-import gymnasium as gym
 import numpy as np
 
 from perfenv.core.arguments import seed_number, whole_number
 from perfenv.core.contracts import Learner
 from perfenv.core.episodes import Objective, objective_named
 from perfenv.core.files import FilePath
+from perfenv.core.vector_envs import AnyEnv
+from perfenv.engine.choice import driving
 from perfenv.engine.curve import Curve, Result, schedule
-from perfenv.engine.drivers import driving
 from perfenv.engine.interrupts import DeferredInterrupt
 from perfenv.engine.logs import Log, log_folder
 from perfenv.engine.progress import bar
@@ -19,7 +19,7 @@ from perfenv.engine.progress import bar
 
 def run(
     agent: Learner,
-    env: gym.Env | gym.vector.VectorEnv,
+    env: AnyEnv,
     samples: float,
     *,
     seed: int | None = None,
@@ -36,8 +36,10 @@ def run(
 
     Args:
         agent: Any object with `ask()` and `tell(reward, sample)`.
-        env: Any Gymnasium env. One that ends is reset, and the run goes on.
-        samples: The budget: exactly this many are taken, unless `callback` stops the run.
+        env: Any Gymnasium env. One that ends is reset, and the run goes on. For `DFOLambda`,
+            `DFOPlus`, `SPSA` and `CMA` it may be a vector env, Gymnasium's or Stable-Baselines3's.
+        samples: The budget: exactly this many are taken, unless `callback` stops the run. On a
+            vector env it counts every copy's, and the run stops when a step would not fit.
         seed: Resets the env first. Without one, the env goes on from where it is.
         engine: "step", "compiled" or "auto". They give the same numbers. "auto" compiles unless
             a wrapper or a subclass could change what a step does.
@@ -70,14 +72,15 @@ def run(
     with DeferredInterrupt() as interrupt, contextlib.ExitStack() as stack:
         folder = None if log is None else log_folder(log)
         driver = stack.enter_context(driving(agent, env, budget, seed, engine, objective))
-        curve = Curve(driver)
+        curve, stride = Curve(driver), driver.stride
+        budget -= budget % stride
         record = None if folder is None else stack.enter_context(Log(folder, driver))
         if progress_bar:
             stack.enter_context(bar(budget, lambda: taken))
-        for mark in schedule(budget, every, driver.stride):
-            while taken < mark:
+        for mark in schedule(budget, every, stride):
+            while taken + stride <= mark:
                 interrupt.deliver()
-                while taken < mark and not interrupt.pending:
+                while taken + stride <= mark and not interrupt.pending:
                     taken += driver.advance(mark - taken)
                 if record is not None:  # after Ctrl-C too, so that the log ends where the agent is
                     record.write(taken)

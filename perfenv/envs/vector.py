@@ -21,8 +21,9 @@ MAX_ENVS = 100_000
 class PerformativeVectorEnv(SyncVectorEnv):
     """`num_envs` chains, which end only at `max_episode_steps`, as under `gym.make`.
 
-    One seed is split into independent streams. (Gymnasium's own seeds s, s + 1, ... would let
-    runs with neighbouring seeds share chains.) A list gives each chain its own seed.
+    The first chain takes a seed as one env would, and the others get independent streams from it.
+    (Gymnasium's own seeds s, s + 1, ... would let runs with neighbouring seeds share chains.) A
+    list gives each chain its own seed.
     """
 
     metadata = PerformativeEnv.metadata | {"autoreset_mode": AutoresetMode.NEXT_STEP}
@@ -36,10 +37,12 @@ class PerformativeVectorEnv(SyncVectorEnv):
         *,
         changes: Changes = None,
         max_episode_steps: int | None = None,
+        autoreset_mode: AutoresetMode | str = AutoresetMode.NEXT_STEP,
     ) -> None:
         self.problem = problem
         make = functools.partial(_one_env, problem, render_mode, changes, max_episode_steps)
-        super().__init__([make] * whole_number("num_envs", num_envs, maximum=MAX_ENVS))
+        count = whole_number("num_envs", num_envs, maximum=MAX_ENVS)
+        super().__init__([make] * count, autoreset_mode=autoreset_mode)
         self._bare: list[Any] = [env.unwrapped for env in self.envs]
 
     def reset(
@@ -47,8 +50,8 @@ class PerformativeVectorEnv(SyncVectorEnv):
     ) -> tuple[Sample, dict[str, Any]]:
         first = self._bare[0]
         if seed is not None and np.ndim(seed) == 0:
-            children = np.random.SeedSequence(seed_number(seed)).spawn(self.num_envs)
-            seed = [int(child.generate_state(1, np.uint64)[0]) for child in children]
+            children = np.random.SeedSequence(seed_number(seed)).spawn(self.num_envs)[1:]
+            seed = [seed, *(int(child.generate_state(1, np.uint64)[0]) for child in children)]
         if seed is not None or not first.has_reset:
             for env in self._bare:  # one comparison with Python serves them all
                 env.chain.refresh(like=None if env is first else first.chain)
