@@ -13,6 +13,7 @@ from perfenv.storage.pickles import add_moved_modules
 
 if TYPE_CHECKING:
     from perfenv import problems as problems
+    from perfenv.core.constraints import Simplex as Simplex
     from perfenv.core.errors import CompileError as CompileError
     from perfenv.core.problem import Problem as Problem
     from perfenv.engine import Result as Result
@@ -42,6 +43,7 @@ _BUILT_INS = (
     "Queue-v0",
     "Recommender-v0",
     "Retail-v0",
+    "Gridworld-v0",
 )
 _HOMES = {
     "CompileError": "core.errors",
@@ -54,6 +56,7 @@ _HOMES = {
     "PolicyWrapper": "envs.wrappers",
     "Problem": "core.problem",
     "Result": "engine",
+    "Simplex": "core.constraints",
     "TorchModel": "envs.torch_model",
     "check": "measure.checks",
     "compare": "study.comparison",

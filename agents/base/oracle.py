@@ -14,7 +14,8 @@ from perfenv.compiled.steps import on_rows
 from perfenv.compiled.structs import DEBUGGING
 from perfenv.core.contracts import Loss, LossGradient, Sample
 from perfenv.core.differences import DIFFERENCE_STEP, either_side
-from perfenv.core.problem import Problem
+from perfenv.core.members import flat_gradient
+from perfenv.core.problem import Problem, shape_of
 from perfenv.core.samples import Layout
 from perfenv.core.trial import sample_layout
 
@@ -115,7 +116,7 @@ class Oracle:
 
         def in_python(fields: Struct, theta: np.ndarray, row: np.ndarray) -> Any:
             value = function(theta.reshape(shape).copy(), layout.sample(row))
-            return np.ravel(value) if name == "loss_gradient" else value
+            return flat_gradient(value, shape) if name == "loss_gradient" else value
 
         def question(fields: Struct) -> Struct:
             box = {"low": self._region.low, "high": self._region.high}
@@ -129,7 +130,7 @@ class Oracle:
             return None, plain, question(Struct())
         in_python(Struct(), theta, samples[0])  # our own check no indices, so let Python see these
         methods = Methods(problem)
-        method, fields = on_rows(methods, name, layout, len(theta))
+        method, fields = on_rows(methods, name, layout, shape_of(problem))
         body, struct = made_by(factory, method), question(fields)
         return methods.kernel(body, struct, lambda: iter([(name, body)])), plain, struct
 

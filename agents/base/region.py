@@ -55,7 +55,8 @@ class Region:
     Args:
         space: A Box of floats. Equal bounds pin a coordinate.
         theta0: The start. By default the allowed point nearest to the middle of the box.
-        constraints: A `scipy.optimize.LinearConstraint` on θ, or a list of them.
+        constraints: `perfenv.Simplex()`, a `scipy.optimize.LinearConstraint` on the flat θ, or a
+            list of them.
 
     Raises:
         UnsuitableError: If `space` is not a Box of floats, or only one θ is allowed.

@@ -4,6 +4,7 @@ import numpy as np
 from numba import types
 
 from perfenv.compiled.functions import compiled_only, helper
+from perfenv.core.members import MISSHAPEN
 from perfenv.core.samples import RESHAPED, TRUNCATED
 
 
@@ -42,6 +43,22 @@ def is_same(own, value):
         and value.strides == own.strides
         and value.shape == own.shape
     )
+
+
+@compiled_only
+def flattened(gradient, theta):
+    """`flat_gradient` for compiled code."""
+    if theta.ndim == 1 or (isinstance(gradient, types.Array) and gradient.ndim == 1):
+        return lambda gradient, theta: gradient
+    if not isinstance(gradient, types.Array):
+        return lambda gradient, theta: flattened(np.array(gradient), theta)
+
+    def table(gradient, theta):
+        if gradient.shape != theta.shape:
+            raise ValueError(MISSHAPEN)
+        return gradient.ravel()
+
+    return table
 
 
 @helper

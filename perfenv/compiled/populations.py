@@ -11,7 +11,7 @@ from perfenv.compiled.methods import Methods
 from perfenv.compiled.structs import DEBUGGING, Struct
 from perfenv.core.errors import CompileError
 from perfenv.core.members import declared
-from perfenv.core.problem import Problem
+from perfenv.core.problem import Problem, shape_of
 from perfenv.core.samples import Layout
 
 
@@ -22,7 +22,8 @@ class Population:
     struct: Struct
 
     def __init__(self, problem: Problem, layout: Layout, theta: np.ndarray, sample: np.ndarray):
-        self._problem, self._layout, self._theta, self.sample = problem, layout, theta, sample
+        self._problem, self._layout, self.sample = problem, layout, sample
+        self._theta = theta.reshape(shape_of(problem))  # a view
         self._observe = declared(problem).observe
         self._state: Any = None
 
@@ -38,7 +39,7 @@ class Population:
 
     def observe(self) -> None:
         state = self.state
-        seen = state if self._observe is None else self._observe(state, self._rng)
+        seen = state if self._observe is None else self._observe(state, self._theta, self._rng)
         self.sample[...] = self._layout.flatten(seen)
 
     def step(self) -> float:
@@ -80,7 +81,7 @@ class CompiledPopulation(Population):
         self.state_layout = layouts[0]
         shared = self._observe is None and layouts[0] == layouts[1] and not layouts[0].structured
         self.arrays = [sample] if shared else steps.buffers(layouts[0])
-        self.compiled = steps.Step(methods, layouts, self.arrays, theta, sample)
+        self.compiled = steps.Step(methods, layouts, self.arrays, self._theta, sample)
         self.kernel, self.struct = self.compiled.kernel, self.compiled.struct
 
     @property

@@ -26,16 +26,18 @@ class CompiledPolytope(Struct):
     """
 
     def __init__(self, polytope: Polytope, units: np.ndarray | float = 1.0) -> None:
-        search = _search(polytope, np.where(polytope.low < polytope.high, units, 0.0))
+        units = np.where(polytope.low < polytope.high, units, 0.0)
+        blocks, searches = _blocks(polytope, units) if len(polytope.matrix) else (None, [])
         super().__init__(
-            low=search.low,
-            high=search.high,
+            low=polytope.low.copy(),
+            high=polytope.high.copy(),
             constrained=not polytope.is_box,
-            point=search.point,
-            search=search.address,
-            entry=Kernel(_project, search).entry if len(polytope.matrix) else 0,
+            point=blocks.point if blocks else np.zeros(0),
+            order=blocks.order if blocks else np.zeros(0, int),
+            blocks=blocks.address if blocks else 0,
+            entry=Kernel(_project_blocks, blocks).entry if blocks else 0,
         )
-        vars(self).update(_made_from=(polytope, units), _search=search)
+        vars(self).update(_made_from=(polytope, units), _kept_alive=(blocks, searches))
 
     def __reduce__(self) -> tuple[object, ...]:
         return CompiledPolytope, self._made_from  # a copy needs addresses of its own
@@ -44,11 +46,38 @@ class CompiledPolytope(Struct):
 Fence = CompiledPolytope  # its name in pickled feedback policies
 
 
-def _search(polytope: Polytope, units: np.ndarray) -> Struct:
+def _blocks(polytope: Polytope, units: np.ndarray) -> tuple[Struct, list[Struct]]:
+    """`point` is θ in `order`: the terms of the sums, and then the `point` of each search."""
+    sums, tangles = polytope.sums, polytope.tangles
+    columns = [sums.columns, *(own for own, _ in tangles)]
+    point = np.zeros(units.size)
+    points = np.split(point, np.cumsum([len(own) for own in columns]))[1:-1]
+    searches = [
+        _search(part, units[own], piece) for (own, part), piece in zip(tangles, points, strict=True)
+    ]
+    blocks = Struct(
+        point=point,
+        order=np.concatenate(columns),
+        firsts=np.searchsorted(sums.owners, np.arange(len(sums.lower) + 1)),
+        weights=sums.weights,
+        pulls=sums.weights * units[sums.columns] ** 2,
+        low=sums.low,
+        high=sums.high,
+        lower=sums.lower,
+        upper=sums.upper,
+        given=np.zeros(len(sums.columns)),
+        free=np.zeros(len(sums.columns), bool),
+        searches=np.array([search.address for search in searches], np.int64),
+        entry=Kernel(_project, searches[0]).entry if searches else 0,
+    )
+    return blocks, searches
+
+
+def _search(polytope: Polytope, units: np.ndarray, point: np.ndarray) -> Struct:
     lengths = np.linalg.norm(polytope.matrix * units, axis=1)
     rows, size = lengths > 0, units.size
     return Struct(
-        point=np.zeros(size),
+        point=point,
         low=polytope.low.copy(),
         high=polytope.high.copy(),
         units=units,
@@ -79,16 +108,60 @@ def confine(region: CompiledPolytope, theta: np.ndarray, margin: float) -> None:
         _into_box(region, theta, 0.0 if region.constrained else margin)
         return
     for j in range(len(theta)):
-        region.point[j] = theta[j]
-    invoke(region.entry, region.search, 0.0)
+        region.point[j] = theta[region.order[j]]
+    invoke(region.entry, region.blocks, 0.0)
     for j in range(len(theta)):
-        theta[j] = region.point[j]
+        theta[region.order[j]] = region.point[j]
 
 
 @helper
 def _into_box(region: Struct, theta: np.ndarray, margin: float) -> None:
     for j in range(len(theta)):
         theta[j] = min(max(theta[j], region.low[j] + margin), region.high[j] - margin)
+
+
+def _project_blocks(s: Struct) -> float:
+    for k in range(len(s.lower)):
+        for _ in range(PASSES):
+            if not _project_sum(s, k):
+                break
+    for address in s.searches:
+        invoke(s.entry, address, 0.0)
+    return 0.0
+
+
+@helper
+def _project_sum(s: Struct, k: int) -> bool:
+    """`Sums.project` for the sum k. Returns whether it had to move more than into its bounds."""
+    terms = range(np.uint64(s.firsts[k]), np.uint64(s.firsts[k + 1]))  # so never from the end
+    total = size = 0.0
+    for j in terms:
+        s.given[j], s.free[j] = s.point[j], s.low[j] < s.high[j]
+        s.point[j] = min(max(s.point[j], s.low[j]), s.high[j])
+        total += s.weights[j] * s.point[j]
+        size += abs(s.weights[j] * s.point[j])
+    target = min(max(total, s.lower[k]), s.upper[k])
+    if not abs(total - target) > PRECISION * size:
+        return False
+    for _ in terms:  # each round but the last fixes a term
+        gap, slope, cut = -target, 0.0, 0.0
+        for j in terms:
+            gap += s.weights[j] * (s.given[j] if s.free[j] else s.point[j])
+            slope += s.weights[j] * s.pulls[j] if s.free[j] else 0.0
+        if slope == 0:
+            break
+        shift = gap / slope
+        for j in terms:
+            if s.free[j]:
+                shifted = s.given[j] - shift * s.pulls[j]
+                s.point[j] = min(max(shifted, s.low[j]), s.high[j])
+                cut += s.weights[j] * (s.point[j] - shifted)
+        if cut == 0:
+            break
+        for j in terms:
+            own = s.weights[j] * (s.point[j] - (s.given[j] - shift * s.pulls[j]))
+            s.free[j] = s.free[j] and (own <= 0 if cut > 0 else own >= 0)
+    return True
 
 
 def _project(search: Struct) -> float:

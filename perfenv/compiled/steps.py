@@ -17,7 +17,7 @@ from perfenv.compiled.kernels import Kernel
 from perfenv.compiled.methods import METHODS, Methods, compiled_method
 from perfenv.compiled.structs import Struct
 from perfenv.core.defensive_copy import MAX_COPIED, read_only
-from perfenv.core.members import rng_parameter
+from perfenv.core.members import observe_parameters
 from perfenv.core.samples import Layout
 
 _STAND_IN = np.random.default_rng(0)  # until the chain gives its own
@@ -43,14 +43,14 @@ class Step:
         theta: np.ndarray,
         sample: np.ndarray,
     ) -> None:
-        """`layouts` are the state's and the sample's."""
+        """`layouts` are the state's and the sample's. `theta` is in its own shape."""
         self._methods, self._layouts, self._shared = methods, layouts, sample is state[0]
         seen = [a.copy() if a.size <= MAX_COPIED else read_only(a) for a in state]
         self.struct = Struct(
             fields=methods.fields,
             theta=read_only(theta),
             lent_theta=theta.copy(),
-            gradient=theta.copy(),
+            gradient=theta.flatten(),
             sample=sample,
             rng=_STAND_IN,
             **_named("state", state),
@@ -75,21 +75,22 @@ class Step:
 
 
 def on_rows(
-    methods: Methods, name: str, layout: Layout, size: int
+    methods: Methods, name: str, layout: Layout, shape: tuple[int, ...]
 ) -> tuple[Callable[..., Any], Struct]:
-    """The method `name` as `function(struct, theta, row)`, and that struct."""
-    if methods.translator is None and not layout.structured:
+    """The method `name` as `function(struct, flat_theta, row)`, and that struct."""
+    if methods.translator is None and not layout.structured and len(shape) == 1:
         return compiled_method(None, methods.cls, name), methods.fields
     parts = _named("part", buffers(layout))
-    struct = Struct(fields=methods.fields, lent_theta=np.zeros(size), **parts)
+    struct = Struct(fields=methods.fields, lent_theta=np.zeros(shape), **parts)
     return _on_rows(methods.translator, methods.cls, name, layout), struct
 
 
 @functools.cache
 def _on_rows(translator: Any, cls: type, name: str, layout: Layout) -> Callable[..., Any]:
     code = _Code(translator, cls)
-    code.call("value", name, code.theta("theta"), code.unpack(layout, "row"))
-    return helper(code.function("s, theta, row", "value"))
+    code.call("value", name, code.lend("theta"), code.unpack(layout, "row"))
+    result = "flattened(value, s.lent_theta)" if name == "loss_gradient" else "value"
+    return helper(code.function("s, theta, row", result))
 
 
 @functools.cache
@@ -115,7 +116,7 @@ def _step(
         given = code.unpack(sample, "s.sample")
     code.call("value", only or "loss", code.theta(), given)
     if only == "loss_gradient":
-        code.add("put(s.gradient, value)", "value = 0.0")
+        code.add("put(s.gradient, flattened(value, s.lent_theta))", "value = 0.0")
     return code.function("s", "value")
 
 
@@ -136,8 +137,11 @@ def _store_sample(code: "_Code", cls: type, state: Layout, sample: Layout) -> No
             if not code.trusted and (size := math.prod(leaf.shape)) <= MAX_COPIED:
                 code.add(f"copy(s.seen{i}, 0, s.state{i}, 0, {size})")
         given = code.assemble(state, "state" if code.trusted else "seen")
-        name = rng_parameter(observe, 2)
-        code.call("seen", "observe", given, *([f"{name}=s.rng"] if name else []))
+        keywords = [
+            f"{name}={code.theta() if role == 'theta' else 's.rng'}"
+            for role, name in observe_parameters(observe, 2).items()
+        ]
+        code.call("seen", "observe", given, *keywords)
     if not sample.structured:
         code.add("put(s.sample, seen)")
         return
@@ -157,15 +161,19 @@ class _Code:
         self._translator, self._cls, self.trusted = translator, cls, translator is None
         self._lines: list[str] = []
         self._last_lines: list[str] = []
-        self._names = {name: getattr(copying, name) for name in ("copy", "put", "is_same")}
+        self._names = {
+            name: getattr(copying, name) for name in ("copy", "put", "is_same", "flattened")
+        }
 
     def add(self, *lines: str) -> None:
         self._lines += lines
 
-    def theta(self, source: str = "s.theta") -> str:
-        if self.trusted:
-            return source
-        self.add(f"copy(s.lent_theta, 0, {source}, 0, len(s.lent_theta))")
+    def theta(self) -> str:
+        return "s.theta" if self.trusted else self.lend("s.theta")
+
+    def lend(self, theta: str) -> str:
+        """An expression for a copy of `theta`, in θ's own shape."""
+        self.add(f"copy(s.lent_theta, 0, {theta}, 0, s.lent_theta.size)")
         return "s.lent_theta"
 
     def call(self, result: str, method: str, *arguments: str) -> None:

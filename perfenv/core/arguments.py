@@ -75,6 +75,24 @@ def vector(name: str, value: object, size: int | None = None, *, finite: bool = 
     return array
 
 
+def table(
+    name: str, value: object, shape: tuple[int, ...] | None = None, *, finite: bool = True
+) -> np.ndarray:
+    """`vector`, for any number of axes. A value that is not flat is broadcast to `shape`."""
+    with contextlib.suppress(TypeError, ValueError):  # `vector` names the fault
+        value = np.array(value, dtype=float) if len(shape or np.shape(value)) > 1 else value  # type: ignore[arg-type]
+    if not isinstance(value, np.ndarray) or len(shape := shape or value.shape) <= 1:
+        return vector(name, value, math.prod(shape) if shape else None, finite=finite)
+    if value.shape != (math.prod(shape),):
+        try:
+            value = np.broadcast_to(value, shape)
+        except ValueError:
+            raise ValueError(
+                f"{name} must have θ's shape {shape}, or broadcast to it, got {np.shape(value)}"
+            ) from None
+    return vector(name, value.ravel(), finite=finite).reshape(shape)
+
+
 def reward_number(reward: Any) -> float:
     """A reward as a float, finite or not. Envs often give an array with one entry."""
     if type(reward) is float:

@@ -1,6 +1,7 @@
 """Reading `bounds`: as (lows, highs), or in SciPy's ways, with a pair for each coordinate."""
 
 import contextlib
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -17,7 +18,7 @@ _FORMS = (
 
 
 def read_bounds(bounds: Any, theta0: np.ndarray) -> Sides:
-    """The lows and the highs, one entry to a coordinate. None stands for an open side.
+    """The lows and the highs, in the shape of θ₀. None stands for an open side.
 
     With two coordinates, two pairs can be read either way. A tuple is then (lows, highs), and any
     other sequence has the one reading that holds θ₀.
@@ -25,7 +26,7 @@ def read_bounds(bounds: Any, theta0: np.ndarray) -> Sides:
     Raises:
         ValueError: If `bounds` has no such form, does not hold θ₀, or holds it in both readings.
     """
-    readings = _readings(bounds, theta0.size)
+    readings = _readings(bounds, theta0.shape)
     holding = [box for box in readings if ((box[0] <= theta0) & (theta0 <= box[1])).all()]
     if len(holding) == 2 and not np.array_equal(holding[0], holding[1]):
         raise _ambiguous(bounds, *holding)
@@ -39,12 +40,12 @@ def read_bounds(bounds: Any, theta0: np.ndarray) -> Sides:
         )
     raise ValueError(
         f"theta0 must lie within bounds {bounds}, the box {' or '.join(map(_shown, boxes))}, "
-        f"got {theta0.tolist()}{meaning}"
+        f"got {theta0.tolist() if theta0.ndim == 1 else theta0}{meaning}"
     )
 
 
-def as_tuples(box: Sides) -> tuple[tuple[float, ...], tuple[float, ...]]:
-    return tuple(box[0].tolist()), tuple(box[1].tolist())
+def as_tuples(box: Sides | np.ndarray) -> tuple[Any, ...]:
+    return tuple(tuple(side.tolist()) if side.ndim == 1 else as_tuples(side) for side in box)
 
 
 def is_two_pairs(bounds: object) -> bool:
@@ -55,26 +56,30 @@ def is_scipy_bounds(bounds: object) -> bool:
     return hasattr(bounds, "lb") and hasattr(bounds, "ub")  # SciPy is slow to import
 
 
-def _readings(bounds: Any, size: int) -> list[Sides]:
+def _readings(bounds: Any, shape: tuple[int, ...]) -> list[Sides]:
     if is_scipy_bounds(bounds):  # which makes a vector of a lone number
-        return [_sides(np.squeeze(bounds.lb), np.squeeze(bounds.ub), size)]
+        low, high = (x if len(shape) > 1 else np.squeeze(x) for x in (bounds.lb, bounds.ub))
+        return [_sides(low, high, shape)]
     if isinstance(bounds, Mapping):
         for key in bounds.keys() - {"low", "high"}:
             raise arguments.unknown("key of bounds", key, ("low", "high"))
-        return [_sides(bounds.get("low"), bounds.get("high"), size)]
-    count = _pair_count(bounds)
+        return [_sides(bounds.get("low"), bounds.get("high"), shape)]
+    count, size = _pair_count(bounds), math.prod(shape)
+    if count == 2 and len(shape) > 1:  # the lows and highs of two columns, or of two rows
+        count = 0
     if count in (1, size):
         low, high = bounds[0] if count == 1 else zip(*bounds, strict=True)
-        by_pairs = _sides(low, high, size)
+        by_pairs = _sides(low, high, shape)
         if count != 2:
             return [by_pairs]
         # ((0, None), (0, None)) is SciPy's idiom, and as (lows, highs) would pin a coordinate.
         if isinstance(bounds, tuple) and not any(x is None for pair in bounds for x in pair):
-            return [_sides(bounds[0], bounds[1], size)]
-        return [_sides(bounds[0], bounds[1], size), by_pairs]
+            return [_sides(bounds[0], bounds[1], shape)]
+        return [_sides(bounds[0], bounds[1], shape), by_pairs]
     if count or not _is_sequence(bounds) or len(bounds) != 2:
-        raise ValueError(f"bounds must be {_FORMS}. θ has length {size}, and got {bounds!r}")
-    return [_sides(bounds[0], bounds[1], size)]
+        own = f"length {size}" if len(shape) == 1 else f"shape {shape}"
+        raise ValueError(f"bounds must be {_FORMS}. θ has {own}, and got {bounds!r}")
+    return [_sides(bounds[0], bounds[1], shape)]
 
 
 def _is_sequence(value: object) -> bool:
@@ -87,19 +92,19 @@ def _pair_count(bounds: Any) -> int:
     return len(bounds) if paired else 0
 
 
-def _sides(low: Any, high: Any, size: int) -> Sides:
-    return _side(low, -np.inf, size), _side(high, np.inf, size)
+def _sides(low: Any, high: Any, shape: tuple[int, ...]) -> Sides:
+    return _side(low, -np.inf, shape), _side(high, np.inf, shape)
 
 
-def _side(given: Any, open_end: float, size: int) -> np.ndarray:
+def _side(given: Any, open_end: float, shape: tuple[int, ...]) -> np.ndarray:
     with contextlib.suppress(ValueError):  # what is ragged is refused below
         entries = np.array(given, dtype=object)
         given = np.where(np.equal(entries, np.array(None)), open_end, entries).tolist()
-    return arguments.vector("bounds", given, size, finite=False)
+    return arguments.table("bounds", given, shape, finite=False)
 
 
 def _shown(box: Sides) -> str:
-    sides = [f"[{low:g}, {high:g}]" for low, high in zip(*box, strict=True)]
+    sides = [f"[{low:g}, {high:g}]" for low, high in zip(*map(np.ravel, box), strict=True)]
     return " x ".join(sides if len(sides) <= 6 else [*sides[:3], "...", sides[-1]])
 
 

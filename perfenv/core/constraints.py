@@ -1,16 +1,19 @@
 """The θ that bounds and linear constraints allow. SciPy is imported only where it is needed."""
 
 import functools
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Self, TypeAlias
+from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 import numpy as np
+
+from perfenv.core.blocks import Block, Sums, blocks_of
 
 if TYPE_CHECKING:
     from scipy.optimize import LinearConstraint
 
-Constraints: TypeAlias = "LinearConstraint | Sequence[LinearConstraint] | None"
+Constraints: TypeAlias = "LinearConstraint | Simplex | Sequence[LinearConstraint | Simplex] | None"
 
 # How far past a limit, relative to the terms of its sum, a float32 policy can round.
 ROUNDING = 2 * float(np.finfo(np.float32).eps)
@@ -18,8 +21,14 @@ ROUNDING = 2 * float(np.finfo(np.float32).eps)
 PRECISION = 1e-13
 # Where all the terms of a sum are 0, rounding is relative to a coordinate's range instead.
 _NEAR_ZERO = 1e-12
-# Agents solve up to two linear programs for each coordinate: many seconds at this size.
+# Of one block. Agents solve up to two linear programs for each coordinate: many seconds at this.
 MAX_SIZE, MAX_ROWS = 1000, 5000
+# Rows times coordinates. The matrix is stored and saved in full: 200 MB at this size.
+MAX_ENTRIES = 25_000_000
+_MOST_FOR_DENSE_PRODUCTS = 20_000  # entries
+# Constraints on so few coordinates, of so small a θ, gain little by being split. They are solved
+# whole, and published seeded runs rest on that method's rounding.
+_FEW_CONSTRAINED, _SMALL_THETA = 8, 64
 # A projection from far away is off by that distance's rounding, which the next pass removes.
 PASSES = 6
 # Gymnasium's envs often write an open side as the largest float32.
@@ -27,32 +36,70 @@ _OPEN = 3.4e38
 _INFEASIBLE = 2  # a status of SciPy's linear programs
 
 
+@dataclass(frozen=True)
+class Simplex:
+    """The constraint that each row of θ, along its last axis, is a probability vector.
+
+    Its entries are at least 0 and add up to 1. Tighter bounds still hold. It can stand wherever a
+    `scipy.optimize.LinearConstraint` can, alone or in a list.
+    """
+
+
 @dataclass(frozen=True, eq=False)
 class Polytope:
-    """The θ with low ≤ θ ≤ high and lower ≤ matrix·θ ≤ upper. A plain box has no rows."""
+    """The flat θ with low ≤ θ ≤ high and lower ≤ matrix·θ ≤ upper. A plain box has no rows."""
 
     low: np.ndarray
     high: np.ndarray
     matrix: np.ndarray
     lower: np.ndarray
     upper: np.ndarray
+    table: tuple[int, ...] = ()
+    """θ's own shape, if that has several axes."""
 
     @classmethod
     def of(cls, low: np.ndarray, high: np.ndarray, constraints: Constraints = None) -> Self:
-        """From bounds, and from one `scipy.optimize.LinearConstraint` or a list of them."""
+        """From bounds in θ's shape, and from one constraint or a list of them."""
+        shape = np.shape(low) or (1,)
         low, high = (np.array(side, dtype=float).ravel() for side in (low, high))
         low[low <= -_OPEN], high[high >= _OPEN] = -np.inf, np.inf
+        listed: Any = constraints
+        if not isinstance(constraints, list | tuple):
+            listed = [] if constraints is None else [constraints]
+        if any(isinstance(constraint, Simplex) for constraint in listed):
+            low, high = np.maximum(low, 0), np.minimum(high, 1)
+            if (low > high).any():
+                raise ValueError("the region is empty: Simplex needs bounds that meet [0, 1]")
         parts = [(np.empty((0, low.size)), np.empty(0), np.empty(0))]
-        if constraints is not None:
-            listed = constraints if isinstance(constraints, list | tuple) else [constraints]
-            parts += [_rows_of(constraint, low.size) for constraint in listed]
+        parts += [_rows_of(constraint, shape) for constraint in listed]  # type: ignore[misc]
+        _require_storable(sum(len(part[0]) for part in parts), low.size)
         matrix, lower, upper = (np.concatenate(part) for part in zip(*parts, strict=True))
+        table = shape if len(shape) > 1 else ()
+        polytope = cls(low, high, np.ascontiguousarray(matrix), lower, upper, table)
         if len(matrix) and (low.size > MAX_SIZE or len(matrix) > MAX_ROWS):
-            raise ValueError(
-                f"constraints may have up to {MAX_ROWS} rows on up to {MAX_SIZE} coordinates, "
-                f"got {len(matrix)} on {low.size}"
-            )
-        return cls(low, high, np.ascontiguousarray(matrix), lower, upper)
+            for rows, columns in polytope.blocks:
+                if len(columns) > MAX_SIZE or len(rows) > MAX_ROWS:
+                    raise ValueError(
+                        f"constraints may have up to {MAX_ROWS} rows on up to {MAX_SIZE} "
+                        f"coordinates that they tie together, got {len(rows)} on {len(columns)}"
+                    )
+        return polytope
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Polytope) and self._identity == other._identity
+
+    def __hash__(self) -> int:
+        return hash(self._identity)
+
+    @functools.cached_property
+    def _identity(self) -> tuple[object, ...]:
+        arrays = self.low, self.high, *self.entries, self.lower, self.upper
+        return self.shape, *((array + 0.0).tobytes() for array in arrays)  # −0 is 0
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """θ's own."""
+        return self.table or self.low.shape
 
     @property
     def is_box(self) -> bool:
@@ -62,7 +109,7 @@ class Polytope:
     @functools.cached_property
     def slack(self) -> np.ndarray:
         """Row i is kept if it is off by at most slack[i] + ROUNDING·Σⱼ|matrix[i, j]·θⱼ|."""
-        return _NEAR_ZERO * abs(self.matrix) @ np.minimum(self.high - self.low, 1)
+        return _NEAR_ZERO * self._magnitudes @ np.minimum(self.high - self.low, 1)
 
     def middle(self) -> np.ndarray:
         """The allowed θ nearest to the middle of the box, which is 0 along an open coordinate."""
@@ -92,13 +139,17 @@ class Polytope:
         row = int(self._broken(theta, ROUNDING).argmax())
         return ValueError(
             f"{name} breaks {self.describe(row)}: the sum is {self.matrix[row] @ theta:.9g} "
-            f"at {theta}"
+            f"at {theta.reshape(self.shape)}"
         )
+
+    def name(self, coordinate: int) -> str:
+        """Such as "theta[2, 0]"."""
+        return f"theta{list(map(int, np.unravel_index(coordinate, self.shape)))}"
 
     def describe(self, row: int) -> str:
         """Such as "constraint 0 (theta[0] - theta[1] <= 0)". Rows are counted through the list."""
         terms = [
-            f"{'+-'[bool(a < 0)]} {'' if abs(a) == 1 else f'{abs(a):g}*'}theta[{j}]"
+            f"{'+-'[bool(a < 0)]} {'' if abs(a) == 1 else f'{abs(a):g}*'}{self.name(j)}"
             for j, a in enumerate(self.matrix[row])
             if a
         ]
@@ -114,13 +165,26 @@ class Polytope:
         return f"constraint {row} ({formula})"
 
     def project(self, theta: np.ndarray, units: np.ndarray | float = 1.0) -> np.ndarray:
-        """The nearest point to θ, or to each row, with distances measured in `units`."""
+        """The nearest point to θ, or to each flat θ in a batch, with distances in `units`."""
+        if self.table and theta.shape == self.table:
+            return self.project(theta.ravel(), units).reshape(self.table)
         clipped = np.minimum(np.maximum(theta, self.low), self.high)
         if not self._broken(clipped, PRECISION).any():
             return clipped
         if theta.ndim > 1:
             return np.array([self.project(row, units) for row in theta])
-        return self.nearest(theta, np.diag(np.broadcast_to(units, theta.shape)))
+        units = np.broadcast_to(units, theta.shape)
+        if self.is_whole:
+            return self.nearest(theta, np.diag(units))
+        theta, columns = theta.astype(float), self.sums.columns
+        for own, part in self.tangles:
+            theta[own] = part.project(theta[own], units[own])
+        for _ in range(PASSES):
+            theta[columns] = self.sums.project(theta[columns], units[columns])
+            if not self._broken(theta, PRECISION).any():
+                return theta
+        self.require(theta, "the nearest θ that could be found")
+        return theta
 
     def nearest(self, theta: np.ndarray, axes: np.ndarray) -> np.ndarray:
         """The point θ + axes·z with the shortest z. `axes` is square and invertible."""
@@ -146,9 +210,75 @@ class Polytope:
         binding = np.isfinite(limits) & normals.any(axis=1)
         return normals[binding], limits[binding]
 
+    @functools.cached_property
+    def entries(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The rows, columns and values of the matrix's entries that are not 0, row by row."""
+        rows, columns = np.divmod(np.flatnonzero(self.matrix != 0), self.low.size)
+        return rows, columns, self.matrix[rows, columns]
+
+    @functools.cached_property
+    def blocks(self) -> list[Block]:
+        """Parts of θ that no constraint ties to each other. Every coordinate is in one."""
+        size = self.low.size
+        if size <= _SMALL_THETA and self.matrix.any(axis=0).sum() <= _FEW_CONSTRAINED:
+            return [Block(np.arange(len(self.matrix)), np.arange(size))]
+        return blocks_of(self._sparse)
+
+    @functools.cached_property
+    def is_whole(self) -> bool:
+        """Whether it is one block, for the general methods."""
+        return len(self.blocks) == 1 and not self.is_sum(self.blocks[0])
+
+    def is_sum(self, block: Block) -> bool:
+        """Whether the block has formulas of its own. A coordinate with no constraint has."""
+        rows, columns = block
+        if len(self.blocks) > 1:
+            return len(rows) <= 1
+        return len(rows) == 1 and len(columns) > _FEW_CONSTRAINED and self.matrix[rows].all()
+
+    def part(self, block: Block) -> "Polytope":
+        """The polytope of a block's coordinates alone."""
+        rows, columns = block
+        limits = self.lower[rows], self.upper[rows]
+        return Polytope(self.low[columns], self.high[columns], self.matrix[np.ix_(*block)], *limits)
+
+    @functools.cached_property
+    def sums(self) -> Sums:
+        """The blocks that are one sum, or one coordinate with no constraint."""
+        blocks = list(filter(self.is_sum, self.blocks))
+        columns = np.concatenate([np.empty(0, int), *(block.columns for block in blocks)])
+        owners = np.repeat(np.arange(len(blocks)), [len(block.columns) for block in blocks])
+        rows = [block.rows[0] if len(block.rows) else -1 for block in blocks]
+        weights = np.ones(self.low.size)
+        weights[self.entries[1]] = self.entries[2]
+        lower, upper = np.append(self.lower, -np.inf)[rows], np.append(self.upper, np.inf)[rows]
+        terms = weights[columns], self.low[columns], self.high[columns]
+        return Sums(columns, owners, *terms, lower, upper)
+
+    @functools.cached_property
+    def tangles(self) -> list[tuple[np.ndarray, "Polytope"]]:
+        """The coordinates and the polytope of each of the other blocks."""
+        return [(b.columns, self.part(b)) for b in self.blocks if not self.is_sum(b)]
+
+    @functools.cached_property
+    def _sparse(self) -> Any:
+        from scipy.sparse import csr_matrix
+
+        rows, columns, values = self.entries
+        return csr_matrix((values, (rows, columns)), self.matrix.shape)
+
+    @functools.cached_property
+    def _factor(self) -> Any:
+        """The matrix, in the form that multiplies faster."""
+        return self.matrix if self.matrix.size <= _MOST_FOR_DENSE_PRODUCTS else self._sparse
+
+    @functools.cached_property
+    def _magnitudes(self) -> Any:
+        return abs(self._factor)
+
     def _broken(self, thetas: np.ndarray, rounding: float) -> np.ndarray:
-        sums = thetas @ self.matrix.T
-        slack = self.slack * (rounding / ROUNDING) + rounding * (abs(thetas) @ abs(self.matrix).T)
+        sums, sizes = (self._factor @ thetas.T).T, (self._magnitudes @ abs(thetas).T).T
+        slack = self.slack * (rounding / ROUNDING) + rounding * sizes
         return ~((self.lower - slack <= sums) & (sums <= self.upper + slack))
 
     def _conflict(self) -> list[int]:
@@ -167,10 +297,13 @@ class Polytope:
     def _is_empty(self, rows: list[int]) -> bool:
         from scipy.optimize import Bounds, LinearConstraint, milp
 
-        sizes = abs(self.matrix[rows]).max(axis=1, initial=0)  # the solver's tolerance is absolute
+        if not rows:
+            return False
+        matrix = self._sparse[rows]
+        sizes = abs(matrix).max(axis=1).toarray().ravel()  # the solver's tolerance is absolute
         sizes[sizes == 0] = 1
         kept = LinearConstraint(
-            self.matrix[rows] / sizes[:, None], self.lower[rows] / sizes, self.upper[rows] / sizes
+            matrix.multiply(1 / sizes[:, None]), self.lower[rows] / sizes, self.upper[rows] / sizes
         )
         box = Bounds(self.low, self.high)
         return milp(np.zeros(self.low.size), constraints=kept, bounds=box).status == _INFEASIBLE
@@ -190,16 +323,32 @@ def _least_distance(normals: np.ndarray, room: np.ndarray) -> np.ndarray:
     return -depth * residual[:-1] / residual[-1]
 
 
-def _rows_of(constraint: object, size: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _require_storable(rows: int, size: int) -> None:
+    if rows * size > MAX_ENTRIES:
+        raise ValueError(
+            f"constraints may have up to {MAX_ENTRIES:,} rows times coordinates, got {rows} rows "
+            f"on {size}"
+        )
+
+
+def _rows_of(constraint: object, shape: tuple[int, ...]) -> tuple[np.ndarray, ...]:
+    size = math.prod(shape)
+    if isinstance(constraint, Simplex):
+        _require_storable(count := size // shape[-1], size)
+        matrix = np.zeros((count, size))
+        matrix[np.arange(size) // shape[-1], np.arange(size)] = 1
+        return matrix, np.ones(count), np.ones(count)
+
     from scipy.optimize import LinearConstraint
     from scipy.sparse import issparse
 
     if not isinstance(constraint, LinearConstraint):
         raise TypeError(
             "constraints must be a scipy.optimize.LinearConstraint or a list of them, such as "
-            f"LinearConstraint([[1, 1, 1]], 1, 1), got {constraint!r}"
+            f"LinearConstraint([[1, 1, 1]], 1, 1), or perfenv.Simplex(), got {constraint!r}"
         )
     given = constraint.A
+    _require_storable(*given.shape)
     matrix = np.array(given.toarray() if issparse(given) else given, dtype=float)
     lower, upper = (np.array(side, dtype=float) for side in (constraint.lb, constraint.ub))
     if matrix.shape[1] != size:

@@ -29,15 +29,17 @@ class Problem(ABC):
 
     Subclass it as a frozen dataclass whose fields are the parameters, and write `initial_state`,
     `transition` and `loss`. Every problem has the fields `theta0` (the model deployed at the
-    start) and `bounds` (the tuple (lows, highs) of numbers or vectors, infinite allowed; or a
+    start, whose shape is θ's: a vector, a table or any array) and `bounds` (the tuple (lows, highs)
+    of numbers or of arrays that broadcast to that shape, infinite allowed; or a
     `scipy.optimize.Bounds`; or a list with a pair for each coordinate).
 
     Optional, where they apply or are known:
 
-    - `observe(state)` or `observe(state, rng)`: the sample, if part of the state is hidden. A
-      sample is an array, or a tuple or dict of arrays and numbers.
+    - `observe(state)`, `observe(state, rng)` or `observe(state, theta, rng)`: the sample, if it is
+      not the state. A sample is an array, or a tuple or dict of arrays and numbers.
     - `observation_space`: otherwise inferred from a sample.
-    - `constraints`: a `scipy.optimize.LinearConstraint` on θ, or a list of them.
+    - `constraints`: `Simplex()`, a `scipy.optimize.LinearConstraint` on `theta.ravel()`, or a list
+      of them.
     - `metrics(theta, sample)`: a dict of numbers to report beside the loss.
     - `loss_gradient(theta, sample)`: otherwise agents take finite differences.
     - `risk(theta)`, `risk_gradient(theta)`, `optimum`, `stable_point`, `feedback_risk`: the truth,
@@ -101,7 +103,7 @@ class Problem(ABC):
 
         Args:
             state: The current state, which may be updated in place and returned.
-            theta: The deployed model, a vector.
+            theta: The deployed model, in the shape of `theta0`.
             rng: The only source of randomness to use.
 
         Returns:
@@ -152,7 +154,13 @@ def validate(problem: Problem) -> None:
             raise TypeError(f"{type(problem).__name__}.{name} must be a value: add @property")
     if (mixing_rate := member(problem, "mixing_rate")) is not None:
         arguments.rate("mixing_rate", mixing_rate)
-    polytope(problem).require(start(problem), "theta0")
+    allowed, theta0 = polytope(problem), start(problem)
+    allowed.require(theta0, "theta0")
+    if len(outside := np.flatnonzero((theta0 < allowed.low) | (allowed.high < theta0))):
+        raise ValueError(
+            f"theta0 must hold probabilities, as `constraints` has a Simplex, but "
+            f"{allowed.name(outside[0])} is {theta0[outside[0]]:g}"
+        )
     _give_bounds_their_form(problem)
     _require_no_other_action_space(problem)
 
@@ -166,7 +174,7 @@ def _give_bounds_their_form(problem: Problem) -> None:
     """Where the class's default is (lows, highs), its methods may unpack `self.bounds` as that."""
     default = problem.__dataclass_fields__["bounds"].default  # type: ignore[attr-defined]
     if isinstance(default, tuple) and len(default) == 2 and problem.bounds is not default:
-        sides = box(problem)
+        sides = shaped_box(problem)
         with contextlib.suppress(TypeError, ValueError):
             if all(np.all(a == b) for a, b in zip(problem.bounds, sides, strict=True)):
                 return
@@ -176,7 +184,7 @@ def _give_bounds_their_form(problem: Problem) -> None:
 def _require_no_other_action_space(problem: Problem) -> None:
     if (space := member(problem, "action_space")) is None:
         return
-    sides, remedy = box(problem), "θ is a vector of real numbers, which `bounds` limit"
+    sides, remedy = shaped_box(problem), "θ is a vector of real numbers, which `bounds` limit"
     if isinstance(space, Box) and space.dtype.kind == "f" and space.shape == sides[0].shape:
         if np.allclose((space.low, space.high), sides, rtol=ROUNDING, atol=0):
             return
@@ -245,33 +253,55 @@ def build(problem: type[Problem], fields: dict[str, Any]) -> Problem:
     return problem(**fields)
 
 
-def start(problem: Problem) -> np.ndarray:
+def shaped_start(problem: Problem) -> np.ndarray:
     if problem.theta0 is None:
         raise ValueError(f"{type(problem).__name__} needs a field theta0, such as (1.0, 2.0)")
-    return arguments.vector("theta0", problem.theta0)
+    return arguments.table("theta0", problem.theta0)
+
+
+def start(problem: Problem) -> np.ndarray:
+    """θ₀ as a flat vector. Only users, their methods and the action space see θ in its shape."""
+    return shaped_start(problem).ravel()
+
+
+def shape_of(problem: object) -> tuple[int, ...]:
+    """θ's. It is () for what is not a problem, or has no θ₀."""
+    known = isinstance(problem, Problem) and problem.theta0 is not None
+    return shaped_start(problem).shape if known else ()  # type: ignore[arg-type]
+
+
+def shaped_box(problem: Problem) -> tuple[np.ndarray, np.ndarray]:
+    return read_bounds(problem.bounds, shaped_start(problem))
 
 
 def box(problem: Problem) -> tuple[np.ndarray, np.ndarray]:
-    """The lowest and highest θ allowed, one entry to a coordinate."""
-    return read_bounds(problem.bounds, start(problem))
+    """The lowest and highest θ that `bounds` allow, flat."""
+    low, high = shaped_box(problem)
+    return low.ravel(), high.ravel()
 
 
 def polytope(problem: Problem) -> Polytope:
     """Every θ that the bounds and the constraints allow."""
-    return Polytope.of(*box(problem), member(problem, "constraints"))
+    return Polytope.of(*shaped_box(problem), member(problem, "constraints"))
 
 
 def finite_box(problem: Problem) -> tuple[np.ndarray, np.ndarray]:
-    """The box, with each open side closed at a distance of max(1, |θ₀|) from θ₀."""
-    theta0, (low, high) = start(problem), box(problem)
+    """The polytope's box, with each open side closed at a distance of max(1, |θ₀|) from θ₀."""
+    theta0, allowed = start(problem), polytope(problem)
     reach = np.maximum(1, abs(theta0))
     return (
-        np.where(np.isinf(low), theta0 - reach, low),
-        np.where(np.isinf(high), theta0 + reach, high),
+        np.where(np.isinf(allowed.low), theta0 - reach, allowed.low),
+        np.where(np.isinf(allowed.high), theta0 + reach, allowed.high),
     )
 
 
 def known_point(problem: object, name: str) -> np.ndarray | None:
-    """The problem's `optimum` or `stable_point`, if it has one."""
-    point = member(problem, name)
-    return None if point is None else np.array(point, dtype=float, ndmin=1)
+    """The problem's `optimum` or `stable_point`, if it has one, in θ's shape."""
+    if (given := member(problem, name)) is None:
+        return None
+    point, shape = np.array(given, dtype=float, ndmin=1), shape_of(problem)
+    if len(shape) <= 1:
+        return point
+    if point.shape not in (shape, (math.prod(shape),)):  # SciPy's optimisers give it flat
+        raise ValueError(f"{name} must have θ's shape {shape}, got {point.shape}")
+    return point.reshape(shape)

@@ -10,7 +10,7 @@ from gymnasium import spaces
 
 from perfenv.core.contracts import Sample
 from perfenv.core.members import Declared, declared, loss_of
-from perfenv.core.problem import Problem, start
+from perfenv.core.problem import Problem, shaped_start, start
 from perfenv.core.samples import Layout
 
 # A number may be whole by chance for a while, as max(0, x) is. An array shows its type at once.
@@ -29,17 +29,18 @@ class Trial(NamedTuple):
 
 
 def try_steps(problem: Problem, rng: np.random.Generator) -> Trial:
-    name, members, theta = type(problem).__name__, declared(problem), start(problem)
-    observe = members.observe or (lambda state, rng: state)
+    name, members, theta = type(problem).__name__, declared(problem), shaped_start(problem)
+    observe = members.observe or (lambda state, theta, rng: state)
     state = copy.deepcopy(problem.initial_state(rng))
-    state_layout, samples = _layout_of_state(None, state), [copy.deepcopy(observe(state, rng))]
+    state_layout = _layout_of_state(None, state)
+    samples = [copy.deepcopy(observe(state, theta, rng))]
     plain = isinstance(state, np.ndarray) and isinstance(samples[0], np.ndarray)
     for _ in range(1 if plain else _STEPS_FOR_NUMBERS):
         state = problem.transition(state, theta.copy(), rng)
         if state is None:
             raise ValueError(f"{name}.transition returned None: end it with `return state`")
         state_layout = state_layout and _layout_of_state(state_layout, state)
-        samples.append(copy.deepcopy(observe(state, rng)))
+        samples.append(copy.deepcopy(observe(state, theta, rng)))
     try:
         layout = _layout_of_sample(problem, members, samples[0])
         for sample in samples:

@@ -4,8 +4,10 @@ import math
 from collections.abc import Mapping
 from typing import Any, TypedDict
 
+import numpy as np
+
 from perfenv.core.arguments import unknown
-from perfenv.core.problem import Problem, member, start
+from perfenv.core.problem import Problem, member, shape_of
 
 
 class Wording(TypedDict):
@@ -25,11 +27,13 @@ def wording_of(problem: Problem | None) -> Wording | None:
     """The problem's `wording`, with defaults for the keys that it leaves out."""
     if problem is None or not isinstance(given := member(problem, "wording"), Mapping):
         return None
-    numbered = [f"θ[{index}]" for index in range(len(start(problem)))]
+    numbered = [f"θ{list(index)}" for index in np.ndindex(shape_of(problem))]
     words: Any = {"reward": "reward", "theta": "value", "sample": "sample", "note": ""}
     for key in given.keys() - Wording.__required_keys__:
         raise unknown("key of wording", key, list(Wording.__annotations__))
     names = given.get("names", numbered)
+    if len(shape_of(problem)) > 1 and np.array(names, object).shape == shape_of(problem):
+        names = np.array(names, object).ravel()
     if isinstance(names, str) or len(names) != len(numbered):
         raise ValueError(
             f"wording needs {len(numbered)} names, one for each coordinate of theta0; "

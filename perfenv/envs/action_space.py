@@ -14,7 +14,10 @@ class ConstrainedBox(Box):
     """`low` and `high` are the bounds. `sample` and `contains` respect the constraints too."""
 
     def __init__(self, polytope: Polytope, inside: np.ndarray, batch: tuple[int, ...] = ()) -> None:
-        low, high = (np.tile(side, (*batch, 1)) for side in (polytope.low, polytope.high))
+        low, high = (
+            np.tile(side, (*batch, 1)).reshape(*batch, *polytope.shape)
+            for side in (polytope.low, polytope.high)
+        )
         super().__init__(low, high, dtype=np.float64)
         self.polytope, self._inside = polytope, inside.copy()
 
@@ -25,13 +28,16 @@ class ConstrainedBox(Box):
         return extent.points(self.np_random, count).reshape(self.shape)
 
     def contains(self, x: object) -> bool:
-        return super().contains(x) and bool(self.polytope.keeps(np.asarray(x, dtype=float)).all())
+        if not super().contains(x):
+            return False
+        return bool(self.polytope.keeps(np.asarray(x, float).reshape(-1, self._inside.size)).all())
 
 
 @batch_space.register(ConstrainedBox)
 def _batched(space: ConstrainedBox, n: int = 1) -> ConstrainedBox:
     """The actions of any vector env: one θ to a row."""
-    batched = ConstrainedBox(space.polytope, space._inside, (n, *space.shape[:-1]))
+    batch = n, *space.shape[: -len(space.polytope.shape)]
+    batched = ConstrainedBox(space.polytope, space._inside, batch)
     batched._np_random = copy.deepcopy(space.np_random)
     return batched
 
@@ -39,4 +45,5 @@ def _batched(space: ConstrainedBox, n: int = 1) -> ConstrainedBox:
 def action_space_of(polytope: Polytope, theta0: np.ndarray) -> Box:
     if len(polytope.matrix):
         return ConstrainedBox(polytope, theta0)
-    return Box(polytope.low, polytope.high, dtype=np.float64)
+    shape = polytope.shape
+    return Box(polytope.low.reshape(shape), polytope.high.reshape(shape), dtype=np.float64)

@@ -26,7 +26,7 @@ from perfenv.storage.pickles import chain_state
 class Chain:
     """A problem's state, the model deployed on it (`theta`) and its latest `sample`.
 
-    `sample` is a row of `layout`. It and `theta` stay the same arrays for as long as the chain
+    `theta` is flat, and `sample` is a row of `layout`. Both stay the same arrays while the chain
     lives, while `problem`, `kernel` and `struct` are replaced when the world changes.
     `deploy`, `allows` and `refusal` are its `ActionValidator`'s.
     """

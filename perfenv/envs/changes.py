@@ -3,8 +3,6 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
 from perfenv.core.arguments import unknown, whole_number
 from perfenv.core.problem import Problem, polytope, validate, with_fields
 
@@ -26,7 +24,7 @@ def timeline(problem: Problem, changes: Changes) -> list[tuple[int, Problem]]:
             validate(changed)
         except (TypeError, ValueError) as error:
             raise ValueError(f"the change at {at}: {error}") from None
-        if _region(changed) != _region(problem):
+        if polytope(changed) != polytope(problem):
             raise ValueError(
                 f"the change at {at} alters the size of θ, its bounds or its constraints, which "
                 "agents have already been told"
@@ -46,9 +44,3 @@ def _checked(change: object) -> tuple[int, Mapping[str, Any]]:
             f'a change must be like {{"at": 1000, "fields": {{"name": 1.0}}}}, got {change!r}'
         )
     return whole_number("`at` of a change", change.get("at"), 0), change["fields"]
-
-
-def _region(problem: Problem) -> list[object]:
-    allowed = polytope(problem)
-    parts = allowed.low, allowed.high, allowed.matrix, allowed.lower, allowed.upper
-    return [np.asarray(part).tolist() for part in parts]

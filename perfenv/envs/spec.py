@@ -6,7 +6,7 @@ from typing import Any
 from gymnasium.envs.registration import EnvSpec
 
 from perfenv.core.bounds import is_scipy_bounds, is_two_pairs
-from perfenv.core.problem import box
+from perfenv.core.problem import shaped_box
 
 
 class PortableSpec:
@@ -18,7 +18,7 @@ class PortableSpec:
     def __set__(self, env: Any, spec: EnvSpec | None) -> None:
         given = None if spec is None else spec.kwargs.get("bounds")
         if spec is not None and (is_two_pairs(given) or is_scipy_bounds(given)):
-            low, high = box(env.problem)
+            low, high = shaped_box(env.problem)
             named = {"low": low.tolist(), "high": high.tolist()}
             spec = dataclasses.replace(spec, kwargs=spec.kwargs | {"bounds": named})
         vars(env)["spec"] = spec

@@ -39,6 +39,8 @@ def hold(
     """The losses of `steps` steps under `theta`, and if `keep` the samples, one to a row."""
     losses, samples = np.empty(steps), []
     chain = bare_chain(env)
+    if len(shape := env.action_space.shape or ()) > 1:
+        theta = np.reshape(theta, shape)
     if chain is None or chain.kernel is None:
         layout = layout_of(env)
         for t in range(steps):

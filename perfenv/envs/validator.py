@@ -1,4 +1,4 @@
-"""The check of each action. That of bounds is a kernel: NumPy would take longer than a step."""
+"""The check of each action. It is a kernel: NumPy would take longer than a step."""
 
 import functools
 
@@ -15,6 +15,7 @@ class ActionValidator:
     def __init__(self, allowed: Polytope, theta: np.ndarray) -> None:
         self._allowed, sizes = allowed, np.abs([allowed.low, allowed.high])
         slack = ROUNDING * np.where(np.isfinite(sizes), sizes, 0).max(axis=0)
+        rows, columns, weights = allowed.entries
         self._struct = Struct(
             proposal=theta.copy(),
             theta=theta,
@@ -22,8 +23,13 @@ class ActionValidator:
             high=allowed.high,
             floor=np.nan_to_num(allowed.low - slack),
             ceiling=np.nan_to_num(allowed.high + slack),
+            firsts=np.searchsorted(rows, np.arange(len(allowed.matrix) + 1)),
+            columns=columns,
+            weights=weights,
+            lower=allowed.lower - allowed.slack,
+            upper=allowed.upper + allowed.slack,
         )
-        self._proposal = self._struct.proposal
+        self._proposal = self._struct.proposal.reshape(allowed.shape)
         self._admit = functools.partial(
             Kernel(_admit, self._struct).call, self._struct.address, 0.0
         )
@@ -38,18 +44,28 @@ class ActionValidator:
         if theta.shape != proposal.shape:
             raise ValueError(f"action must have shape {proposal.shape}, got {theta.shape}")
         proposal[...] = theta
-        if (len(self._allowed.matrix) and not self.allows(theta)) or not self._admit():
+        if not self._admit():
             raise self.refusal(theta)
 
     def allows(self, thetas: np.ndarray) -> np.ndarray:
         """Whether `deploy` would take θ. Of a batch, False for some row if it would refuse any."""
+        if (table := self._allowed.table) and thetas.shape[-len(table) :] == table:
+            thetas = thetas.reshape(*thetas.shape[: -len(table)], -1)
         within = self._within_bounds(thetas)  # an infinite θ would make `keeps` warn
         return within & self._allowed.keeps(thetas) if within.all() else within
 
     def refusal(self, theta: np.ndarray) -> ValueError:
+        allowed, theta = self._allowed, theta.ravel()
         if self._within_bounds(theta):
-            return self._allowed.refusal(theta, "action")
-        low, high = self._allowed.low, self._allowed.high
+            return allowed.refusal(theta, "action")
+        low, high = allowed.low, allowed.high
+        if allowed.table:  # too much to read through
+            at = int(((self._struct.floor <= theta) & (theta <= self._struct.ceiling)).argmin())
+            low, high, theta = low[at], high[at], theta[at]
+            return ValueError(
+                f"action must be finite and within the bounds, but {allowed.name(at)} is {theta}, "
+                f"outside {low} to {high}"
+            )
         return ValueError(
             f"action must be finite and within the bounds {low} to {high}, got {theta}"
         )
@@ -61,6 +77,13 @@ class ActionValidator:
 def _admit(s: Struct) -> float:
     for i in range(len(s.theta)):
         if not s.floor[i] <= s.proposal[i] <= s.ceiling[i]:
+            return 0.0
+    for row in range(len(s.lower)):  # as `Polytope.keeps`
+        total = size = 0.0
+        for k in range(s.firsts[row], s.firsts[row + 1]):
+            term = s.weights[k] * s.proposal[s.columns[k]]
+            total, size = total + term, size + abs(term)
+        if not s.lower[row] - ROUNDING * size <= total <= s.upper[row] + ROUNDING * size:
             return 0.0
     for i in range(len(s.theta)):
         s.theta[i] = min(max(s.proposal[i], s.low[i]), s.high[i])

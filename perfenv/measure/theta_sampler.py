@@ -58,7 +58,12 @@ class ThetaSampler:
     def axes(self, rng: np.random.Generator) -> np.ndarray:
         """Rows along which θ can move. Each is as long as the region is wide at its centre."""
         if (extent := self._extent) is not None:
-            return 2 * extent.radius * (extent.units[:, None] * extent.basis).T
+            basis = extent.sparse_basis
+            if extent.dimension <= _MAX_AXES:
+                return 2 * extent.radius * extent.units * basis.T.toarray()
+            mixes = basis @ rng.uniform(-1, 1, (extent.dimension, _MAX_AXES))
+            widest = max(shape.basis.shape[1] for shape in extent.shapes)
+            return 2 * extent.radius * extent.units * mixes.T / widest**0.5  # in each block's ball
         if self.low.size <= _MAX_AXES:
             return np.diag(self.widths)[self.widths > 0]
         return self.widths * rng.uniform(-1, 1, (_MAX_AXES, self.low.size))  # each tries them all

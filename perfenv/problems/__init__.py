@@ -2,6 +2,7 @@
 
 from perfenv.problems.credit import Credit
 from perfenv.problems.gaussian_mean import GaussianMean
+from perfenv.problems.gridworld import Gridworld
 from perfenv.problems.parking import Parking
 from perfenv.problems.pricing import Pricing
 from perfenv.problems.promotion import Promotion
@@ -15,6 +16,7 @@ from perfenv.problems.ride_share import RideShare
 __all__ = [
     "Credit",
     "GaussianMean",
+    "Gridworld",
     "Parking",
     "Pricing",
     "Promotion",

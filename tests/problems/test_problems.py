@@ -65,7 +65,7 @@ def test_risk_and_its_gradient(name, fields):
     for theta in (problem.optimum, 0.7 * env.action_space.sample() + 0.3 * problem.optimum):
         mean, error = batch_means(hold(env, theta, 401_000, keep=False)[0][1000:])
         assert problem.risk(theta) == pytest.approx(mean, abs=4.5 * error)
-        slope = approx_fprime(theta, problem.risk, 1e-7)
+        slope = approx_fprime(theta.ravel(), problem.risk, 1e-7).reshape(theta.shape)
         assert_allclose(problem.risk_gradient(theta), slope, rtol=1e-4, atol=2e-5)
 
 
@@ -73,7 +73,7 @@ def test_risk_and_its_gradient(name, fields):
 def test_a_global_search_cannot_beat_the_optimum(name, fields):
     env = make(name, **fields)
     problem, space = env.unwrapped.problem, env.action_space
-    project, box = env.unwrapped.chain.polytope.project, np.c_[space.low, space.high]
+    project, box = env.unwrapped.chain.polytope.project, np.c_[space.low.ravel(), space.high.ravel()]
     found = differential_evolution(
         lambda theta: problem.risk(project(theta)), box, seed=0, popsize=8, maxiter=30
     )
@@ -87,8 +87,9 @@ def test_retraining_rests_at_the_stable_point(name, fields):
     problem, chain = env.unwrapped.problem, env.unwrapped.chain
     theta = problem.stable_point
     samples = map(chain.layout.sample, hold(env, theta, 21_000)[1][1000:])
-    gradients = np.array([problem.loss_gradient(theta, z) for z in samples])
+    gradients = np.array([problem.loss_gradient(theta, z).ravel() for z in samples])
     mean, error = np.transpose([batch_means(column) for column in gradients.T])
+    theta = theta.ravel()
     unopposed = (theta - chain.polytope.project(theta - 1e-4 * mean)) / 1e-4
     assert (abs(unopposed) <= 4.5 * error + 1e-7).all()
 

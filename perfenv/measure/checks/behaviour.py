@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from perfenv.core.generators import global_generators, global_states
 from perfenv.core.members import Truth, declared
-from perfenv.core.problem import Problem, start
+from perfenv.core.problem import Problem, shaped_start, start
 from perfenv.core.user_code import users_line
 from perfenv.envs.env import PerformativeEnv
 from perfenv.envs.stepping import hold
@@ -39,7 +39,7 @@ def show(value: ArrayLike) -> str:
 def first_step(problem: Problem, seed: int) -> list[str]:
     env = PerformativeEnv(problem)
     env.reset(seed=seed)
-    env.step(start(problem))
+    env.step(shaped_start(problem))
     hold(env, start(problem), 1)
     return []
 
@@ -78,7 +78,7 @@ def _trace(
         with global_generators(_OTHERS_SEED + 2 * step + noise):
             before, reward = global_states(), 0.0
             if step:
-                reward = env.step(start(problem))[1]
+                reward = env.step(shaped_start(problem))[1]
             else:
                 env.reset(seed=seed)
             states = zip(before, global_states(), strict=False)
@@ -125,7 +125,7 @@ def _fault_at(env: PerformativeEnv, theta: np.ndarray, steps: int) -> str | None
     try:
         losses, samples = hold(env, theta, steps)
         values: dict[str, ArrayLike] = {"transition": samples, "loss": losses}
-        env.step(theta)  # which alone works out the metrics
+        env.step(theta.reshape(env.action_space.shape))  # which alone works out the metrics
         if loss_gradient := declared(env.problem).loss_gradient:
             values["loss_gradient"] = loss_gradient(theta, layout.sample(samples[-1]))
         for name, method in (("risk", truth.risk), ("risk_gradient", truth.risk_gradient)):
