@@ -30,6 +30,8 @@ if TYPE_CHECKING:
     from perfenv.shop.fit.fitting import fit as fit
     from perfenv.shop.ledger.live import Live as Live
     from perfenv.study.comparison import compare as compare
+    from perfenv.study.evaluation import Evaluation as Evaluation
+    from perfenv.study.evaluation import evaluate as evaluate
 
 _BUILT_INS = (
     "Quartic-v0",
@@ -48,6 +50,7 @@ _BUILT_INS = (
 _HOMES = {
     "CompileError": "core.errors",
     "Episodes": "envs.wrappers",
+    "Evaluation": "study.evaluation",
     "Feedback": "envs.feedback",
     "FeedbackPolicy": "envs.feedback",
     "Live": "shop.ledger.live",
@@ -60,6 +63,7 @@ _HOMES = {
     "TorchModel": "envs.torch_model",
     "check": "measure.checks",
     "compare": "study.comparison",
+    "evaluate": "study.evaluation",
     "fit": "shop.fit.fitting",
     "register": "envs.registry",
     "run": "engine",
