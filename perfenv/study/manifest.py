@@ -70,7 +70,7 @@ class EnvEntry(TypedDict):
 class Tuning(TypedDict):
     trials: int
     samples: int
-    chosen: dict[str, float]
+    chosen: dict[str, Json]
 
 
 class AgentEntry(TypedDict):
