@@ -69,8 +69,9 @@ def theta_figure(results: EnvResults, styles: Styles) -> Figure:
     """Each coordinate of θ against samples, with the optimum marked."""
     env, rows, panels = results.env, results.recommendations, []
     names = list(rows.filter(like="theta_"))
+    optima = [np.ravel(own["optimum"] or [math.nan] * len(names)) for own in env["phases"]]
     for index, name in enumerate(names):
-        best = [own["optimum"][index] if own["optimum"] else math.nan for own in env["phases"]]
+        best = [own[index] for own in optima]
         if words := results.words:
             levels = {"start": [env["start"]["theta"][index]], "optimum": best}
             panels.append(_Panel(name, words["theta"], levels, words["names"][index]))

@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections.abc import Iterable
 
+import numpy as np
 import pandas as pd
 
 from perfenv.core.wording import amount
@@ -100,7 +101,7 @@ def theta_cells(results: EnvResults) -> pd.DataFrame:
         columns.append([_amounts(*row) for row in medians[["median", "low", "high"]].to_numpy()])
     if optimum:
         headings.append(f"Best {words['theta']}")
-        columns.append(list(map(amount, optimum)))
+        columns.append(list(map(amount, np.ravel(optimum))))
     return pd.DataFrame(zip(*columns, strict=True), columns=headings)
 
 
