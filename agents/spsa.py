@@ -309,7 +309,7 @@ class SPSA(OnlineAgent):
             samples: Ignored.
         """
         for loss in losses_of(rewards, self.hold).tolist():
-            self._take_one(loss)
+            self._take_loss(loss)
 
     @property
     def theta(self) -> np.ndarray:

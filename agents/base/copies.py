@@ -62,11 +62,12 @@ class LearnsOnCopies(SeeksReturns):
         """Use a row of losses for each probe."""
         raise NotImplementedError
 
-    @abstractmethod
-    def _count(self, samples: int) -> None: ...
+    def _count_samples(self, samples: int) -> None:
+        raise NotImplementedError
 
-    @abstractmethod
-    def _take_one(self, loss: float) -> None: ...
+    def _take_loss(self, loss: float) -> None:
+        """Learn from one sample, as on a plain env."""
+        raise NotImplementedError
 
     @abstractmethod
     def _require_sound(self) -> None: ...
@@ -96,7 +97,7 @@ class LearnsOnCopies(SeeksReturns):
         if not 0 < len(rewards) <= self.steps_in_round or self._copies is None:
             raise ValueError(f"rewards must have at most steps_in_round={self.steps_in_round} rows")
         losses = losses_of(rewards.ravel(), rewards.size).reshape(rewards.shape)
-        self._add(self._copies, losses, ~self._copies.resetting, _ALL)
+        self._add_to_round(self._copies, losses, ~self._copies.resetting, _ALL)
 
     def abandon_episode(self) -> None:
         """Drop the rewards of any episode under way, because the env was reset before its end."""
@@ -118,7 +119,7 @@ class LearnsOnCopies(SeeksReturns):
             return
         if copies is None or len(copies.returns) != count:
             copies = Copies(False, np.zeros(count, bool), np.zeros(count), not self.samples)
-            self._begin_round(copies, _ALL)
+            self._deal_next_round(copies, _ALL)
         copies.resets_take_a_step = vector.mode is AutoresetMode.NEXT_STEP
         copies.resetting &= copies.resets_take_a_step
         self._copies = copies
@@ -128,7 +129,7 @@ class LearnsOnCopies(SeeksReturns):
         super()._start_again(**changes)
         if copies is not None:
             self._copies = copies
-            self._begin_round(copies, _ALL)
+            self._deal_next_round(copies, _ALL)
 
     def _samples_a_copy(self) -> int:
         return self.samples // (1 if self._copies is None else len(self._copies.returns))
@@ -157,18 +158,18 @@ class LearnsOnCopies(SeeksReturns):
         if copies.round is None:
             step = float(losses[0]), terminated[0], truncated[0], self._restart_for_returns
             if live[0] and (loss := self._returns.add(*step)) is not None:
-                self._take_one(loss)
+                self._take_loss(loss)
         elif self.objective == "return":
             returns = copies.returns + live * losses
             copies.returns = np.where(ended, 0.0, returns)
-            self._add(copies, returns[None], ended, ended | ~live)
+            self._add_to_round(copies, returns[None], ended, ended | ~live)
         elif self.objective is None and (live & terminated).any():
             self._restart_for_returns()
             self._returns.objective = "return"
             copies.round.in_round[:] = False  # θ changed within these episodes
             copies.round.deploy(ended | ~live)
         else:
-            self._add(copies, losses[None], live, _ALL)
+            self._add_to_round(copies, losses[None], live, _ALL)
         copies.resetting = ended & copies.resets_take_a_step
 
     def _flags_of_copies(
@@ -190,14 +191,14 @@ class LearnsOnCopies(SeeksReturns):
             raise ValueError(f"terminated and truncated must each have {count} flags")
         return flags[0] | np.zeros(count, bool), flags[1] | np.zeros(count, bool)
 
-    def _add(
+    def _add_to_round(
         self, copies: Copies, losses: np.ndarray, told: np.ndarray, free: np.ndarray | slice
     ) -> None:
         """Take in the losses of the copies that are `told`. Those that are `free` may then move."""
         current = copies.round
         assert current is not None
         current.add(losses, told)
-        self._count(len(losses) * int(told.sum()))
+        self._count_samples(len(losses) * int(told.sum()))
         if current.steps_left > 0:
             if free is not _ALL:
                 current.deploy(free)
@@ -207,10 +208,10 @@ class LearnsOnCopies(SeeksReturns):
         if copies.all_tiny and largest and self.samples > MAX_TINY:
             raise out_of_range(largest)
         self._learn_round(current.directions, current.losses)
-        self._begin_round(copies, free)
+        self._deal_next_round(copies, free)
         self._require_sound()
 
-    def _begin_round(self, copies: Copies, free: np.ndarray | slice) -> None:
+    def _deal_next_round(self, copies: Copies, free: np.ndarray | slice) -> None:
         if (count := len(copies.returns)) > 1:
             copies.round = new_round(self._plan_round(count), copies.round, self._rng)
             copies.round.deploy(free)

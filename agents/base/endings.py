@@ -14,12 +14,11 @@ class Endings:
     """Notes how each `env.step` ended, until it is closed or dropped."""
 
     def __init__(self, env: gym.Env | Vector) -> None:
-        target, name, self.flags = (
-            (env.env, env.step_method, env.flags)
-            if isinstance(env, Vector)
-            else (env, "step", _flags)
-        )
         self.of_copies = isinstance(env, Vector)
+        self.flags: Callable[[Sequence[Any]], tuple[Any, Any]] = _flags
+        target, name = env, "step"
+        if isinstance(env, Vector):
+            target, name, self.flags = env.env, env.step_method, env.flags
         step = vars(target).get(name)
         self._step = step if isinstance(step, _WatchedStep) else _WatchedStep(target, name)
         self._step.watchers.add(self)

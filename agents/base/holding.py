@@ -124,10 +124,10 @@ class HoldingAgent(Agent):
         self._theta, self._probe, self._hold = progress.theta, progress.probe, progress.hold
         self._losses, self._samples, self._told = progress.losses, progress.batch, progress.told
 
-    def _count(self, samples: int) -> None:
+    def _count_samples(self, samples: int) -> None:
         self._told += samples
 
-    def _take_one(self, loss: float) -> None:
+    def _take_loss(self, loss: float) -> None:
         self._take([loss], None)
 
     def _take(self, losses: list[float] | np.ndarray, samples: Sample) -> None:

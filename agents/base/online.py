@@ -61,7 +61,7 @@ class OnlineAgent(Agent):
     """What `end_hold(s, loss)` runs. As a kernel of its own it keeps `_update` small and fast."""
     _settings: object
     _state: object
-    _struct: Struct
+    _struct: Any
     _undeclared: list[str]
 
     def ask(self) -> np.ndarray:
@@ -86,12 +86,12 @@ class OnlineAgent(Agent):
         if self.needs != "reward" and not state.diverged:
             rows = self._checked_samples([sample], 1)
             state.answer[:] = self._oracle.answer(self.needs, state.theta, rows)
-        self._take_one(loss)
+        self._take_loss(loss)
 
-    def _count(self, samples: int) -> None:
+    def _count_samples(self, samples: int) -> None:
         self._struct.samples += samples
 
-    def _take_one(self, loss: float) -> None:
+    def _take_loss(self, loss: float) -> None:
         if not self._kernel.call(self._struct.address, loss):
             if not self._struct.diverged:
                 raise out_of_range(loss)

@@ -1,7 +1,7 @@
 """Ways to step one learner on the copies of a vector env."""
 
 import inspect
-from typing import Any, cast
+from typing import cast
 
 import numpy as np
 
@@ -29,7 +29,7 @@ class CopiesDriver(Driver):
         self._told = 4 if "terminated" in inspect.signature(agent.tell).parameters else 2
 
     def advance(self, most: int) -> int:
-        thetas, live = self.agent.ask(), ~cast(np.ndarray, self.agent.resetting)
+        thetas, live = np.asarray(self.agent.ask()), ~cast(np.ndarray, self.agent.resetting)
         self._note_deployments(thetas, live)
         samples, rewards, terminated, truncated = self._vector.step(thetas)
         self.agent.tell(*(rewards, samples, terminated, truncated)[: self._told])
@@ -42,9 +42,9 @@ class CopiesDriver(Driver):
             paid.in_whole_episodes = paid.total - self._unfinished.sum()
         return int(live.sum())
 
-    def _note_deployments(self, thetas: Any, live: np.ndarray) -> None:
+    def _note_deployments(self, thetas: np.ndarray, live: np.ndarray) -> None:
         """Each copy's count, so a model that is new to two copies counts twice."""
-        rows = np.reshape(thetas, (self.stride, -1))
+        rows = thetas.reshape(self.stride, -1)
         if self._deployed is None:
             self._deployed = np.full(rows.shape, np.nan)
         self.deployments.count += int((live & (rows != self._deployed).any(axis=1)).sum())
