@@ -296,7 +296,7 @@ def finite_box(problem: Problem) -> tuple[np.ndarray, np.ndarray]:
 
 
 def known_point(problem: object, name: str) -> np.ndarray | None:
-    """The problem's `optimum` or `stable_point`, if it has one, in θ's shape."""
+    """The problem's `optimum` or `stable_point`, if it has one, flat."""
     if (given := member(problem, name)) is None:
         return None
     point, shape = np.array(given, dtype=float, ndmin=1), shape_of(problem)
@@ -304,4 +304,4 @@ def known_point(problem: object, name: str) -> np.ndarray | None:
         return point
     if point.shape not in (shape, (math.prod(shape),)):  # SciPy's optimisers give it flat
         raise ValueError(f"{name} must have θ's shape {shape}, got {point.shape}")
-    return point.reshape(shape)
+    return point.ravel()

@@ -26,7 +26,7 @@ def draw_frame(
     _draw_history(population, "sample", samples)
     if (best := known_point(problem, "optimum")) is not None:
         models.set_title("deployed θ, and the optimum (dotted)", fontsize=10)
-        for index, level in enumerate(best.ravel()[:_MAX_LINES]):
+        for index, level in enumerate(best[:_MAX_LINES]):
             models.axhline(level, color=f"C{index}", linestyle=":", linewidth=1)
     if Truth(problem).risk is not None:
         draw_risk(landscape, problem, thetas[-1])
@@ -49,7 +49,7 @@ def draw_risk(axes: Axes, problem: Problem, deployed: np.ndarray | None = None) 
     places = {"start": start(problem)}
     for name in ("stable_point", "optimum"):
         if (point := known_point(problem, name)) is not None:
-            places[name.replace("_", " ")] = point.ravel()
+            places[name.replace("_", " ")] = point
     low, high = finite_box(problem)
     if len(low) == 1:
         origin, direction, label = np.zeros(1), np.ones(1), "θ"

@@ -1,12 +1,14 @@
 """How fast a chain mixes: how it responds to a change of θ, and whether it settles under one."""
 
+import contextlib
 import math
 from dataclasses import dataclass
 
 import numpy as np
 
-from perfenv.core.members import declared
-from perfenv.core.problem import Problem, start
+from perfenv.core.members import declared, observe_parameters
+from perfenv.core.problem import Problem, member, start
+from perfenv.core.samples import Layout
 from perfenv.measure.budget import Budget, BudgetedEnv, OverBudgetError
 from perfenv.measure.response import LAGS_TO_SEE, last_lag, mean_lag, remaining_shares
 from perfenv.measure.simulation import correlation_time, means_of_batches, variance_inflation
@@ -19,6 +21,8 @@ _LAGS_TO_FORGET = 10
 # The hold that shows whether a chain settles. A much shorter one cannot tell slow from never.
 _LONG_HOLD, _SHORTEST_HOLD = 2 * HORIZONS[-1], 256
 _TREND_BATCHES, _TREND_SIGNIFICANT = 32, 7
+# The state is watched in Python: so many of its numbers, in so many replicates, for so many lags.
+_STATE_NUMBERS, _STATE_REPLICATES, _STATE_LAGS = 64, 8, 8
 
 
 @dataclass
@@ -59,6 +63,9 @@ def measure_mixing(env: BudgetedEnv, seed: int) -> Mixing:
     try:
         if (other := _theta_that_moves(env)) is not None:
             _respond(env, other, np.random.default_rng(seed), mixing)
+            if mixing.rate and _may_hide_its_lag(env.problem, mixing.rate):
+                with contextlib.suppress(ValueError, TypeError):  # a state that is not numbers
+                    mixing.rate = min(mixing.rate, _rate_of_the_state(env, other, seed))
         if not (mixing.fault or mixing.longest_seen):
             _settle(env, seed, mixing)
     except OverBudgetError:
@@ -123,6 +130,42 @@ def _respond(env: BudgetedEnv, other: np.ndarray, rng: np.random.Generator, foun
             f"it never settles, for after {HORIZONS[-1]:,} steps under one θ it still depends on "
             "its past"
         )
+
+
+def _may_hide_its_lag(problem: Problem, seen: float) -> bool:
+    """Where θ also moves the sample at once, the sample's noise can drown the slower response."""
+    if (observe := member(problem, "observe")) is None:
+        return False
+    claimed = declared(problem).mixing_rate
+    return claimed < seen / 2 if claimed else "theta" in observe_parameters(observe)
+
+
+def _rate_of_the_state(env: BudgetedEnv, other: np.ndarray, seed: int) -> float:
+    """That of the slowest number in the state that responds to θ and then settles, or else 1."""
+    theta0, claimed = start(env.problem), declared(env.problem).mixing_rate
+    horizon = max(HORIZONS[0], math.ceil(_STATE_LAGS / claimed)) if claimed else HORIZONS[1]
+    if _STEPS_A_REPLICATE * _STATE_REPLICATES * horizon > env.steps_left:
+        raise OverBudgetError
+
+    def states(first: np.ndarray, second: np.ndarray, seed: int, reseed: int) -> np.ndarray:
+        env.reset(seed)
+        env.losses(first, horizon)
+        env.env.np_random = np.random.default_rng(reseed)
+        chain, rows = env.env.running_chain(), []
+        chain.deploy(second.reshape(chain.polytope.shape))
+        layout = Layout.of(chain.state)
+        for _ in range(horizon):
+            env.budget.spend(1)
+            chain.step()
+            row = np.concatenate([np.ravel(part) for part in layout.parts(chain.state)])
+            rows.append(row[:: math.ceil(len(row) / _STATE_NUMBERS)].astype(float))
+        return np.array(rows)
+
+    seeds = np.random.default_rng(seed).integers(2**32, size=(_STATE_REPLICATES, 2)).tolist()
+    switches = (theta0, theta0), (other, other), (theta0, other)
+    shares = remaining_shares(*np.array([[states(*x, *pair) for pair in seeds] for x in switches]))
+    columns = [] if shares is None else np.split(shares, shares.shape[2], axis=2)
+    return 1 / (1 + max((mean_lag(column) or 0 for column in columns), default=0))
 
 
 def _settle(env: BudgetedEnv, seed: int, found: Mixing) -> None:

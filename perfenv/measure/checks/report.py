@@ -123,7 +123,7 @@ def _summary(problem: Problem, words: Wording) -> str:
     risks = [known.risk(at) if known.risk and at is not None else math.nan for at in (old, best)]
     lines = [
         f"  {name}: old {words['theta']} {amount(old[index])}"
-        + ("" if best is None else f", best {amount(best.flat[index])}")
+        + ("" if best is None else f", best {amount(best[index])}")
         for index, name in enumerate(words["names"])
     ]
     return "\n".join(filter(None, [yardsticks(words, *risks), *lines, words["note"]]))

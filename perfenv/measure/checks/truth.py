@@ -127,7 +127,7 @@ class Claims:
         ]
 
     def optimum(self) -> list[Comparison]:
-        best, exact = self._point("optimum"), self._trusted("risk")
+        best, exact = self._truth.optimum, self._trusted("risk")
         assert best is not None
         if not self._allowed(best):
             return _outside(best, "Give one that is")
@@ -184,7 +184,7 @@ class Claims:
         return [Comparison(functools.partial(compare, x), 0 if exact else 1) for x in points]
 
     def stable_point(self) -> list[Comparison]:
-        point, sampler = self._point("stable_point"), self._sampler
+        point, sampler = self._truth.stable_point, self._sampler
         assert point is not None
         if not self._allowed(point):
             return _outside(point, "Give the one that SGD reaches")
@@ -216,16 +216,12 @@ class Claims:
 
         return [Comparison(compare, 3, _GRADIENTS * stride)]
 
-    def _point(self, name: str) -> np.ndarray | None:
-        point = getattr(self._truth, name)
-        return point.ravel() if point is not None and self._sampler.polytope.table else point
-
     def _allowed(self, theta: np.ndarray) -> bool:
         return theta.shape == self._sampler.low.shape and bool(self._env.env.chain.allows(theta))
 
     def _optimum_if_allowed(self) -> np.ndarray | None:
         with contextlib.suppress(Exception):  # its own check shows that
-            if (best := self._point("optimum")) is not None and self._allowed(best):
+            if (best := self._truth.optimum) is not None and self._allowed(best):
                 return best
         return None
 
