@@ -68,7 +68,7 @@ def batch_of(space, samples):
 @pytest.mark.parametrize("shown", SHOWN)
 def test_it_learns_discrete_actions_and_saves_them(shown, tmp_path):
     feedback = Feedback(Match(shown))
-    agent = agents.DFOPlus.for_env(feedback, seed=0, mixing_rate=1, tau0=1)
+    agent = agents.DFOPlus.for_env(feedback, seed=0)
     policy = feedback.policy(perfenv.run(agent, feedback, 8000, seed=0).theta)
     policy.save(tmp_path / "policy.json")
     samples = [SHOWN[shown][1](cue) for cue in (2, 0, 1)]
@@ -178,6 +178,44 @@ def test_the_scale_is_that_of_random_actions():
 def test_episodes_are_independent_only_if_reset_forgets():
     assert Feedback(Match()).problem.independent_episodes
     assert not Feedback(Match(fatigue=1e-4)).problem.independent_episodes
+
+
+def test_only_independent_episodes_shorten_the_holds():
+    def hold(fatigue, **options):
+        return agents.SPSA.for_env(Feedback(Match(fatigue=fatigue)), **options).hold
+
+    assert (hold(0), hold(0, batch=7), hold(1e-4), hold(0, mixing_rate=0.1)) == (2, 7, 88, 88)
+    agent = agents.SPSA.for_env(Feedback(Match()))
+    agent.objective = "step"
+    assert agent.hold == hold(0, objective="step") == 15  # an episode's wait, and then ten steps
+
+
+def test_one_learner_on_copies_gives_a_policy():
+    copies = gym.vector.SyncVectorEnv([lambda: Feedback(Match())] * 4)
+    parameters = perfenv.run(agents.DFOPlus.for_env(copies, seed=0), copies, 8000, seed=0).theta
+    assert list(map(copies.call("policy", parameters)[3], [-1, 0, 1])) == [-7, -6, -5]
+
+
+def test_a_study_seeks_the_return_with_discrete_actions(compare):
+    study = compare(["dfo-plus-feedback"], env=Match, samples=4000, seeds=1, score_samples=1000)
+    assert study.frame.risk.iloc[-1] == -5
+
+
+def test_a_table_of_probabilities_stays_one_in_both_engines(tmp_path):
+    def run(engine):
+        feedback = Feedback(make("Gridworld"), swing=3)
+        agent = agents.DFOPlus.for_env(feedback, seed=0)
+        return feedback, perfenv.run(agent, feedback, 600, seed=0, engine=engine).theta
+
+    (feedback, parameters), (_, stepped) = run("compiled"), run("step")
+    assert_array_equal(parameters, stepped)
+    feedback.action_space.seed(0)
+    feedback.policy(feedback.action_space.sample()).save(tmp_path / "policy.json")
+    batch = batch_of(feedback.observation_space, samples_of(make("Gridworld")))
+    tables = FeedbackPolicy.load(tmp_path / "policy.json").predict(batch)[0]
+    assert tables.shape == (5, 9, 4)
+    assert tables.min() == 0
+    assert_allclose(tables.sum(axis=-1), 1)
 
 
 def test_the_pilot_leaves_the_env_alone_and_needs_no_outer_wrapper():
