@@ -88,7 +88,7 @@ def in_a_study(id, name, samples, seeds, jobs):
             seeds=seeds,
             score_samples=samples // 5,
             out=out,
-            jobs=jobs,
+            jobs=jobs if jobs > 0 else None,
         )
         return pd.DataFrame([-study.frame.query("samples == @samples").risk.to_numpy()])
 

@@ -196,8 +196,9 @@ def test_one_learner_on_copies_gives_a_policy():
     assert list(map(copies.call("policy", parameters)[3], [-1, 0, 1])) == [-7, -6, -5]
 
 
-def test_a_study_seeks_the_return_with_discrete_actions(compare):
-    study = compare(["dfo-plus-feedback"], env=Match, samples=4000, seeds=1, score_samples=1000)
+def test_a_study_seeks_the_return_with_discrete_actions():
+    options = {"seeds": 1, "score_samples": 1000, "jobs": 1, "progress": False}
+    study = perfenv.compare(Match, ["dfo-plus-feedback"], samples=4000, **options)
     assert study.frame.risk.iloc[-1] == -5
 
 
