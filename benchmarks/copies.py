@@ -41,16 +41,20 @@ def main():
     print(pd.DataFrame(table, index=list(AGENTS)).to_string(), flush=True)
 
     print(f"\nMedian excess of {COPIES} copies for {steps:,} steps, over that of one copy")
-    ratios = {}
+    print(f"| Env | {' | '.join(AGENTS)} |")
+    ratios = []
     for name in BUILT_INS:
         one, many = (
             over_seeds(excesses, name, copies, COPIES * steps).median(axis=1)
             for copies in (1, COPIES)
         )
-        ratios[name] = (many / one).to_numpy()
-    table = pd.DataFrame(ratios, index=list(AGENTS)).T
-    table.loc["Geometric mean"] = np.exp(np.log(table).mean(skipna=False))
-    print(table.to_string(float_format="{:.2f}".format))
+        ratios.append(many / one)
+        print_row(name, ratios[-1])
+    print_row("Geometric mean", np.exp(np.log(ratios).mean(axis=0)))
+
+
+def print_row(label, figures):
+    print(f"| {label} | {' | '.join(f'{figure:.2f}' for figure in figures)} |", flush=True)
 
 
 if __name__ == "__main__":
