@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import math
 from collections.abc import Callable
-from typing import Any, SupportsFloat
+from typing import Any, SupportsFloat, cast
 
 import gymnasium as gym
 import numpy as np
@@ -44,6 +44,8 @@ class Pilot:
     layout: Layout | None
     episodes: tuple[int, ...]
     """The lengths of those that ended, if any of them terminated."""
+    categories: tuple[int, int] | None
+    """The first value of a Discrete sample, and how many it has."""
 
     @property
     def sample_responds(self) -> bool:
@@ -59,7 +61,7 @@ class Pilot:
             rate = declared(problem_behind(spare)).mixing_rate
             lag = 1 / rate - 1 if rate else _measure_lag(spare, theta_of)
             rate = rate or min(ASSUMED_MIXING_RATE, 1 / (1 + lag))
-            watched = _EpisodeLengths(spare)
+            watched, seen = _EpisodeLengths(spare), spare.observation_space
             losses, samples, lowest = _probe(
                 spare if bare_chain(spare) else watched, theta_of, rate
             )
@@ -73,7 +75,32 @@ class Pilot:
                 np.std(samples, axis=(0, 1)),
                 layout_of(spare),
                 tuple(watched.lengths) if watched.has_terminated else (),
+                (int(seen.start), int(seen.n)) if isinstance(seen, gym.spaces.Discrete) else None,
             )
+
+
+class MixedActions(gym.ActionWrapper):
+    """Gives Discrete actions a box to probe: a point of it sets the odds of each.
+
+    One action held for long, as a θ is, would show little of what a policy meets.
+    """
+
+    def __init__(self, env: gym.Env) -> None:
+        super().__init__(env)
+        space = cast(gym.spaces.Discrete, env.action_space)
+        self._first, self._rng = space.start, np.random.default_rng(0)
+        self.action_space = gym.spaces.Box(-1, 1, (int(space.n),), np.float64)
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Sample, dict[str, Any]]:
+        if seed is not None:
+            self._rng = np.random.default_rng([seed, 1])  # a stream apart from the env's
+        return self.env.reset(seed=seed, options=options)
+
+    def action(self, action: np.ndarray) -> np.integer:
+        """A draw from softmax(2·action), by the Gumbel-max trick."""
+        return self._first + np.argmax(2 * action + self._rng.gumbel(size=len(action)))
 
 
 class _EpisodeLengths(gym.Wrapper):

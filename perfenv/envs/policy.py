@@ -68,9 +68,7 @@ class Policy:
                 "the model has no PolicyWrapper, or another wrapper round that: pass scaling=, "
                 "that wrapper's scaling"
             )
-        size = 1 if scaling.blind else np.size(scaling.sample_offset)
-        measured = scaling.blind or np.ndim(scaling.sample_offset) > 0
-        if measured and model.observation_space.shape != (size,):
+        if (size := scaling.inputs) and model.observation_space.shape != (size,):
             raise ValueError(
                 f"the model sees {model.observation_space}, where this scaling gives {size} "
                 "numbers: a Policy cannot repeat wrappers, such as VecFrameStack, round its own"
@@ -99,7 +97,7 @@ class Policy:
             deterministic: Whether to take the policy's mean, and not a draw.
 
         Returns:
-            θ, or a row of θ for each sample of a batch; and the model's memory.
+            θ or the Discrete action, or one for each sample of a batch; and the model's memory.
         """
         scaling = self.scaling
         batch = scaling.is_batch(observation)

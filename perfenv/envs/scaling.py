@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import gymnasium as gym
 import numpy as np
+from gymnasium.spaces import Box, Discrete, MultiBinary, MultiDiscrete
 
 from perfenv.compiled.projection import CompiledPolytope, confine
 from perfenv.core.constraints import Polytope
@@ -15,15 +16,15 @@ from perfenv.core.errors import UnsuitableError
 from perfenv.core.extent import extent_of
 from perfenv.core.problem import polytope, start
 from perfenv.core.samples import Layout
-from perfenv.envs.pilot import Pilot
+from perfenv.envs.pilot import MixedActions, Pilot
 from perfenv.envs.stepping import problem_behind
 from perfenv.storage.versions import require_readable
 
-FORMAT = 2
+FORMAT = 3
 ATTRIBUTE = "perfenv_scaling"
 """SB3 saves every attribute of a model and of its spaces, so a scaling travels under this name."""
 
-_OBSERVABLE = (gym.spaces.Box, gym.spaces.Tuple, gym.spaces.Dict)
+_OBSERVABLE = (Box, Discrete, MultiBinary, MultiDiscrete, gym.spaces.Tuple, gym.spaces.Dict)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,7 +32,8 @@ class Scaling:
     """Actions map piecewise linearly: −1 to `low`, 0 to `theta0` and 1 to `high`.
 
     A policy sees (sample − `sample_offset`)/`sample_scale`, or `blind_input` if it is `blind`,
-    and earns (reward − `reward_offset`)/`reward_scale`.
+    and earns (reward − `reward_offset`)/`reward_scale`. Discrete actions are only counted from
+    `low`, and Discrete samples become one-hot vectors.
     """
 
     low: np.ndarray
@@ -48,13 +50,22 @@ class Scaling:
     """The matrix, and its lower and upper limits. θ is projected to keep them."""
     layout: Layout | None = None
     """How a tuple or dict becomes one row."""
+    discrete: bool = False
+    """Whether the actions are."""
+    categories: tuple[int, int] | None = None
+    """The first value of a Discrete sample, and how many it has."""
 
     @classmethod
     def of_actions(cls, env: gym.Env) -> Self:
         """The map of actions alone, onto the smallest box that holds all that `env` allows."""
         space, problem = env.action_space, problem_behind(env)
-        if not isinstance(space, gym.spaces.Box):
-            raise UnsuitableError(f"a policy needs a finite Box of actions, got {space}")
+        if isinstance(space, Discrete):
+            first = np.array(space.start, space.dtype)
+            return cls(first, first, np.array(first + space.n - 1, space.dtype), discrete=True)
+        if not isinstance(space, Box):
+            raise UnsuitableError(
+                f"a policy needs a finite Box of actions, or Discrete ones, got {space}"
+            )
         low, high, constraints = space.low, space.high, None
         if problem is not None and len((allowed := polytope(problem)).matrix):
             extent = extent_of(allowed, start(problem))
@@ -74,9 +85,11 @@ class Scaling:
         if not isinstance(spare.observation_space, _OBSERVABLE):
             spare.close()
             raise UnsuitableError(
-                "a policy needs a Box of observations, or a Tuple or Dict of them, got "
-                f"{spare.observation_space}"
+                "a policy needs a Box of observations, Discrete ones, or a Tuple or Dict of them, "
+                f"got {spare.observation_space}"
             )
+        if self.discrete:
+            return Pilot.run(MixedActions(spare), np.asarray)
         return Pilot.run(spare, self.theta)
 
     def fitted(self, pilot: Pilot, *, blind: bool = False) -> Self:
@@ -100,9 +113,26 @@ class Scaling:
             blind=blind,
             blind_input=1.0,
             layout=None if pilot.layout is None else _layout_from(_layout_json(pilot.layout)),
+            categories=pilot.categories,
         )
 
+    def unscaled(self) -> Self:
+        """With samples and rewards left in the env's own units."""
+        zeros = np.zeros_like(self.sample_offset)
+        return dataclasses.replace(
+            self, sample_offset=zeros, sample_scale=zeros + 1, reward_offset=0.0, reward_scale=1.0
+        )
+
+    @property
+    def inputs(self) -> int | None:
+        """How many numbers a policy sees. None where the samples were not measured."""
+        if self.blind or self.categories:
+            return self.categories[1] if self.categories and not self.blind else 1
+        return np.size(self.sample_offset) if np.ndim(self.sample_offset) else None
+
     def theta(self, action: np.ndarray) -> np.ndarray:
+        if self.discrete:
+            return (self.low + action).astype(self.low.dtype)
         half_width = np.where(action < 0, self.theta0 - self.low, self.high - self.theta0)
         theta = (self.theta0 + action * half_width).astype(self.low.dtype)
         if self.constraints is None:
@@ -140,18 +170,22 @@ class Scaling:
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Self:
-        """The reverse of `to_json`. Format 1 lacks only fields whose defaults it had."""
+        """The reverse of `to_json`. Earlier formats lack only fields whose defaults they had."""
         fields = dict(stored)
         require_readable(fields.pop("format", 1), FORMAT, "this policy")
         dtype, rows, layout = (fields.pop(key, None) for key in ("dtype", "constraints", "layout"))
         fields |= {name: np.array(fields[name], dtype) for name in ("low", "theta0", "high")}
         fields |= {name: np.array(fields[name]) for name in ("sample_offset", "sample_scale")}
         fields["constraints"] = rows and tuple(np.array(part, float) for part in rows)
+        fields["categories"] = (categories := fields.get("categories")) and tuple(categories)
         return cls(**fields, layout=layout and _layout_from(layout))
 
     def _scaled(self, rows: np.ndarray) -> np.ndarray:
         if self.blind:
             return np.full((len(rows), 1), self.blind_input, np.float32)
+        if self.categories:
+            first, count = self.categories
+            return (np.reshape(rows, (-1, 1)) - first == np.arange(count)).astype(np.float32)
         scaled = (rows - self.sample_offset) / self.sample_scale
         return scaled.reshape(len(rows), -1).astype(np.float32)
 
@@ -162,6 +196,7 @@ class Scaling:
         return CompiledPolytope(Polytope(low, high, *self.constraints), high - low)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
+        """Without what is cached, which earlier releases kept in another form."""
         vars(self).update({name: own for name, own in state.items() if name != "_allowed"})
 
 

@@ -64,12 +64,13 @@ class PolicyWrapper(Episodes):
     Actions are float32 in [−1, 1], with 0 at `theta0`. The θ deployed is the nearest that keeps
     the constraints. Samples become one vector. They and the rewards are shifted and scaled by
     constants from a short pilot on a copy of the env. `info["loss"]` stays in the env's units.
+    Discrete actions are counted from 0, and a Discrete sample becomes a one-hot vector.
 
     An offset would pay a policy for the length of its episodes. So the first time that one
     terminates, the last step pays back that episode's offsets, and from then on there are none.
 
     Args:
-        env: Any Gymnasium env with a finite Box of actions.
+        env: Any Gymnasium env with a finite Box of actions, or Discrete ones.
         episode_length: By default the longest of 1,000 steps, 100 lags and 10 of `env`'s own.
         blind: Show the policy a constant, so that it must learn one θ.
         reward_offset: What is subtracted from each reward, in place of the pilot's.
@@ -77,8 +78,8 @@ class PolicyWrapper(Episodes):
         scaling: In place of the whole pilot, such as a saved policy's, or its `to_json()`.
 
     Raises:
-        UnsuitableError: If the actions are not a finite Box, or the samples are not a Box, or a
-            Tuple or Dict of them.
+        UnsuitableError: If the actions are neither a finite Box nor Discrete, or the samples
+            are not arrays and numbers of fixed shapes.
     """
 
     _steps_since_restart = 0  # on the class, as the releases' pickles lack it
@@ -114,8 +115,12 @@ class PolicyWrapper(Episodes):
             self, episode_length=episode_length, scaling=self.scaling.to_json()
         )
         super().__init__(env, episode_length)
-        size = 1 if self.scaling.blind else math.prod(Layout.of_space(env.observation_space).shape)
-        self.action_space = gym.spaces.Box(-1, 1, env.action_space.shape, np.float32)
+        size = scaling.inputs or math.prod(Layout.of_space(env.observation_space).shape)
+        self.action_space = (
+            gym.spaces.Discrete(int(scaling.high) - int(scaling.low) + 1)
+            if scaling.discrete
+            else gym.spaces.Box(-1, 1, env.action_space.shape, np.float32)
+        )
         self.observation_space = gym.spaces.Box(-np.inf, np.inf, (size,), np.float32)
         for space in (self.action_space, self.observation_space):
             setattr(space, ATTRIBUTE, self.scaling.to_json())
@@ -129,15 +134,8 @@ class PolicyWrapper(Episodes):
         return self.scaling.observation_of(sample), info
 
     def step(self, action: ArrayLike) -> Step:
-        scaling, action = self.scaling, np.asarray(action, dtype=float)
-        if np.isnan(action).any():
-            raise ValueError(f"action is {action}: the policy's training has diverged")
-        if action.shape != scaling.low.shape or abs(action).max() > _ACTION_LIMIT:
-            raise ValueError(
-                f"action must have shape {scaling.low.shape} and lie in [-1, 1], got {action}. "
-                "For a θ in the env's own units, use perfenv.Episodes."
-            )
-        sample, reward, terminated, truncated, info = super().step(scaling.theta(action))
+        scaling = self.scaling
+        sample, reward, terminated, truncated, info = super().step(self._deployed(action))
         offset = scaling.reward_offset
         if terminated and offset:
             offset *= -self._steps_since_restart
@@ -145,6 +143,22 @@ class PolicyWrapper(Episodes):
         self._steps_since_restart += 1
         reward = (reward_number(reward) - offset) / scaling.reward_scale
         return scaling.observation_of(sample), reward, terminated, truncated, info
+
+    def _deployed(self, action: ArrayLike) -> np.ndarray:
+        scaling = self.scaling
+        if scaling.discrete:
+            if action not in self.action_space:
+                raise ValueError(f"action must be in {self.action_space}, got {action!r}")
+            return scaling.theta(np.asarray(action))[()]  # a number, which an env may hash
+        action = np.asarray(action, dtype=float)
+        if np.isnan(action).any():
+            raise ValueError(f"action is {action}: the policy's training has diverged")
+        if action.shape != scaling.low.shape or abs(action).max() > _ACTION_LIMIT:
+            raise ValueError(
+                f"action must have shape {scaling.low.shape} and lie in [-1, 1], got {action}. "
+                "For a θ in the env's own units, use perfenv.Episodes."
+            )
+        return scaling.theta(action)
 
 
 def default_episode_length(mixing_rate: float, longest_episode: int = 0) -> int:

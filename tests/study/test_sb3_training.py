@@ -6,6 +6,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 import study_helpers
+import torch
 from helpers import Recording
 from sb3_contrib import ARS, TQC, TRPO, CrossQ, RecurrentPPO
 from stable_baselines3.common.callbacks import BaseCallback
@@ -15,6 +16,7 @@ from perfenv import Policy, PolicyWrapper
 from perfenv.envs.scaling import Scaling
 from perfenv.problems import Quartic
 from perfenv.study.agent_specs import sb3
+from perfenv.study.agent_specs.sb3.shortcuts import direct_predict
 
 compare, short_lag = study_helpers.compare, study_helpers.short_lag
 SEEN = []
@@ -220,3 +222,18 @@ def test_a_blind_policy_finds_the_optimum_of_a_slow_chain(compare):
 def test_ppo_seeks_the_price_with_the_best_return(compare):
     price = final_theta(compare, "ppo", Churn, 3e4)
     assert price / (0.02 + 0.003 * price**2) > 60  # of 64.5 at best, 49.7 at first, and 31.2 at 10
+
+
+@pytest.mark.parametrize("algorithm", ["PPO", "SAC", "TD3"])
+def test_the_direct_predict_gives_sb3s_own_actions(algorithm):
+    with sb3.isolated():
+        policy = sb3.build(algorithm, Bowl(), samples=1, seed=0).policy
+        for weights in policy.parameters():
+            weights.data.normal_(std=0.2)
+        seen = np.random.default_rng(0).normal(size=(9, *policy.observation_space.shape))
+        for deterministic in (True, False):
+            actions = []
+            for predict in (policy.predict, direct_predict(policy)):
+                torch.manual_seed(0)
+                actions.append(predict(seen, deterministic=deterministic)[0])
+            np.testing.assert_array_equal(*actions)

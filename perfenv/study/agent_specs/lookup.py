@@ -45,14 +45,14 @@ def make_agent_spec(
         source = loading.load(source, base)
     if isinstance(source, str):
         if source in sb3.NAMES:
-            return sb3.spec_of(source, label, settings, search)
+            return sb3.spec_of(source, label, settings, search, base)
         if source not in agents.STUDY_NAMES:
             raise unknown("agent", source, [*agents.STUDY_NAMES, *sb3.NAMES])
         cls, implied = agents.STUDY_NAMES[source]
         return ModelSpec(label or source, cls, implied | settings, search)
     loading.send_with_runs(source, type(source))
     if isinstance(source, Policy | sb3.Algorithm):
-        return sb3.spec_of(source, label, settings, search)
+        return sb3.spec_of(source, label, settings, search, base)
     if isinstance(source, Learner) or inspect.isfunction(source):
         name = getattr(source, "__name__", type(source).__name__)
         return ModelSpec(label or name, source, settings, search)

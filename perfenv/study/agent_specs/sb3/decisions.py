@@ -1,5 +1,6 @@
 """The env as an algorithm sees it in training: one step to a decision, within an exact budget."""
 
+import dataclasses
 import math
 from collections.abc import Callable
 from typing import Any
@@ -12,6 +13,14 @@ class BudgetSpentError(Exception):
     """Stops an algorithm that ignores its callbacks, as ARS does."""
 
 
+@dataclasses.dataclass
+class Budget:
+    """What all copies of the env may still take between them."""
+
+    left: float = math.inf
+    after_sample: Callable[[], object] | None = None
+
+
 class Decisions(gym.Wrapper):
     """Repeats each action `repeat` times, or to the end of its episode.
 
@@ -19,25 +28,24 @@ class Decisions(gym.Wrapper):
     """
 
     def __init__(
-        self, env: gym.Env, repeat: int = 1, burn_in: int = 0, *, episodic: bool = False
+        self, env: gym.Env, budget: Budget, repeat: int, burn_in: int, *, episodic: bool
     ) -> None:
         super().__init__(env)
         self.repeat, self._burn_in, self.episodic = repeat, burn_in, episodic
-        self.samples_left = math.inf
-        self.after_sample: Callable[[], object] | None = None
+        self.budget = budget
 
     def step(self, action: np.ndarray) -> tuple[Any, float, bool, bool, dict[str, Any]]:
-        if not self.samples_left:
+        if not (budget := self.budget).left:
             raise BudgetSpentError
         if not np.isfinite(action).all():
             raise ArithmeticError(f"training made the policy's action {action}")
         rewards = []
-        for _ in range(int(min(self.repeat, self.samples_left))):
+        for _ in range(int(min(self.repeat, budget.left))):
             sample, reward, terminated, truncated, info = self.env.step(action)
             rewards.append(float(reward))
-            self.samples_left -= 1
-            if self.after_sample is not None:
-                self.after_sample()
+            budget.left -= 1
+            if budget.after_sample is not None:
+                budget.after_sample()
             if terminated or truncated:
                 break
         if self.episodic:

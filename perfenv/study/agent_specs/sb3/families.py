@@ -4,13 +4,14 @@ import inspect
 from typing import Any
 
 # On one core, for the estimate of a study's length.
-SECONDS_PER_SAMPLE = {"PPO": 6e-4, "A2C": 6e-4, "SAC": 5e-3, "TD3": 3.5e-3}
+SECONDS_PER_SAMPLE = {"PPO": 6e-4, "A2C": 6e-4, "SAC": 5e-3, "TD3": 3.5e-3, "DQN": 1e-3}
 # Each algorithm that we know, and the one whose settings it takes.
 _FAMILIES = {name: name for name in SECONDS_PER_SAMPLE} | {
     "RecurrentPPO": "PPO",
     "TRPO": "PPO",
     "TQC": "SAC",
     "CrossQ": "SAC",
+    "QRDQN": "DQN",
     "ARS": "ARS",
 }
 ON_POLICY, OFF_POLICY = ("PPO", "A2C"), ("SAC", "TD3")
@@ -36,13 +37,17 @@ def is_recurrent(algorithm: str | type) -> bool:
     return "MlpLstmPolicy" in getattr(algorithm_class(algorithm), "policy_aliases", ())
 
 
-def parameters(algorithm: str | type) -> list[str]:
-    """What its constructor takes by name, with what `**kwargs` would pass to a base class."""
-    names: list[str] = []
+def parameters(algorithm: str | type) -> dict[str, Any]:
+    """What its constructor takes by name, with what `**kwargs` would pass to a base class.
+
+    Each comes with its default.
+    """
+    found: dict[str, Any] = {}
     for cls in algorithm_class(algorithm).__mro__[:-1]:
         if "__init__" in vars(cls):
             own = list(inspect.signature(cls.__init__).parameters.values())[1:]
-            names += [p.name for p in own if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
+            named = [p for p in own if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
+            found = {p.name: p.default for p in named} | found
             if not any(p.kind is p.VAR_KEYWORD for p in own):
                 break
-    return names
+    return found

@@ -33,6 +33,8 @@ class Task:
     """The lengths of some, where their return is sought. Empty where the reward of a step is."""
     shows_state: bool = True
     """Whether the sample responds to θ, so that a critic can carry the lag."""
+    copies: int = 1
+    """Of the env, which share the samples."""
 
 
 def action_repeat(family: str | None, task: Task, rollout: int = 1) -> int:
@@ -45,12 +47,13 @@ def action_repeat(family: str | None, task: Task, rollout: int = 1) -> int:
         wanted = round(0.5 / task.mixing_rate)
     else:  # its data are of older policies, so each hold must show the long run alone
         wanted = math.ceil(4 * steps_per_e_fold(1 - task.mixing_rate))
-    fewest = max(_FEWEST_DECISIONS[family], _FEWEST_ROLLOUTS * rollout)
+    fewest = max(_FEWEST_DECISIONS[family], _FEWEST_ROLLOUTS * rollout * task.copies)
     return max(1, min(wanted, task.samples // fewest))
 
 
 def horizons(family: str | None, task: Task, repeat: int) -> dict[str, Any]:
-    """Arguments for SB3, which counts decisions."""
+    """Arguments for SB3, which counts decisions, and in `n_steps` and `train_freq` one copy's."""
+    copies = task.copies
     hold = float(np.minimum(task.episodes or repeat, repeat).mean())
     decisions = math.ceil(task.samples / hold)
     lag = 1 / (1 - (1 - task.mixing_rate) ** repeat)
@@ -59,10 +62,18 @@ def horizons(family: str | None, task: Task, repeat: int) -> dict[str, Any]:
     if family in OFF_POLICY:
         if not task.blind:
             steps = math.ceil(lag / 10)
-            return {"gamma": gamma, "n_steps": steps, "train_freq": 2, "batch_size": 256}
+            updates = {"train_freq": 2, "gradient_steps": copies}
+            return {"gamma": gamma, "n_steps": steps, "batch_size": 256, **updates}
         # A bandit, with about as many gradient steps to a sample as above.
-        updates = {"train_freq": 1, "gradient_steps": min(math.ceil(hold / 2), 100)}
+        updates = {"train_freq": 1, "gradient_steps": copies * min(math.ceil(hold / 2), 100)}
         return {"gamma": gamma if task.episodes else 0.0, "batch_size": 64, **updates}
+    if family == "DQN":
+        return {
+            "gamma": gamma,
+            "n_steps": max(3, math.ceil(lag / 10)),
+            "gradient_steps": copies,
+            "target_update_interval": int(np.clip(decisions // 200, 10, 1000)),
+        }
     if family not in ON_POLICY:
         return {"gamma": gamma}
     span = _GAE_LAGS * lag
@@ -73,9 +84,12 @@ def horizons(family: str | None, task: Task, repeat: int) -> dict[str, Any]:
     common = {"gamma": gamma, "gae_lambda": gae_lambda}
     if family == "A2C":
         shortest = np.clip(decisions // 400, 20, 50) if task.blind else 50
-        return common | {"n_steps": int(max(shortest, min(span, decisions / 100)))}
+        steps = int(max(shortest, min(span, decisions / 100)))
+        affordable = max(math.ceil(steps / copies), decisions // (100 * copies))
+        return common | {"n_steps": min(steps, affordable)}
     # A small budget must still have its updates, and one θ needs more of them to travel.
     rollouts, batches = (65, 2) if task.blind else (_FEWEST_ROLLOUTS, 4)
-    largest = max(250, _ROLLOUT_LAGS * lag / batches)
+    largest = max(250, _ROLLOUT_LAGS * lag * copies / batches)
     batch = int(np.clip(decisions // (rollouts * batches), 16, largest))
-    return common | {"n_steps": batches * batch, "batch_size": batch}
+    share = math.ceil(batch / copies)
+    return common | {"n_steps": batches * share, "batch_size": share * copies}

@@ -1,5 +1,7 @@
 """The ways of naming an SB3 algorithm or a trained model."""
 
+import os
+from pathlib import Path
 from typing import Any, Protocol, runtime_checkable
 
 from perfenv.core.extras import require_extra
@@ -13,6 +15,7 @@ NAMES = {
     algorithm.lower() + suffix: f"Stable-Baselines3's {algorithm}, seeing {sees}."
     for algorithm in SECONDS_PER_SAMPLE
     for suffix, sees in (("", "the sample"), ("-blind", "a constant"))
+    if not (suffix and algorithm == "DQN")
 }
 """Those that a study accepts, each with a line about it."""
 
@@ -26,9 +29,12 @@ class Algorithm(Protocol):
 
 
 def spec_of(
-    source: Any, label: str | None, settings: dict[str, Any], search: SearchSpace | None
+    source: Any, label: str | None, settings: dict[str, Any], search: SearchSpace | None, base: Path
 ) -> AgentSpec:
     """The spec of one of `NAMES`, an algorithm's class, a trained model or a `Policy`."""
+    if isinstance(file := settings.get("hyperparams"), str | os.PathLike):
+        require_extra("yaml", "sb3", "hyperparams")
+        settings = settings | {"hyperparams": base / file}
     if isinstance(source, str):
         require_extra("stable_baselines3", "sb3", source)
         name, _, blind = source.partition("-")

@@ -4,7 +4,6 @@ Zoo's values suit millions of steps. Ours lie round the untuned ones, which foll
 budget, so that each candidate can learn within that budget and costs at most a few times as much.
 """
 
-from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -21,19 +20,41 @@ _CHOICES: dict[str, list[Any]] = {
     "cg_max_steps": [5, 15, 25],
     "n_delta": [4, 8, 16],
 }
+# Each of ours, and the settings that leave it no effect.
+_OVERRULED_BY = {
+    "peak_learning_rate": {"learning_rate"},
+    "exploration": {"log_std_init", "noise_std", "action_noise", "delta_std"},
+    "net_arch": {"net_arch"},
+    "activation_fn": {"activation_fn"},
+    "noise_type": {"action_noise"},
+}
 
 
 def search_space(
-    algorithm: str | type, untuned: dict[str, Any], decisions: int, fixed: Iterable[str]
+    algorithm: str | type,
+    untuned: dict[str, Any],
+    *,
+    decisions: int,
+    fixed: dict[str, Any],
+    keeps_pace: bool,
+    discrete: bool,
 ) -> dict[str, Any]:
-    """In the form of a study file's `search`. `untuned` holds the constructor's arguments."""
+    """In the form of a study file's `search`.
+
+    Args:
+        untuned: The constructor's arguments, under our defaults.
+        fixed: The user's settings.
+        keeps_pace: Whether `gradient_steps` is given, which is meant for its own `train_freq`.
+        discrete: Whether the actions are.
+    """
     name, accepted = family(algorithm), parameters(algorithm)
     # The fewer the updates, the longer each must be.
     slowest = float(np.clip(10 / decisions, 1e-5, 5e-4))
     ranges: dict[str, Any] = {
         "peak_learning_rate": (5e-3, 0.5) if name == "ARS" else (slowest, 1e-2),
-        "exploration": (0.02, 0.6),
     }
+    if name == "ARS" or (name and not discrete and not (name == "SAC" and "ent_coef" in fixed)):
+        ranges["exploration"] = (0.02, 0.6)
     choices = dict(_CHOICES)
     if untuned.get("gamma"):  # a bandit's 0 stays
         rate = 1 - untuned["gamma"]
@@ -47,30 +68,35 @@ def search_space(
         }
         if "cg_max_steps" in accepted:  # TRPO's step size
             ranges["target_kl"] = (1e-3, 0.1)
-    elif name in OFF_POLICY:
+    elif name in (*OFF_POLICY, "DQN"):
         choices["batch_size"] = _multiples(untuned["batch_size"], 0.25, 0.5)
         choices["learning_starts"] = [0, decisions // 20, decisions // 5]
-        if isinstance(untuned.get("train_freq"), int):
+        if isinstance(untuned["train_freq"], int) and not keeps_pace:
             choices["train_freq"] = _multiples(untuned["train_freq"], 0.5, 2)
-    ours = {"peak_learning_rate", "exploration"}
-    if name in (*ON_POLICY, *OFF_POLICY):
+    if name == "DQN":
+        del choices["tau"]  # it copies its target network whole
+        choices["target_update_interval"] = _multiples(untuned["target_update_interval"], 0.25, 4)
+        ranges |= {"exploration_fraction": (0.05, 0.5), "exploration_final_eps": (0.005, 0.2)}
+    if name in (*ON_POLICY, *OFF_POLICY, "DQN"):
         widest = 256 if name in ON_POLICY else 128  # the others update at almost every sample
         choices["net_arch"] = [[64], [64, 64], [widest, widest]]
         choices["activation_fn"] = ["Tanh", "ReLU"]
-        ours |= {"net_arch", "activation_fn"}
     if name == "TD3":
         choices["noise_type"] = ["normal", "ornstein-uhlenbeck"]
-        ours.add("noise_type")
     for key, values in choices.items():
         if isinstance(usual := untuned.get(key), int | float):
             values = sorted({usual, *(own for own in values if abs(own - usual) > 1e-8)})
         if len(values) > 1:
             ranges[key] = {"choices": values}
+    given = {*fixed, *(fixed.get("policy_kwargs") or ())}
+    ours = {key for key, overruling in _OVERRULED_BY.items() if not overruling & given}
     return {key: span for key, span in ranges.items() if key in ours or key in accepted}
 
 
-def _rollouts(untuned: dict[str, Any], decisions: int, fixed: Iterable[str]) -> dict[str, Any]:
+def _rollouts(untuned: dict[str, Any], decisions: int, fixed: dict[str, Any]) -> dict[str, Any]:
     """Lengths of which the budget holds several, and batches that divide every one of them."""
+    if "n_steps" not in untuned:  # a subclass that hides it
+        return {}
     steps, copies = untuned["n_steps"], untuned.get("n_envs", 1)
     batch = untuned.get("batch_size")
     lengths = [

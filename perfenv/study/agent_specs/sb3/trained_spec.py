@@ -94,13 +94,13 @@ class TrainedSpec(AgentSpec[Trained]):
         return vars(self) | {"live": None}  # they may hold what cannot be sent to a worker
 
     def learn(self, env: gym.Env, samples: int, seeds: tuple[int, int], recorder: Recorder) -> None:
-        meter, wrap = Meter(env, recorder), None
+        meter, wrap = Meter([env], recorder), None
         if "wrapper" in self.settings:
             wrap = functools.partial(
                 _AsTrained, wrapper=self.settings["wrapper"], objective=recorder.variant.objective
             )
         with isolated():
-            seen = meter if wrap is None else wrap(meter)
+            seen = meter.envs[0] if wrap is None else wrap(meter.envs[0])
             policy, sample = self._policy(seen), seen.reset(seed=seeds[0])[0]
             memory, ended = None, True
             for step in range(1, samples + 1):
@@ -112,7 +112,7 @@ class TrainedSpec(AgentSpec[Trained]):
                     sample = seen.reset()[0]
                 if meter.samples != step:
                     raise ValueError("`wrapper` must take one sample at each step")
-                meter.record_if_due(policy, wrap)
+                meter.record_if_due(lambda: policy, wrap)
 
     def check(self, variant: EnvVariant, samples: int) -> None:
         self._check_names(["wrapper", "statistics"])
@@ -205,7 +205,8 @@ class _Unscaled:
         self, observation: Sample, *, state: Memory, episode_start: np.ndarray, deterministic: bool
     ) -> tuple[np.ndarray, Memory]:
         seen = self.normalising(observation)
-        return self.network.predict(seen, state, episode_start, deterministic)
+        action, state = self.network.predict(seen, state, episode_start, deterministic)
+        return action[()], state  # one Discrete action as a number, which an env may hash
 
 
 class _AsTrained(gym.Wrapper):

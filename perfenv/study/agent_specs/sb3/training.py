@@ -29,27 +29,28 @@ def train(
     """
     from perfenv.study.agent_specs.sb3.callbacks import AnnealExploration
 
-    env: Decisions = model.env.envs[0].env  # within SB3's Monitor
+    env: Decisions = model.env.unwrapped.envs[0].env  # within SB3's Monitor
+    budget = env.budget
 
     def go_on(*_: object) -> bool:
         if env.episodic:  # holds differ in length, so SB3's schedules must go by samples
-            model.num_timesteps = samples - env.samples_left
-        return env.samples_left > 0
+            model.num_timesteps = samples - budget.left
+        return budget.left > 0
 
     callbacks = callback_list([go_on, callback])
     if anneal and hasattr(model.policy, "log_std"):
         callbacks.append(AnnealExploration())
     shortcuts = {"forward": numpy_forward(model.policy), "predict": direct_predict(model.policy)}
     vars(model.policy).update({name: own for name, own in shortcuts.items() if own})
-    env.samples_left, env.after_sample = samples, after_sample
+    budget.left, budget.after_sample = samples, after_sample
     try:
         with contextlib.suppress(BudgetSpentError):
             steps = samples if env.episodic else math.ceil(samples / env.repeat)
             model.learn(steps, callback=callbacks)
-            if env.samples_left:
+            if budget.left:
                 _deploy(model)
     finally:
-        env.samples_left, env.after_sample = math.inf, None
+        budget.left, budget.after_sample = math.inf, None
         for name in shortcuts:
             vars(model.policy).pop(name, None)
 
@@ -72,7 +73,9 @@ def callback_list(callback: Any) -> list[Any]:
 
 def _deploy(model: Any) -> None:
     """Act, and learn nothing, until the budget is spent."""
-    observations, memory, starts = model.env.reset(), None, np.ones(1, bool)
+    if (statistics := model.get_vec_normalize_env()) is not None:
+        statistics.training = False
+    observations, memory, starts = model.env.reset(), None, np.ones(model.n_envs, bool)
     while True:
         actions, memory = model.predict(observations, memory, starts, deterministic=True)
         observations, _, starts, _ = model.env.step(actions)
