@@ -309,7 +309,7 @@ def test_tuning_leaves_a_setting_that_is_best_on_most_seeds_but_not_all(
         ({"env": "Prizing-v0"}, "Did you mean 'perfenv/Pricing-v0'"),
         ({"env": "nowhere.py:Mine"}, "does not exist"),
         ({"env": "study.toml"}, "is a study file"),
-        ({"env": "CartPole-v1"}, "Box of actions"),
+        ({"env": "CartPole-v1"}, "Box of actions.*-feedback"),
         ({"env": "Promotion-v0", "agents": ["perfgd"]}, "whole numbers"),
         ({"env": "Pendulum-v1", "agents": ["rrm"]}, "needs loss"),
         ({"samples": 0}, "samples must be a whole number from 1"),

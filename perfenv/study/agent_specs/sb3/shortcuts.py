@@ -77,7 +77,7 @@ def direct_predict(policy: Any) -> Callable[..., tuple[np.ndarray, Any]] | None:
     if policy.device.type != "cpu" or not policy.action_space.shape:
         return None
     usual, steps = policy.predict, [layer.forward for layer in layers]
-    shape, squashed = policy.action_space.shape, policy.squash_output
+    space = policy.action_space
 
     def predict(
         observation: Any, state: Any = None, episode_start: Any = None, deterministic: bool = False
@@ -91,7 +91,9 @@ def direct_predict(policy: Any) -> Callable[..., tuple[np.ndarray, Any]] | None:
                     x = step(x)
             else:
                 x = policy._predict(x, deterministic=False)
-        actions = x.numpy().reshape(-1, *shape)
-        return policy.unscale_action(actions) if squashed else actions.clip(-1, 1), state
+        actions = x.numpy().reshape(-1, *space.shape)
+        if policy.squash_output:
+            return policy.unscale_action(actions), state
+        return actions.clip(space.low, space.high), state
 
     return predict

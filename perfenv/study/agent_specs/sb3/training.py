@@ -30,7 +30,7 @@ def train(
     from perfenv.study.agent_specs.sb3.callbacks import AnnealExploration
 
     env: Decisions = model.env.unwrapped.envs[0].env  # within SB3's Monitor
-    budget = env.budget
+    budget, policy = env.budget, model.policy
 
     def go_on(*_: object) -> bool:
         if env.episodic:  # holds differ in length, so SB3's schedules must go by samples
@@ -38,10 +38,11 @@ def train(
         return budget.left > 0
 
     callbacks = callback_list([go_on, callback])
-    if anneal and hasattr(model.policy, "log_std"):
+    if anneal and hasattr(policy, "log_std"):
         callbacks.append(AnnealExploration())
-    shortcuts = {"forward": numpy_forward(model.policy), "predict": direct_predict(model.policy)}
-    vars(model.policy).update({name: own for name, own in shortcuts.items() if own})
+    shortcuts = {"forward": numpy_forward(policy), "predict": direct_predict(policy)}
+    shortcuts = {name: own for name, own in shortcuts.items() if own and name not in vars(policy)}
+    vars(policy).update(shortcuts)
     budget.left, budget.after_sample = samples, after_sample
     try:
         with contextlib.suppress(BudgetSpentError):
@@ -52,7 +53,7 @@ def train(
     finally:
         budget.left, budget.after_sample = math.inf, None
         for name in shortcuts:
-            vars(model.policy).pop(name, None)
+            del vars(policy)[name]
 
 
 def callback_list(callback: Any) -> list[Any]:
