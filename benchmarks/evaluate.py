@@ -8,6 +8,8 @@ A refusal counts as a miss.
 import argparse
 import dataclasses
 import math
+import re
+import zlib
 
 import gymnasium as gym
 import joblib
@@ -18,7 +20,6 @@ import perfenv
 from perfenv.core.problem import start
 from perfenv.envs.registry import registered
 from perfenv.problems import Parking, Pricing, Queue
-from perfenv.study.evaluation import evaluate
 
 BUDGETS = (100_000, 1000)
 TRAINING = 10_000
@@ -95,12 +96,13 @@ HARD = {
 }
 
 
-def coverage(problem, theta, budget, runs, first_seed):
+def coverage(problem, theta, budget, runs, case):
     """The share of ranges that hold the risk, and of refusals, and the median samples taken."""
     env, risk, scores = perfenv.PerformativeEnv(problem), problem.risk(theta), []
+    first_seed = zlib.crc32(case.encode())  # so that no two cases share their luck
     for seed in range(first_seed, first_seed + runs):
         try:
-            scores.append(evaluate(theta, env, budget, seed))
+            scores.append(perfenv.evaluate(theta, env, budget, seed))
         except ValueError as error:
             if "had not settled" not in str(error):
                 raise
@@ -123,10 +125,10 @@ def points(id):
 
 
 def row(name, problem, thetas, options):
-    cells = []
-    for budget, runs in zip(BUDGETS, (options.runs, 2 * options.runs), strict=True):
+    runs, cells = options.runs, [str(options.runs)]
+    for budget in BUDGETS:
         jobs = (
-            joblib.delayed(coverage)(problem, theta, budget, runs, 10**6 * index + budget)
+            joblib.delayed(coverage)(problem, theta, budget, runs, f"{name} {index} {budget}")
             for index, theta in enumerate(thetas)
         )
         held, refused, taken = np.transpose(joblib.Parallel(options.jobs)(jobs))
@@ -137,18 +139,18 @@ def row(name, problem, thetas, options):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, default=200, help="twice as many at the small budget")
+    parser.add_argument("--runs", type=int, default=200, help="at each θ and budget")
     parser.add_argument("--quick", action="store_const", const=5, dest="runs", help="five runs")
-    parser.add_argument("--only", default="", help="the cases whose names hold this text")
+    parser.add_argument("--only", default="", help="a regular expression for the names of cases")
     parser.add_argument("--jobs", type=int, default=1)
     options = parser.parse_args()
     heads = " | ".join(f"% held at {budget:,} | Samples taken" for budget in BUDGETS)
-    print(f"| Env | {heads} |\n|---|--:|--:|--:|--:|")
+    print(f"| Env | Runs | {heads} |\n|---|--:|--:|--:|--:|--:|")
     for id in registered():
-        if options.only in id:
+        if re.search(options.only, id):
             row(f"`{id.removeprefix('perfenv/')}`", *points(id), options)
     for name, (problem, theta) in HARD.items():
-        if options.only in name:
+        if re.search(options.only, name):
             row(name, problem, [theta or start_in_shape(problem)], options)
 
 
