@@ -5,6 +5,7 @@ import copy
 import dataclasses
 import functools
 import math
+import re
 from typing import Any, cast
 
 import gymnasium as gym
@@ -14,6 +15,7 @@ from perfenv.core.arguments import seed_number, whole_number
 from perfenv.core.contracts import EpisodicLearner, Learner
 from perfenv.core.episodes import Objective, objective_named
 from perfenv.core.generators import global_generators
+from perfenv.core.vector_envs import AnyEnv, vector_of
 from perfenv.core.wrappers import layers
 from perfenv.envs.copies import Copier
 from perfenv.envs.env import PerformativeEnv
@@ -37,6 +39,9 @@ Actor = np.ndarray | Predictor
 
 # A loss that does not vary in fewer samples may only be waiting for a rare event.
 _SAMPLES_TO_TRUST_A_CONSTANT = 10_000
+# By name, as importing Stable-Baselines3 takes seconds.
+_VECTOR_BOOKKEEPING = ("RecordEpisodeStatistics", "DictInfoToList", "VecMonitor", "VecCheckNan")
+_GIVE_ONE = "give `evaluate` one env, as from gym.make, with the wrappers that should count"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -61,7 +66,7 @@ class Evaluation:
 
 def evaluate(
     agent: object,
-    env: gym.Env | gym.vector.VectorEnv,
+    env: AnyEnv,
     samples: float = 1e5,
     seed: int = 0,
     *,
@@ -97,9 +102,10 @@ def evaluate(
     if objective is None and isinstance(agent, EpisodicLearner):
         objective = agent.objective
     with global_generators(seed), contextlib.ExitStack() as stack:
-        env = _one_env(env, stack)
+        is_trained = isinstance(agent, Policy | Algorithm) and not isinstance(agent, Learner)
+        env = _one_env(env, stack, is_trained)
         actor: Actor
-        if isinstance(agent, Policy | Algorithm) and not isinstance(agent, Learner):
+        if is_trained:
             stack.enter_context(isolated())
             actor, env = _trained(agent, env, budget)
         elif isinstance(agent, FeedbackPolicy):
@@ -109,10 +115,9 @@ def evaluate(
         else:
             actor = _fitted(_recommendation(agent), env.action_space)
         score, objective = _score(actor, env, budget, seed, objective)
-        if score.loss.error <= np.spacing(abs(score.loss.value)) * score.steps:
-            budget = max(budget, _SAMPLES_TO_TRUST_A_CONSTANT)
-            if 2 * score.steps < budget:
-                score, objective = _score(actor, env, budget, seed, objective)
+        is_constant = score.loss.error <= np.spacing(abs(score.loss.value)) * score.steps
+        if is_constant and budget < _SAMPLES_TO_TRUST_A_CONSTANT:
+            score, objective = _score(actor, env, _SAMPLES_TO_TRUST_A_CONSTANT, seed, objective)
     risk = score.loss.value
     ends = interval(score.loss, score.skewness) if math.isfinite(risk) else (risk, risk)
     return Evaluation(risk, ends, score.metrics, objective, score.steps)
@@ -163,27 +168,29 @@ def _unseen(copier: Copier) -> gym.Env:
     return env
 
 
-def _one_env(env: Any, stack: contextlib.ExitStack) -> gym.Env:
-    """`env`, or a copy of a vector env that adds nothing to its copies."""
-    if isinstance(env, gym.Env):
+def _one_env(env: AnyEnv, stack: contextlib.ExitStack, is_trained: bool) -> gym.Env:
+    """`env`, or the first copy of a vector env, if that can stand for the whole."""
+    if (vector := vector_of(env)) is None:
         return env
-    copies: list[gym.Env] = []
-    if isinstance(env, gym.vector.AsyncVectorEnv):
-        copies = [stack.enter_context(make()) for make in env.env_fns]
-    elif isinstance(env, gym.vector.SyncVectorEnv) or type(env).__name__ == "DummyVecEnv":
-        copies = env.envs
+    *wrappers, bare = vector.layers
+    # A trained model brings the statistics of its VecNormalize.
+    harmless = (*_VECTOR_BOOKKEEPING, "VecNormalize") if is_trained else _VECTOR_BOOKKEEPING
+    if altering := [own for own in wrappers if type(own).__name__ not in harmless]:
+        raise ValueError(f"one copy would lack {type(altering[0]).__name__}: {_GIVE_ONE}")
+    copies = vector.members
+    if isinstance(bare, gym.vector.AsyncVectorEnv) and not any(vector.values_of("changes")):
+        copies = [stack.enter_context(make()) for make in bare.env_fns]
     if not copies:
-        raise TypeError(
-            "env must be a gymnasium.Env, or a SyncVectorEnv, AsyncVectorEnv or DummyVecEnv with "
-            f"no wrapper round it: give one env, as from gym.make; got {env!r}"
-        )
-    kinds = {
-        repr([str(own), own.spec and own.spec.kwargs, getattr(own.unwrapped, "problem", None)])
-        for own in copies
-    }
-    if len(kinds) > 1:
-        raise ValueError("the copies of this vector env differ, so give the one to score on")
+        raise ValueError(f"the copies in this {type(bare).__name__} are out of reach: {_GIVE_ONE}")
+    if len(set(map(_description, copies))) > 1:
+        raise ValueError(f"the copies of this vector env differ: {_GIVE_ONE}")
     return copies[0]
+
+
+def _description(env: gym.Env) -> str:
+    """Its wrappers, arguments and problem, without the addresses of objects."""
+    parts = str(env), env.spec and env.spec.kwargs, getattr(env.unwrapped, "problem", None)
+    return re.sub("0x[0-9a-fA-F]+", "", repr(parts))
 
 
 def _trained(model: Any, env: gym.Env, budget: int) -> tuple[Predictor, gym.Env]:

@@ -10,10 +10,10 @@ from helpers import Recording, agent_for, make
 from study_helpers import Level
 
 import perfenv
+from perfenv import evaluate
 from perfenv.core.generators import global_states
 from perfenv.measure.simulation import interval, mean_of_series, skewness_of_mean
 from perfenv.problems import Pricing
-from perfenv.study.evaluation import evaluate
 
 THETA = [5.0] * 5
 
@@ -206,7 +206,7 @@ def test_the_range_holds_the_risk_at_a_small_budget():
         ({"agent": Asking}, "not the class"),
         ({"agent": [99.0] * 5}, "lie in"),
         ({"agent": [np.nan] * 5}, "finite"),
-        ({"env": "perfenv/Pricing-v0"}, "gym.make"),
+        ({"env": "perfenv/Pricing-v0"}, "not an id"),
         ({"samples": 1e9}, "samples must"),
         ({"objective": "return"}, "never ends"),
     ],
@@ -218,7 +218,7 @@ def test_bad_input_is_named(options, message):
 
 def test_a_vector_env_is_refused_if_one_copy_cannot_stand_for_it():
     envs = gym.make_vec("perfenv/Pricing-v0", 2)
-    with pytest.raises(TypeError, match="no wrapper"):
+    with pytest.raises(ValueError, match="would lack ClipReward"):
         evaluate(THETA, gym.wrappers.vector.ClipReward(envs, 0, 1))
     unlike = [lambda: make("Pricing"), lambda: make("Pricing", sensitivity=1.0)]
     with pytest.raises(ValueError, match="differ"):
