@@ -132,8 +132,9 @@ def row(name, problem, thetas, options):
             for index, theta in enumerate(thetas)
         )
         held, refused, taken = np.transpose(joblib.Parallel(options.jobs)(jobs))
-        note = f" ({refused.mean():.1%} refused)" if refused.any() else ""
-        cells += [", ".join(f"{100 * own:.0f}" for own in held) + note, f"{taken.max():,.0f}"]
+        note = f", {refused.mean():.1%} refused" if refused.any() else ""
+        each = f" ({', '.join(f'{100 * own:.0f}' for own in held)})" if len(held) > 1 else ""
+        cells += [f"{100 * held.mean():.0f}{each}{note}", f"{taken.max():,.0f}"]
     print(f"| {name} | {' | '.join(cells)} |", flush=True)
 
 

@@ -1,7 +1,8 @@
 """The progress bar of a run."""
 
+import contextlib
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from rich.console import Console, RenderableType
 from rich.live import Live
@@ -14,7 +15,8 @@ from rich.progress import (
 )
 
 
-def bar(samples: int, taken: Callable[[], int]) -> Live:
+@contextlib.contextmanager
+def bar(samples: int, taken: Callable[[], int]) -> Iterator[None]:
     """A bar on stderr. Its own thread asks for `taken`, so the loop does nothing for it."""
     console, count = Console(stderr=True), "{task.completed:,}/{task.total:,} samples,"
     times = TimeElapsedColumn(), "gone,", TimeRemainingColumn(), "left"
@@ -26,4 +28,9 @@ def bar(samples: int, taken: Callable[[], int]) -> Live:
         return progress.get_renderable()
 
     # What a callback prints goes above the bar, unless it is bound for a file.
-    return Live(get_renderable=draw, console=console, redirect_stdout=sys.stdout.isatty())
+    try:
+        with Live(get_renderable=draw, console=console, redirect_stdout=sys.stdout.isatty()):
+            yield
+    finally:
+        if not (console.is_interactive or console.is_jupyter):  # Live leaves its line open
+            console.line()

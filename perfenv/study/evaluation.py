@@ -149,6 +149,8 @@ def _score(
 
 def _variant(env: gym.Env) -> EnvVariant:
     """The env as it stands: with the fields in force, and none of the changes to come."""
+    while type(env).__module__ == "stable_baselines3.common.monitor":  # its file cannot be copied
+        env = cast(gym.Wrapper, env).env
     bare = acted_on(env).unwrapped
     if isinstance(bare, PerformativeEnv) and bare_chain(env) is bare.chain:
         make = functools.partial(PerformativeEnv, bare.problem)
@@ -162,9 +164,14 @@ def _variant(env: gym.Env) -> EnvVariant:
 
 
 def _unseen(copier: Copier) -> gym.Env:
-    """A copy that opens no window."""
-    if (env := copier()).render_mode == "human":
-        acted_on(env).unwrapped.render_mode = None
+    """A copy that opens no window, and writes over none of the user's videos."""
+    for layer in layers(acted_on(env := copier())):
+        if isinstance(layer, gym.wrappers.RecordVideo):
+            vars(layer).update(
+                episode_trigger=None, step_trigger=None, recording=False, recorded_frames=[]
+            )
+        elif vars(layer).get("render_mode") == "human":
+            layer.render_mode = None
     return env
 
 

@@ -125,14 +125,20 @@ def test_feedback_parameters_and_their_policy_score_alike():
         assert is_near(evaluate(actor, on, 5000), Pricing().risk(THETA))
 
 
-def test_an_sb3_model_is_scored_in_the_envs_own_units():
+def test_an_sb3_model_is_scored_in_the_envs_own_units(tmp_path):
     from stable_baselines3 import PPO
+    from stable_baselines3.common.monitor import Monitor
 
     env = make("Pricing")
     model = PPO("MlpPolicy", wrapped := perfenv.PolicyWrapper(env, blind=True), seed=0)
     policy = perfenv.Policy(model)
     theta = policy.predict(env.reset(seed=0)[0])[0]
-    pairs = [(model, env), (policy, env), (model, wrapped), (model, model.get_env())]
+    pairs = [
+        (model, env),
+        (policy, Monitor(env, str(tmp_path))),
+        (model, wrapped),
+        (model, model.get_env()),
+    ]
     risks = [evaluate(*pair, 500).risk for pair in pairs]
     assert risks == pytest.approx([evaluate(theta, env, 500).risk] * 4, rel=1e-3)
 
