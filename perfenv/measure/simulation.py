@@ -11,7 +11,7 @@ _BATCHES, _FEWEST_BATCHES = 32, 4
 _BATCH_IN_CORRELATION_TIMES = 10
 # Heavy tails hide in a sample, whose skewness so falls short. Past the limit, the cube root in
 # `interval` turns, and more skewness would narrow the range.
-_UNSEEN_SKEWNESS, _MOST_SKEWNESS = 2.0, 0.66
+_UNSEEN_SKEWNESS, _MOST_SKEWNESS = 1.75, 0.66
 _SKEWNESS_BATCHES = (8, 1024)
 _ROUNDING = 1e-12
 
