@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 
 from perfenv.core.arguments import seed_number
 from perfenv.core.contracts import Sample
+from perfenv.core.members import declared
 from perfenv.core.problem import Problem, validate
 from perfenv.envs.action_space import action_space_of
 from perfenv.envs.chain import Chain
@@ -55,6 +56,12 @@ class PerformativeEnv(gym.Env[Sample, ArrayLike]):
     def problem(self) -> Any:
         """The problem in force, with whatever members its class has."""
         return self.chain.problem
+
+    @property
+    def offered(self) -> tuple[object, ...]:
+        """What `for_env` reads from another process, where the problem itself may not pickle."""
+        members = declared(self.problem)
+        return self.action_space, self.problem.theta0, members.mixing_rate, members.constraints
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None

@@ -42,12 +42,20 @@ class ThetaSampler:
             points = self._extent.points(rng, count)
         return self.project(self.centre + reach * (points - self.centre))
 
+    @property
+    def corner_count(self) -> int:
+        """How many `corners` gives."""
+        size = self.low.size
+        if self._extent is not None:
+            return 2 + min(8 * size, MAX_CORNERS // 4)
+        return min(2**size, MAX_CORNERS)
+
     def corners(self, rng: np.random.Generator) -> Iterator[np.ndarray]:
         """Every corner of a small box, or else some. The two extreme ones come first."""
         yield from self.project(np.array([self.low, self.high]))
         size = self.low.size
         if self._extent is not None:  # each is a linear program
-            yield from (self._extent.vertex(rng) for _ in range(min(8 * size, MAX_CORNERS // 4)))
+            yield from (self._extent.vertex(rng) for _ in range(self.corner_count - 2))
             return
         if 2**size <= MAX_CORNERS:
             upper = np.array(list(itertools.product([False, True], repeat=size)))

@@ -92,18 +92,19 @@ def finite_values(problem: Problem, seed: int, budget: Budget | None = None) -> 
     rng = np.random.default_rng(seed)
     # In turns, so that a few are as varied as all.
     pairs = itertools.zip_longest(sampler.corners(rng), sampler.inside(rng, _POINTS_INSIDE))
-    thetas = [sampler.start, sampler.centre, *(x for pair in pairs for x in pair if x is not None)]
-    steps, tried = _steps_each(env, 1.5 * len(thetas)), 0
+    others = (x for pair in pairs for x in pair if x is not None)  # a corner may be slow to find
+    count = 2 + sampler.corner_count + _POINTS_INSIDE
+    steps, tried = _steps_each(env, 1.5 * count), 0
     with contextlib.suppress(OverBudgetError):
-        for theta in thetas:
+        for theta in itertools.chain([sampler.start, sampler.centre], others):
             env.reset(seed)
             if fault := _fault_at(env.env, theta, steps):
                 yield fault
                 return
             tried += 1
-    if tried < len(thetas) or steps < _STEPS_AT_A_POINT:
+    if tried < count or steps < _STEPS_AT_A_POINT:
         raise OverBudgetError(
-            f"more than {steps} of {_STEPS_AT_A_POINT} steps at {tried} of {len(thetas)} θs"
+            f"more than {steps} of {_STEPS_AT_A_POINT} steps at {tried} of {count} θs"
         )
 
 
