@@ -12,6 +12,8 @@ import pandas as pd
 from perfenv.study.env_results import AGENT as AGENT
 from perfenv.study.env_results import RUN, EnvResults, recommendations_of
 from perfenv.study.manifest import EnvEntry, Json
+from perfenv.study.overall import Overall
+from perfenv.study.report.overall import cautions, opening
 from perfenv.study.report.text import summary
 from perfenv.study.scores import MEASURED, METRIC, checked_rank_by, with_derived
 from perfenv.study.store import Store
@@ -29,8 +31,8 @@ _FIGURE_SUFFIX = re.compile("_(low|high|mean|worst|margin)$")
 class Study:
     """The results of a comparison of agents, as `perfenv.compare` returns them.
 
-    `print(study)` shows each env's verdict and ranked table. In every frame, the columns `env`,
-    `variant`, `agent` and `seed` name a run.
+    `print(study)` shows the overall table if there are several envs, and then each env's verdict
+    and ranked table. In every frame, the columns `env`, `variant`, `agent` and `seed` name a run.
 
     Args:
         folder: A study's folder, written by this release or an earlier one.
@@ -97,6 +99,68 @@ class Study:
     def times(self) -> pd.DataFrame:
         """The CPU `seconds` of each run, without its scoring. Unlike the rest, they vary."""
         return self._runs[[*RUN, "seconds"]]
+
+    def score_dict(self, agents: Iterable[str] | None = None) -> dict[str, np.ndarray]:
+        """Each run's score, as rliable takes them: the share of the starting excess it removed.
+
+        The start scores 0 and the optimum 1. Where no optimum is known, the study's best run stands
+        in. If `rank_by` is "regret", the excess is the mean one while learning. A run that failed,
+        diverged or has no finite risk is lost: it scores -1, or just under the env's worst run if
+        that is lower. An env is left out if it has no starting excess, or lacks one of the agents.
+
+        Args:
+            agents: The labels of those to compare. By default all, but for any that would leave
+                under half of the envs.
+
+        Returns:
+            For each agent, an array of seeds × envs, with the envs in the study's order.
+
+        Raises:
+            ValueError: If an agent is unknown, no env is left, or the folder is from a release
+                that did not store the start's risk and its runs do not show it.
+        """
+        return Overall(self.by_env, agents).scores
+
+    def aggregate(self, agents: Iterable[str] | None = None) -> pd.DataFrame:
+        """Each agent's interquartile mean of `score_dict`, over all envs (Agarwal et al., 2021).
+
+        Args:
+            agents: As for `score_dict`.
+
+        Returns:
+            A row for each agent, best first: `agent`, `iqm`, and its range from `low` to `high`,
+                then the numbers of `seeds`, `envs` and `lost` runs. The range is a stratified
+                bootstrap's, at a nominal 95%: it holds less often with few seeds, and one seed
+                gives NaN. An agent that `score_dict` leaves out has NaN figures. `attrs["envs"]`
+                names the envs that count, and `attrs["notes"]` has the report's cautions.
+
+        Raises:
+            ValueError: As for `score_dict`.
+        """
+        whole = Overall(self.by_env, agents)
+        envs = [own.results.title for own in whole.envs]
+        whole.table.attrs = {"envs": envs, "notes": list(cautions(whole))}
+        return whole.table
+
+    def probability_of_improvement(self, a: str, b: str) -> tuple[float, float, float]:
+        """The chance that a run of `a` beats one of `b` on the same env. A tie counts half.
+
+        It is the mean over the envs of `aggregate`, or for an agent that has no figures there, over
+        the envs that both ran.
+
+        Args:
+            a: An agent's label.
+            b: Another's.
+
+        Returns:
+            The estimate, and the low and high ends of a range like that of `aggregate`.
+
+        Raises:
+            ValueError: As for `score_dict`.
+        """
+        pair = Overall(self.by_env, [a, b])
+        whole, _ = opening(self.by_env)
+        return (whole if whole and {a, b} <= set(whole.scores) else pair).improvement(a, b)
 
     def __str__(self) -> str:
         return summary(self.by_env, self.manifest)

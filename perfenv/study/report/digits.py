@@ -20,6 +20,20 @@ def with_range(median: float, low: float, high: float, digits: int = _DIGITS) ->
     return f"{_number(median, nearest)} [{_number(low, below)}, {_number(high, above)}]"
 
 
+def share(estimate: float, low: float, high: float) -> str:
+    """As "0.99987 [0.9991, 0.999952]": each with two digits of its distance from 1, at least."""
+    estimate, low, high = (round(value, _MOST_DIGITS - 1) for value in (estimate, low, high))
+    gaps = [gap for gap in (estimate - low, high - estimate) if gap > 0]
+
+    def text(value: float, gap: float) -> str:
+        return "1" if value == 1 else _number(value, min(gap, round(abs(1 - value), 14)))
+
+    if not gaps:
+        return text(estimate, abs(estimate) / 100)
+    below, above = (max(gap, min(gaps)) for gap in (estimate - low, high - estimate))
+    return f"{text(estimate, min(gaps))} [{text(low, below)}, {text(high, above)}]"
+
+
 def _significant(value: float, digits: int = _DIGITS) -> str:
     text = re.sub("^-", "−", f"{value + 0:.{digits}g}").replace("inf", "∞")
     return "-" if math.isnan(value) else text

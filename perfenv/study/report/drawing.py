@@ -16,8 +16,11 @@ from numpy.typing import ArrayLike
 
 from perfenv.core.pages import figure_bytes
 
-# Okabe and Ito's palette, which colour-blind readers can tell apart, and four more from Paul Tol's.
-_COLOURS = "#0072B2 #D55E00 #009E73 #CC79A7 #E69F00 #56B4E9 #332288 #882255 #999933 #555555".split()  # noqa: SIM905
+# Okabe and Ito's palette, which colour-blind readers can tell apart, and six more from Paul Tol's.
+_COLOURS = (
+    *("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9"),
+    *("#332288", "#882255", "#999933", "#555555", "#AA4499", "#117733"),
+)
 _MARKERS = "os^DvP"
 _REFERENCES = {
     "optimum": ("optimum", ()),
@@ -92,6 +95,11 @@ def label_axes(axes: Axes, x: str, y: str, positions: Iterable[float]) -> None:
     axes.set_xlabel(x, parse_math=False)
     axes.set_ylabel(textwrap.fill(y, 28, max_lines=2), parse_math=False)
     axes.margins(x=0.01)
+    lighten(axes)
+
+
+def lighten(axes: Axes) -> None:
+    """Two spines, and a faint grid."""
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(color="0.92", linewidth=0.6)
     axes.set_axisbelow(True)

@@ -9,7 +9,8 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from perfenv.study.env_results import EnvResults
-from perfenv.study.report import drawing, plots, tables
+from perfenv.study.overall import Overall
+from perfenv.study.report import drawing, overall, plots, tables
 from perfenv.study.report.findings import FINAL_THETAS
 from perfenv.study.report.sweeps import Sweep, sweeps_of
 from perfenv.study.statistics import metric_columns
@@ -52,6 +53,11 @@ def exhibits_of(envs: list[EnvResults]) -> dict[EnvResults | Sweep, list[Exhibit
     return of_envs | {
         own: [_of_sweep(number, own)] for number, own in enumerate(sweeps_of(envs), 1)
     }
+
+
+def overall_exhibit(whole: Overall) -> Exhibit:
+    draw = functools.partial(overall.profile_figure, whole)
+    return Exhibit("overall", overall.CAPTION, draw, overall.cells(whole))
 
 
 def _of_env(number: int, results: EnvResults) -> Iterator[Exhibit]:

@@ -35,7 +35,7 @@ def verdict(results: EnvResults) -> str:
         return f"{place}, {best.agent} is the only {only}, and its {name} is {figure}."
     second = rest.iloc[0]
     if second["rank"] == 1:
-        tied = _listed(ranked.agent[ranked["rank"] == 1])
+        tied = listed(ranked.agent[ranked["rank"] == 1])
         return f"{place}, {tied} tie for the {best_end} {name}."
     if math.isinf(second.behind):
         by = f"as the {name} of {second.agent} is infinite"
@@ -52,7 +52,7 @@ def _why_no_winner(results: EnvResults) -> str:
     env, table, score = results.env, results.shown, results.score
     best, rivals = table.iloc[0], table.iloc[1:]
     if len(unscored := rivals.agent[rivals.unscored > 0]):
-        return f"there is no score for {_listed(unscored)}"
+        return f"there is no score for {listed(unscored)}"
     if (results.rows.status == "missing").any():
         return "the study is not finished"
     if env["shared_noise"]:
@@ -75,12 +75,12 @@ def _why_no_winner(results: EnvResults) -> str:
         if len(unresolved := close[(errors > 0) & (close.behind <= errors)]):
             return (
                 f"the scoring error (± {errors[unresolved.index[0]]:.2g}) exceeds its lead over "
-                f"{_listed(unresolved.agent)}. Raise --score-samples to narrow it"
+                f"{listed(unresolved.agent)}. Raise --score-samples to narrow it"
             )
     if best.runs < FEWEST_SEEDS:
         seeds = "one seed" if best.runs == 1 else f"{best.runs} seeds"
         return f"{seeds} cannot tell whether that is luck: it takes {FEWEST_SEEDS}"
-    return f"{best.runs} seeds cannot tell it from {_listed(close.agent)}" if len(close) else ""
+    return f"{best.runs} seeds cannot tell it from {listed(close.agent)}" if len(close) else ""
 
 
 def _figure(row: pd.Series, score: str) -> str:
@@ -117,12 +117,12 @@ def cautions(envs: list[EnvResults], manifest: Manifest) -> Iterator[str]:
     yield from filter(None, dict.fromkeys(own.words["note"] for own in envs if own.words))
     yield from manifest["warnings"]
     for what, column in (("never left its start", "stalled"), ("has no score", "unscored")):
-        listed = runs[runs[column] != ""].reset_index()
-        reasons = listed.groupby(AGENT)[column].transform("first")
-        for (agent, reason), own in listed.groupby(["agent", reasons], sort=False):
+        noted = runs[runs[column] != ""].reset_index()
+        reasons = noted.groupby(AGENT)[column].transform("first")
+        for (agent, reason), own in noted.groupby(["agent", reasons], sort=False):
             places = dict.fromkeys(map(_place, own.env, own.variant))
             yield (
-                f"{agent} on {_listed(places)} {what} in {len(own)} of "
+                f"{agent} on {listed(places)} {what} in {len(own)} of "
                 f"{seeds * len(places)} runs: {str(reason).rstrip('.')}."
             )
     for results in envs:
@@ -149,7 +149,7 @@ def cautions(envs: list[EnvResults], manifest: Manifest) -> Iterator[str]:
             used = results.heading(results.score).partition(" (")[0].lower()
             yield f"{place} has no known optimum, so its agents are ranked by the {used}."
         if results.score == "mean_loss" and table.unscored.any():
-            unscored = _listed(table.agent[table.unscored > 0])
+            unscored = listed(table.agent[table.unscored > 0])
             yield f"On {place}, {unscored} finished no episode in some runs, so has no loss paid."
 
 
@@ -157,7 +157,7 @@ def _place(env: str, variant: str) -> str:
     return f"{env} ({variant})" if variant else env
 
 
-def _listed(names: Iterable[str]) -> str:
+def listed(names: Iterable[str]) -> str:
     *others, last = names
     if len(others) >= _MOST_NAMES:
         others, last = others[: _MOST_NAMES - 1], f"{len(others) - _MOST_NAMES + 2} more"

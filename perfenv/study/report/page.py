@@ -6,8 +6,8 @@ from pathlib import Path
 
 from perfenv.core.pages import render
 from perfenv.study.env_results import AGENT, EnvResults
-from perfenv.study.report import digits, drawing, findings, tables
-from perfenv.study.report.exhibits import exhibits_of
+from perfenv.study.report import digits, drawing, findings, overall, tables
+from perfenv.study.report.exhibits import exhibits_of, overall_exhibit
 from perfenv.study.report.outputs import Outputs, numbered
 from perfenv.study.results import Study
 from perfenv.study.statistics import Z
@@ -39,7 +39,9 @@ def write_outputs(study: Study) -> None:
         }
     )
     exhibits, files = exhibits_of(study.by_env), dict[str, bytes]()
-    for own in itertools.chain(*exhibits.values()):
+    whole, no_overall = overall.opening(study.by_env)
+    first = [overall_exhibit(whole)] if whole else []
+    for own in itertools.chain(first, *exhibits.values()):
         own.stem = next(s for s in numbered(own.stem) if all(map(outputs.is_free, own.names(s))))
         files |= own.files(styles)
     causes = study.failures.groupby([*AGENT, "status"], sort=False, as_index=False)
@@ -47,6 +49,10 @@ def write_outputs(study: Study) -> None:
         Path(__file__).with_name("report.html.jinja"),
         study=study,
         ranked_by=" or ".join(dict.fromkeys(own.noun(study.rank_by) for own in study.by_env)),
+        overall=overall,
+        whole=whole,
+        overall_exhibits=first,
+        no_overall=no_overall,
         exhibits=exhibits,
         files=files,
         failures=causes.agg(seeds=("seed", list), error=("error", "first")).to_dict("records"),

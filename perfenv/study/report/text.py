@@ -12,7 +12,7 @@ from rich.text import Text
 
 from perfenv.study.env_results import EnvResults
 from perfenv.study.manifest import Manifest
-from perfenv.study.report import findings, tables
+from perfenv.study.report import findings, overall, tables
 from perfenv.study.scores import RANKS_LIKE
 from perfenv.study.statistics import metric_columns
 
@@ -24,9 +24,13 @@ _RULE_UNDER_HEAD = box.Box("    \n    \n -- \n    \n    \n    \n    \n    \n", a
 
 
 def summary(envs: list[EnvResults], manifest: Manifest) -> str:
-    """Each env's verdict and ranking, and then all that went wrong."""
+    """The overall result, each env's verdict and ranking, and then all that went wrong."""
     width = shutil.get_terminal_size().columns if sys.stdout.isatty() else _UNLIMITED
-    parts, notes = [], [findings.key_to_figures(manifest["settings"]["seeds"], manifest["envs"])]
+    whole, parts = overall.opening(envs)
+    if whole:
+        words = "\n".join([overall.key(whole), *overall.cautions(whole)])
+        parts += [f"{overall.heading(whole)}:", _laid_out(overall.cells(whole), width), words]
+    notes = [findings.key_to_figures(manifest["settings"]["seeds"], manifest["envs"])]
     notes += findings.cautions(envs, manifest)
     for results in envs:
         parts += [findings.verdict(results), _laid_out(_ranking_within(results, width), width)]
