@@ -109,7 +109,7 @@ def test_the_range_holds_as_often_as_the_report_says(stored, monkeypatch):
     pool = 1 - np.exp(np.random.default_rng(2).normal([-4, -3, -2, -1], 2, (300, 5, 4)))
     truth = stats.trim_mean(pool, 0.25, axis=None)
     _, low, high = np.transpose([aggregates.interquartile_mean(own, "ABCD") for own in pool])
-    said = str(stored(skewed())).partition("hold the truth ")[2].partition("%")[0]
+    said = str(stored(skewed())).partition("held the truth ")[2].partition("%")[0]
     least, most = map(int, said.split(" to "))
     assert least <= 100 * np.mean((low <= truth) & (truth <= high)) <= most
 

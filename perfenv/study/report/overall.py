@@ -22,8 +22,8 @@ CAPTION = (
     "is better. The axis is logarithmic in the distance from 1, and a band holds at each level on "
     "its own."
 )
-# From so many seeds on, how often the IQM's range held the truth in benchmarks/overall_ranges.py.
-_HELD = {2: "50 to 80%", 3: "70 to 85%", 5: "80 to 90%", 10: "90 to 95%"}
+# By the number of seeds, how often the IQM's range held the truth in benchmarks/overall_ranges.py.
+_HELD = {2: "49 to 80%", 3: "65 to 87%", 5: "76 to 93%", 10: "83 to 95%"}
 _ROUGH_SCALE = 0.1
 _THRESHOLDS, _FINEST, _MOST_TICKS = 600, 1e-8, 10
 
@@ -79,10 +79,10 @@ def key(overall: Overall) -> str:
         return text + "There are no ranges, as an env's seeds share one noise."
     if overall.table.low.isna().all():
         return text + "One seed gives no range."
-    held = _HELD[max(least for least in _HELD if least <= max(seeds, 2))]
+    tried = max(count for count in _HELD if count <= max(seeds, 2))
     return text + (
         "Brackets are stratified bootstrap ranges at a nominal 95%. They are too narrow with few "
-        f"seeds: with {max(seeds, 2)}, expect an IQM's to hold the truth {held} of the time."
+        f"seeds: in trials with {tried}, an IQM's held the truth {_HELD[tried]} of the time."
     )
 
 
