@@ -13,7 +13,7 @@ from perfenv.core.contracts import Sample
 from perfenv.core.generators import global_generators
 from perfenv.core.reseeding import generators_within, reseed
 from perfenv.core.wrappers import CHANGE_UNITS, has_layer, layers
-from perfenv.envs.copies import Copier, UncopyableError, seeded
+from perfenv.envs.copies import Copier, seeded
 from perfenv.envs.feedback.inner import Inner
 from perfenv.envs.stepping import bare_chain
 
@@ -69,14 +69,12 @@ def run_pilot(env: gym.Env, inner: Inner) -> Pilot:
 
 def _spare(env: gym.Env) -> gym.Env | None:
     """A copy, without any outer wrappers that film it or hold a file. None if there can be none."""
+    spaces = env.action_space, env.observation_space
     for layer in layers(env):
-        if (layer.action_space, layer.observation_space) != (
-            env.action_space,
-            env.observation_space,
-        ):
+        if (layer.action_space, layer.observation_space) != spaces:
             break
         if not has_layer(layer, (gym.wrappers.RecordVideo, gym.wrappers.HumanRendering)):
-            with contextlib.suppress(UncopyableError):
+            with contextlib.suppress(Exception):  # it holds a connection or the like
                 spare = Copier(layer)()
                 if spare.unwrapped.render_mode == "human":
                     spare.unwrapped.render_mode = None
