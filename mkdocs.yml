@@ -55,6 +55,8 @@ nav:
   - Agents:
       - docs/choosing-an-agent.md
       - docs/agents.md
+      - docs/training.md
+      - docs/vector-envs.md
       - docs/dfo-plus.md
       - docs/autodfo.md
       - docs/thrifty.md
@@ -63,6 +65,7 @@ nav:
       - docs/feedback.md
   - Studies:
       - docs/comparing.md
+      - docs/overall.md
       - docs/scoring.md
       - docs/stable-baselines3.md
   - Shops:

@@ -145,9 +145,9 @@ def test_bad_arguments_change_nothing(options, message):
     assert (env.resets, env.actions) == (0, [])
 
 
-def test_a_vector_env_is_refused():
-    with pytest.raises(TypeError, match="not a vector env"):
-        perfenv.run(agent_for("dfo", make("Pricing")), gym.make_vec("perfenv/Pricing-v0", 2), 10)
+def test_an_id_is_refused():
+    with pytest.raises(TypeError, match="not an id"):
+        perfenv.run(agent_for("dfo", make("Pricing")), "perfenv/Pricing-v0", 10)
 
 
 def test_ctrl_c_stops_a_compiled_run():
