@@ -259,6 +259,7 @@ class FeedbackPolicy:
         # The kernel checks no index, so each array must have the length that the others imply.
         size, rows = math.prod(stored["shape"]), len(stored["lower"])
         shapes = {"low": size, "high": size, "matrix": (rows, size), "lower": rows, "upper": rows}
+        sides: Any = {key: np.array(stored[key], float).reshape(own) for key, own in shapes.items()}
         first, dtype = stored["first_action"], stored["dtype"]
         FeedbackPolicy.__init__(
             self,
@@ -266,7 +267,7 @@ class FeedbackPolicy:
             if first is None
             else spaces.Discrete(size, start=whole_number("first_action", first, -(2**63), 2**63)),
             stored["sample_space"],
-            Polytope(*(np.array(stored[key], float).reshape(own) for key, own in shapes.items())),
+            Polytope(**sides),
             vector("units", stored["units"], size),
             stored["hidden"],
             float(stored["centring"]),
