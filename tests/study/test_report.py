@@ -53,7 +53,7 @@ def study(tmp_path_factory):
 def test_the_page_is_offline_and_counts_failures(study):
     page = (study.folder / "report.html").read_text(encoding="utf-8")
     assert set(re.findall(r'(?:src|href)="(.{4})', page)) == {"data", "#fai"}
-    assert page.count("<img") == len(list(study.folder.glob("figures/*.png"))) == 8
+    assert page.count("<img") == len(list(study.folder.glob("figures/*.png"))) == 9
     assert "3 of 21 runs failed" in page
     assert "lower eta0" in page
 
@@ -77,7 +77,7 @@ def test_labels_stay_text(study):
     assert pd.read_csv(study.folder / "results.csv").agent[0] == f"'{LABEL}"
 
 
-def test_the_page_opens_with_each_verdict(study):
+def test_the_page_opens_with_the_overall_result_and_each_verdict(study):
     page = (study.folder / "report.html").read_text(encoding="utf-8")
     verdicts = re.findall('class="verdict">(.*)</p>', page)
     assert [re.split(r",| \(", verdict)[0] for verdict in verdicts] == [
@@ -85,7 +85,10 @@ def test_the_page_opens_with_each_verdict(study):
         "On perfenv/Regression-v0",
     ]
     assert "no agent finished" in verdicts[2]
-    assert page.index(verdicts[2]) < page.index("<h2")
+    assert re.findall("<h2>(.*)</h2>", page[: page.index(verdicts[2])]) == [
+        "Overall, on 2 of 3 envs",
+        "On each env",
+    ]
 
 
 def test_sweeps_get_columns_and_tables(study):
@@ -106,7 +109,7 @@ def test_sweeps_get_columns_and_tables(study):
 def test_a_narrow_terminal_keeps_the_ranked_figures_on_one_line(study, monkeypatch):
     monkeypatch.setattr("sys.stdout.isatty", lambda: True)
     monkeypatch.setenv("COLUMNS", "90")
-    head, _, *lines = str(study).split("\n\n")[1].splitlines()
+    head, _, *lines = str(study).split("\n\n")[4].splitlines()
     assert re.split("  +", head)[:6] == [
         "Rank",
         "Agent",
