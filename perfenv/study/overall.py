@@ -95,7 +95,9 @@ class Overall:
 
 def _checked(agents: Iterable[str], known: list[str]) -> list[str]:
     names = [agents] if isinstance(agents, str) else list(agents)
-    for name in names or [names]:
+    if not names:
+        raise ValueError("agents must name at least one agent")
+    for name in names:
         if name not in known:
             raise unknown("agent", name, known)
     return list(dict.fromkeys(names))

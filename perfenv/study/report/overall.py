@@ -67,7 +67,7 @@ def key(overall: Overall) -> str:
     seeds = min(map(len, overall.scores.values()))
     text = (
         "A run's score is the share of the starting excess that it removed"
-        f"{', on average while learning' * regret}: 0 is the start, and 1 the best fixed θ. IQM is "
+        f"{', on average while learning' * regret}: 0 is the start, and 1 the optimum. IQM is "
         "the mean of the middle half of an agent's runs, and higher is better. "
     )
     if len(overall.scores) > 1:
@@ -144,7 +144,8 @@ def profile_figure(overall: Overall, styles: drawing.Styles) -> Figure:
     ends = -2.5 if gaps.min() < -1.05 else -1.3, max(2 * gaps.max(), 0.3 * linear)
     axes.set_xscale("symlog", linthresh=linear, linscale=0.9)
     scale = axes.xaxis.get_transform()
-    grid = scale.inverted().transform(np.linspace(*scale.transform(ends), _THRESHOLDS))
+    left, right = scale.transform(ends)
+    grid = scale.inverted().transform(np.linspace(left, right, _THRESHOLDS))
     for agent in overall.table.dropna(subset="iqm").agent:
         (above, low, high), style = overall.profile(agent, 1 + grid), styles[agent]
         alpha = 0.18 / len(overall.scores) ** 0.3
