@@ -105,6 +105,12 @@ def test_the_entries_of_other_algorithms(models):
     assert (a2c.n_steps, a2c.normalize_advantage) == (A2C("MlpPolicy", Level()).n_steps, False)
 
 
+def test_text_that_is_meant_for_a_users_own_policy_is_left_alone():
+    own = {"mode": "fast", "features_extractor_kwargs": {"name": "a b"}}
+    given = sb3.arguments("PPO", Level(), samples=9, hyperparams={}, policy_kwargs=own)
+    assert given["policy_kwargs"] == own
+
+
 @pytest.mark.parametrize(
     ("line", "message"),
     [
@@ -118,7 +124,8 @@ def test_the_entries_of_other_algorithms(models):
         ("n_envs: 0", "n_envs must be"),
         ("n_envs: !!float 1e9", "n_envs must be"),
         ("gamma: 0,99", "gamma must be"),
-        ("vf_coef: half", "vf_coef cannot be"),
+        ("gamma:", "gamma must be a number"),
+        ("vf_coef: half", "vf_coef must be a number"),
         ("ent_coef: auto", "ent_coef must be a number"),
         ("learning_rate: cos_1e-3", "learning_rate must be"),
         ("noise_type: normal", "noise_type"),

@@ -98,6 +98,8 @@ def arguments(
     noise = result.pop("noise_type", "normal"), result.pop("noise_std", None)
     if noise[1] is not None or given.get("noise_type"):
         result |= {} if "action_noise" in given else _action_noise(algorithm, env, *noise)
+    if name == "PPO" and "batch_size" in result.keys() - given and result.get("n_steps"):
+        result["batch_size"] = min(result["batch_size"], result["n_steps"] * copies)  # or SB3 warns
     if name in ON_POLICY:
         result |= _batches(algorithm, result, ours=hyperparams is None)
     _refuse_conflicts(algorithm, result)
@@ -139,7 +141,9 @@ def _expanded(algorithm: str | type, settings: dict[str, Any]) -> dict[str, Any]
     from stable_baselines3.common.utils import LinearSchedule
 
     rest = {key: value for key, value in settings.items() if key not in SHORTHANDS}
-    network = {key: settings[key] for key in ("net_arch", "activation_fn") if key in settings}
+    network: dict[str, Any] = {
+        key: settings[key] for key in ("net_arch", "activation_fn") if key in settings
+    }
     if (peak := settings.get("peak_learning_rate")) is not None:
         rest.setdefault("learning_rate", LinearSchedule(number("peak_learning_rate", peak), 0, 1))
     if "exploration" in settings:
@@ -190,8 +194,11 @@ def _refuse_conflicts(algorithm: str | type, given: dict[str, Any]) -> None:
     """Those that SB3 would find only in training."""
     if known_base(algorithm) == "CrossQ" and given.get("batch_size") == 1:
         raise ValueError("batch_size=1 leaves CrossQ's batch normalisation no variance")
-    if family(algorithm) in ON_POLICY and isinstance(given.get("ent_coef"), str):
-        raise ValueError(f"ent_coef must be a number, as only SAC takes {given['ent_coef']!r}")
+    for key, default in parameters(algorithm).items():
+        is_blank = given.get(key, default) is None and key != "batch_size"  # a whole rollout
+        if isinstance(default, int | float) and (is_blank or isinstance(given.get(key), str)):
+            kind = "true or false" if isinstance(default, bool) else "a number"
+            raise ValueError(f"{key} must be {kind}, got {given[key]!r:.200}")
     match given:
         case {"train_freq": (_, "episode"), "n_envs": int(copies)} if copies > 1:
             raise ValueError(f"a train_freq in episodes needs n_envs=1, got {copies}")

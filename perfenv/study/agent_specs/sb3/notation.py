@@ -17,7 +17,6 @@ _COUNTS = {
     "sde_sample_freq": -1,
 }
 _SCHEDULES = ("learning_rate", "clip_range", "clip_range_vf", "delta_std")
-_WORDS = ("policy", "device", "tensorboard_log", "noise_type")
 # A tuple or dict reaches the network as one vector, which is all that these would make of it.
 _SAME_POLICY = {"MultiInputPolicy": "MlpPolicy", "MultiInputLstmPolicy": "MlpLstmPolicy"}
 _NORMALIZE_FLAGS = ("norm_obs", "norm_reward")
@@ -34,9 +33,7 @@ def translated(settings: Mapping[str, Any]) -> dict[str, Any]:
 def _translated(key: str, value: Any) -> Any:
     from stable_baselines3.common.utils import LinearSchedule
 
-    if isinstance(value, str) and key not in _WORDS:
-        with contextlib.suppress(ValueError):  # YAML takes 3e-4, with no point, for text
-            value = real_number(key, float(value))
+    value = value if key == "tensorboard_log" else _as_number(value)
     match key, value:
         case _ if key in _COUNTS:
             return whole_number(key, value, _COUNTS[key])
@@ -67,10 +64,13 @@ def _translated(key: str, value: Any) -> Any:
             with contextlib.suppress(ValueError):
                 return LinearSchedule(number(key, float(value.removeprefix("lin_"))), 0, 1)
             raise ValueError(f"{key} must be a number or a schedule like lin_3e-4, got {value!r}")
-        case "ent_coef" | "target_entropy", str() if value.startswith("auto"):
-            return value
-        case _, str() if key not in _WORDS:
-            raise ValueError(f"{key} cannot be the text {value!r:.200}")
+    return value
+
+
+def _as_number(value: Any) -> Any:
+    """YAML takes 3e-4, with no point, for text."""
+    with contextlib.suppress(ValueError):
+        return real_number("", float(value)) if isinstance(value, str) else value
     return value
 
 
@@ -81,7 +81,7 @@ def _normalize(given: object) -> dict[str, Any] | None:
     arguments = _table("normalize, unless true or false,", given)
     for name, value in arguments.items():
         if name in _NORMALIZE_NUMBERS:
-            arguments[name] = number(f"{name} in normalize", _literal(name, value), "[0, inf]")
+            arguments[name] = number(f"{name} in normalize", _as_number(value), "[0, inf]")
         elif name not in _NORMALIZE_FLAGS:
             raise unknown("key of normalize", name, (*_NORMALIZE_FLAGS, *_NORMALIZE_NUMBERS))
         elif not isinstance(value, bool):
@@ -90,19 +90,20 @@ def _normalize(given: object) -> dict[str, Any] | None:
 
 
 def _policy_argument(name: str, value: Any) -> Any:
-    value = _literal(name, value)
     match name, value:
+        case "net_arch" | "optimizer_kwargs", str():
+            return _policy_argument(name, _literal(name, value))
         case "net_arch", [Mapping() as separate]:  # as Zoo wrote it before SB3 1.8
             return _policy_argument(name, separate)
         case "net_arch", Mapping():
             return {part: _policy_argument(name, widths) for part, widths in value.items()}
         case "net_arch", [*widths]:
             return [whole_number("a width in net_arch", width, maximum=10**4) for width in widths]
-        case "optimizer_kwargs" | "features_extractor_kwargs" | "lstm_kwargs", Mapping():
-            return {key: _literal(key, own) for key, own in value.items()}
+        case "optimizer_kwargs", Mapping():
+            return {key: _as_number(own) for key, own in value.items()}
         case "activation_fn" | "optimizer_class" | "features_extractor_class", str():
             return _class_named(value)
-    return value
+    return _as_number(value)
 
 
 def _table(name: str, value: object) -> dict[str, Any]:
