@@ -9,6 +9,7 @@ import pytest
 import study_helpers
 import torch
 from stable_baselines3 import A2C, PPO
+from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.noise import OrnsteinUhlenbeckActionNoise
 from study_helpers import Level, final
 
@@ -85,10 +86,17 @@ def test_an_entry_is_honoured_and_what_it_leaves_out_is_sb3s_default(file, model
     assert (model.gae_lambda, model.max_grad_norm) == (stock.gae_lambda, stock.max_grad_norm)
 
 
-def test_another_env_takes_the_default_entry_in_its_own_units(file, models, short_lag):
-    first_run(planned({"hyperparams": file}, env=Level))
-    assert (models[0].n_envs, models[0].n_steps, models[0].lr_schedule(0.1)) == (1, 8, 3e-4)
-    assert set(models[0].rollout_buffer.rewards.ravel()) <= {0, -Level.level}
+def test_on_a_plain_env_an_entry_trains_as_sb3_alone_would(file):
+    """But for the first policy, which is the study's start."""
+    file.write_text(FILE.replace("n_epochs: 1", "n_envs: 3"))
+    variant, spec = planned({"hyperparams": file}, env="CartPole-v1").pairings[0]
+    with sb3.isolated():
+        ours = spec._build([variant.build() for _ in range(3)], variant, 100, seed=0)
+        sb3.train(ours, 100, lambda: None)
+        alone = PPO("MlpPolicy", make_vec_env("CartPole-v1", 3), n_steps=8, batch_size=8, seed=0)
+        torch.nn.init.zeros_(alone.policy.action_net.weight)
+        alone.learn(96)
+    np.testing.assert_array_equal(*(own.policy.parameters_to_vector() for own in (ours, alone)))
 
 
 def test_the_entries_of_other_algorithms(models):
