@@ -123,7 +123,9 @@ def run_study(
             with watching():
                 envs = [env_entry(variant, plan) for variant in variants]
                 for entry, variant in zip(envs, variants, strict=True):
-                    entry["start_risks"] = [list(own) for own in measure_start(variant, plan)]
+                    # A lone run has nothing to be aggregated with, so is not worth a simulation.
+                    if plan.seeds * len(plan.pairings) > 1 or not entry["estimated"]:
+                        entry["start_risks"] = list(map(list, measure_start(variant, plan)))
             store = Store(tempfile.mkdtemp(prefix="perfenv-") if out is None else out)
             executor = held.enter_context(Executor(jobs, scheduler, inputs))
             outputs_of(store.folder).require_free(FIXED_NAMES)

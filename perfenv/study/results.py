@@ -116,8 +116,8 @@ class Study:
             For each agent, an array of seeds × envs, with the envs in the study's order.
 
         Raises:
-            ValueError: If an agent is unknown, no env is left, or the folder is from a release
-                that did not store the start's risk and its runs do not show it.
+            ValueError: If an agent is unknown, no env is left, or the start's risk was not
+                stored, as by an earlier release, and the runs do not show it.
         """
         return Overall(self.by_env, agents).scores
 

@@ -55,8 +55,8 @@ def stored_start(results: EnvResults, phases: slice) -> np.ndarray:
     found = np.array(_of_built_in(env) or _of_runs_at_start(results))[phases]
     if np.isnan(found).any():
         raise ValueError(
-            f"an earlier release ran {results.title}, and did not store the risk of its start: "
-            "repeat the command that began the study"
+            f"the start of {results.title} was not measured, by an earlier release or for a "
+            "single run: repeat the command that began the study, with at least two runs"
         )
     return found
 
