@@ -5,6 +5,7 @@ from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 
+from perfenv.core.extent import extent_of
 from perfenv.core.members import Truth, loss_of
 from perfenv.core.problem import Problem, finite_box, known_point, polytope, start
 from perfenv.core.samples import Layout
@@ -50,7 +51,7 @@ def draw_risk(axes: Axes, problem: Problem, deployed: np.ndarray | None = None) 
     for name in ("stable_point", "optimum"):
         if (point := known_point(problem, name)) is not None:
             places[name.replace("_", " ")] = point
-    low, high = finite_box(problem)
+    (low, high), allowed = finite_box(problem), polytope(problem)
     if len(low) == 1:
         origin, direction, label = np.zeros(1), np.ones(1), "θ"
     else:
@@ -59,6 +60,8 @@ def draw_risk(axes: Axes, problem: Problem, deployed: np.ndarray | None = None) 
             (name, point) for name, point in others if not np.allclose(point, origin, atol=1e-4)
         ]
         second, end = apart[-1] if apart else ("far corner", np.where(origin < high, high, low))
+        if not apart and len(allowed.matrix):
+            end = extent_of(allowed, start(problem)).vertex(np.random.default_rng(0))
         direction, label = end - origin, f"0: {first}, 1: {second}"
 
     def position(theta: np.ndarray) -> float:
@@ -67,7 +70,7 @@ def draw_risk(axes: Axes, problem: Problem, deployed: np.ndarray | None = None) 
     shown = [position(theta) for theta in places.values()]
     margin = 0.35 * np.ptp(shown) or np.linalg.norm(high - low) / np.linalg.norm(direction)
     line = origin + np.linspace(min(shown) - margin, max(shown) + margin, 120)[:, None] * direction
-    line = line[((low <= line) & (line <= high)).all(axis=1) & polytope(problem).keeps(line)]
+    line = line[((low <= line) & (line <= high)).all(axis=1) & allowed.keeps(line)]
     axes.plot([position(theta) for theta in line], [risk(theta) for theta in line], color="0.15")
     for name, theta in places.items():
         marker, colour = _POINTS[name]

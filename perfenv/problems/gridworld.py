@@ -115,12 +115,13 @@ class Gridworld(Problem):
 
     @property
     def optimum(self) -> np.ndarray:
-        """The end of a projected gradient descent from `theta0`: the best policy that is known."""
+        """The end of a projected gradient descent from even chances: the best policy known."""
         return self._descent.copy()
 
     @cached_property
     def _descent(self) -> np.ndarray:
-        allowed, theta, step = polytope(self), np.array(self.theta0), _STEP
+        allowed, step = polytope(self), _STEP
+        theta = allowed.project(self._table(0.25))  # a `theta0` that never arrives has no slope
         risk = self.risk(theta)
         for _ in range(_MAX_STEPS):
             # Each row steps as far as any other, however rarely its cell is visited.

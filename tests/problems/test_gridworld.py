@@ -21,6 +21,11 @@ def test_reference_values(size, horizon, start, best):
     assert problem.risk(problem.optimum) == pytest.approx(best, abs=5e-4)
 
 
+def test_the_optimum_is_found_from_a_start_that_never_arrives():
+    problem = Gridworld(theta0=[1, 0, 0, 0])
+    assert problem.risk(problem.optimum) == pytest.approx(-0.350, abs=5e-4)
+
+
 def test_the_risk_is_that_of_the_chain_of_cells():
     theta = np.random.default_rng(0).dirichlet(np.ones(4), 16)
     kernel = np.zeros((16, 16))
