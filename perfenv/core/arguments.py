@@ -76,21 +76,23 @@ def vector(name: str, value: object, size: int | None = None, *, finite: bool = 
 
 
 def table(
-    name: str, value: object, shape: tuple[int, ...] | None = None, *, finite: bool = True
+    name: str, value: Any, shape: tuple[int, ...] | None = None, *, finite: bool = True
 ) -> np.ndarray:
     """`vector`, for any number of axes. A value that is not flat is broadcast to `shape`."""
-    with contextlib.suppress(TypeError, ValueError):  # `vector` names the fault
-        value = np.array(value, dtype=float) if len(shape or np.shape(value)) > 1 else value  # type: ignore[arg-type]
-    if not isinstance(value, np.ndarray) or len(shape := shape or value.shape) <= 1:
-        return vector(name, value, math.prod(shape) if shape else None, finite=finite)
-    if value.shape != (math.prod(shape),):
+    try:
+        array = np.array(value, dtype=float)
+    except (TypeError, ValueError):
+        return vector(name, value)  # which names the fault
+    if len(own := shape or array.shape) <= 1:
+        return vector(name, value, shape[0] if shape else None, finite=finite)
+    if array.shape != (math.prod(own),):
         try:
-            value = np.broadcast_to(value, shape)
+            array = np.broadcast_to(array, own)
         except ValueError:
             raise ValueError(
-                f"{name} must have θ's shape {shape}, or broadcast to it, got {np.shape(value)}"
+                f"{name} must have θ's shape {own}, or broadcast to it, got {array.shape}"
             ) from None
-    return vector(name, value.ravel(), finite=finite).reshape(shape)
+    return vector(name, array.ravel(), finite=finite).reshape(own)
 
 
 def reward_number(reward: Any) -> float:

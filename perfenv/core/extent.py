@@ -74,8 +74,8 @@ class Extent:
         for point in points:
             for direction in rng.standard_normal((5 + 2 * max(sizes), self.dimension)):
                 nearness = normals @ direction / np.maximum(room - normals @ here, PRECISION)
-                ends = (1 / side.reduceat(nearness, firsts) for side in (np.minimum, np.maximum))
-                here = here + direction * np.repeat(rng.uniform(*ends), sizes)
+                back, on = (side.reduceat(nearness, firsts) for side in (np.minimum, np.maximum))
+                here = here + direction * np.repeat(rng.uniform(1 / back, 1 / on), sizes)
             point[:] = self._point(here)
         return points
 

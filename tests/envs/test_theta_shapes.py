@@ -15,14 +15,15 @@ import perfenv
 
 CUBE = (2, 1, 3)
 TARGET = np.linspace(-1, 1, 6)
+TABLE, ZEROS = TARGET.reshape(2, 3), np.zeros((2, 3))
 
 
 @dataclass(frozen=True)
 class Tracking(perfenv.Problem):
     """Each method fails or gives another number unless θ comes in the shape of `target`."""
 
-    target: np.ndarray = TARGET.reshape(2, 3)
-    theta0: np.ndarray = np.zeros((2, 3))
+    target: np.ndarray = TABLE
+    theta0: np.ndarray = ZEROS
     bounds: tuple = (-2.0, 2.0)
     mixing_rate: float = 0.5
 
@@ -147,7 +148,8 @@ def test_a_simplex_needs_no_bounds():
     env.reset(seed=0)
     assert (env.action_space.low.min(), env.action_space.high.max()) == (0, 1)
     batch = gym.vector.utils.batch_space(env.action_space, 5)
-    assert (thetas := batch.sample()) in batch
+    thetas = batch.sample()
+    assert thetas in batch
     assert_allclose(thetas.sum(axis=2), np.ones((5, 2)))
     env.step(thetas[0].astype(np.float32))
     with pytest.raises(ValueError, match=r"breaks constraint 1 \(theta\[1, 0\] \+"):

@@ -73,7 +73,10 @@ def test_risk_and_its_gradient(name, fields):
 def test_a_global_search_cannot_beat_the_optimum(name, fields):
     env = make(name, **fields)
     problem, space = env.unwrapped.problem, env.action_space
-    project, box = env.unwrapped.chain.polytope.project, np.c_[space.low.ravel(), space.high.ravel()]
+    project, box = (
+        env.unwrapped.chain.polytope.project,
+        np.c_[space.low.ravel(), space.high.ravel()],
+    )
     found = differential_evolution(
         lambda theta: problem.risk(project(theta)), box, seed=0, popsize=8, maxiter=30
     )
