@@ -193,7 +193,8 @@ class Scaling:
     def _allowed(self) -> CompiledPolytope:
         assert self.constraints is not None
         low, high = self.low.ravel(), self.high.ravel()
-        return CompiledPolytope(Polytope(low, high, *self.constraints), high - low)
+        matrix, lower, upper = self.constraints
+        return CompiledPolytope(Polytope(low, high, matrix, lower, upper), high - low)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """Without what is cached, which earlier releases kept in another form."""

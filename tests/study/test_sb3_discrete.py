@@ -70,3 +70,18 @@ def test_a_model_trained_on_the_env_itself_is_scored(compare):
     model.policy.action_net.bias.data[2] = 9  # always to the right
     study = compare([model], env, samples=5, seeds=1, score_samples=100)
     assert final(study).risk.item() == -1
+
+
+def test_a_policy_for_a_table_gives_rows_of_probabilities(tmp_path):
+    env = gym.make("perfenv/Gridworld-v0", size=2)
+    with sb3.isolated():
+        model = A2C("MlpPolicy", perfenv.PolicyWrapper(env), seed=0).learn(10)
+        model.policy.action_net.bias.data.normal_()
+    perfenv.Policy(model).save(tmp_path / "table.zip")
+    policy, sample = perfenv.Policy.load(A2C, tmp_path / "table.zip"), env.reset(seed=0)[0]
+    theta = policy.predict(sample)[0]
+    env.step(theta)
+    assert theta.shape == (4, 4)
+    assert theta.min() == 0  # so the projection had work to do
+    np.testing.assert_allclose(theta.sum(axis=1), 1)
+    np.testing.assert_allclose(policy.predict(np.array([sample] * 3))[0], [theta] * 3, atol=1e-6)

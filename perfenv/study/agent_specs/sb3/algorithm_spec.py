@@ -52,7 +52,8 @@ class AlgorithmSpec(AgentSpec[str | type]):
         elif given is not None:
             own.settings["hyperparams"] = zoo.checked(given, self._zoo_names)
         own.check(variant, samples)
-        options = own._options(variant, samples) | {"n_envs": own._copies}
+        options = own._options(variant, samples)
+        options["n_envs"] = own._copies
         entry = options.pop("hyperparams", None) or {}  # which was tuned for another budget
         with variant.opened(seed=0) as env:
             untuned = models.arguments(self.maker, env, **options)
