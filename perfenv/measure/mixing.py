@@ -134,10 +134,9 @@ def _respond(env: BudgetedEnv, other: np.ndarray, rng: np.random.Generator, foun
 
 def _may_hide_its_lag(problem: Problem, seen: float) -> bool:
     """Where θ also moves the sample at once, the sample's noise can drown the slower response."""
-    if (observe := member(problem, "observe")) is None:
-        return False
-    claimed = declared(problem).mixing_rate
-    return claimed < seen / 2 if claimed else "theta" in observe_parameters(observe)
+    observe, claimed = member(problem, "observe"), declared(problem).mixing_rate
+    acts_at_once = observe is not None and "theta" in observe_parameters(observe)
+    return acts_at_once and (claimed or 0) < seen / 2
 
 
 def _rate_of_the_state(env: BudgetedEnv, other: np.ndarray, seed: int) -> float:
