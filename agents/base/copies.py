@@ -9,6 +9,7 @@ import numpy as np
 from gymnasium.vector import AutoresetMode
 from numpy.typing import ArrayLike
 
+from agents.base.endings import Autoresets
 from agents.base.objective import SeeksReturns
 from agents.base.region import Region
 from agents.base.rewards import MAX_TINY, SMALLEST, losses_of, out_of_range
@@ -46,6 +47,7 @@ class LearnsOnCopies(SeeksReturns):
     takes_copies: ClassVar[bool] = False
     """Whether it can learn on a vector env."""
     _copies: Copies | None = None
+    _autoresets: Autoresets | None = None
     _region: Region
     _rng: np.random.Generator
     _blown_up: bool
@@ -75,13 +77,15 @@ class LearnsOnCopies(SeeksReturns):
     @property
     def resetting(self) -> np.ndarray | None:
         """On a vector env, whether each copy's next step only resets it. Otherwise None."""
-        return None if self._copies is None else self._copies.resetting.copy()
+        if self._copies is None:
+            return None
+        return (self._autoresets.due if self._autoresets else self._copies.resetting).copy()
 
     @property
     def steps_in_round(self) -> int:
         """On several copies, the steps until `ask` changes, if no episode ends. Otherwise 0."""
         copies = self._copies
-        if copies is None or copies.round is None or copies.resetting.any():
+        if copies is None or copies.round is None or np.any(self.resetting):
             return 0
         return 0 if self.objective == "return" else copies.round.steps_left
 
@@ -97,7 +101,7 @@ class LearnsOnCopies(SeeksReturns):
         if not 0 < len(rewards) <= self.steps_in_round or self._copies is None:
             raise ValueError(f"rewards must have at most steps_in_round={self.steps_in_round} rows")
         losses = losses_of(rewards.ravel(), rewards.size).reshape(rewards.shape)
-        self._add_to_round(self._copies, losses, ~self._copies.resetting, _ALL)
+        self._add_to_round(self._copies, losses, np.ones(rewards.shape[1], bool), _ALL)
 
     def abandon_episode(self) -> None:
         """Drop the rewards of any episode under way, because the env was reset before its end."""
@@ -114,6 +118,7 @@ class LearnsOnCopies(SeeksReturns):
         copies, count = self._copies, 1 if vector is None else vector.count
         if count == 1 and copies is not None and copies.round is not None:
             self._plan_hold()
+        self._autoresets = None
         if vector is None:
             self._copies = None
             return
@@ -123,6 +128,8 @@ class LearnsOnCopies(SeeksReturns):
         copies.resets_take_a_step = vector.mode is AutoresetMode.NEXT_STEP
         copies.resetting &= copies.resets_take_a_step
         self._copies = copies
+        if copies.resets_take_a_step:
+            self._autoresets = Autoresets.of(vector, copies.resetting)
 
     def _start_again(self, **changes: Any) -> None:
         copies = self._copies
@@ -146,7 +153,7 @@ class LearnsOnCopies(SeeksReturns):
         self, copies: Copies, rewards: ArrayLike, terminated: Any, truncated: Any
     ) -> None:
         self._require_sound()
-        count, live = len(copies.returns), ~copies.resetting
+        count = len(copies.returns)
         if np.shape(rewards) != (count,):
             raise ValueError(
                 f"this agent learns on {count} copies, so it needs {count} rewards, got shape "
@@ -154,6 +161,8 @@ class LearnsOnCopies(SeeksReturns):
             )
         losses = losses_of(rewards, count)
         terminated, truncated = self._flags_of_copies(count, terminated, truncated)
+        skipped = self._autoresets.take() if self._autoresets else None
+        live = ~(copies.resetting if skipped is None else skipped)
         ended = live & (terminated | truncated)
         if copies.round is None:
             step = float(losses[0]), terminated[0], truncated[0], self._restart_for_returns

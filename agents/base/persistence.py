@@ -82,7 +82,7 @@ class Persistent(storage.Stored, LearnsOnCopies, ReadsSamples):
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy watches no env, and works out again what is cached, such as a kernel's address."""
-        dropped = {"_endings", *_cached_properties(type(self))}
+        dropped = {"_endings", "_autoresets", *_cached_properties(type(self))}
         return {name: value for name, value in vars(self).items() if name not in dropped}
 
     @classmethod

@@ -67,7 +67,8 @@ class Region:
         self, space: spaces.Space, theta0: ArrayLike | None = None, constraints: Constraints = None
     ) -> None:
         if not (isinstance(space, spaces.Box) and space.dtype and space.dtype.kind == "f"):
-            raise UnsuitableError(f"space must be a gymnasium Box of floats, got {space!r}")
+            remedy = ": wrap each env in perfenv.Feedback" * isinstance(space, spaces.Discrete)
+            raise UnsuitableError(f"space must be a gymnasium Box of floats, got {space!r}{remedy}")
         self.shape, self.dtype = space.shape, space.dtype.name
         self.polytope = Polytope.of(space.low, space.high, constraints)
         self.constrained = not self.polytope.is_box

@@ -156,6 +156,27 @@ def test_a_loop_may_leave_out_the_endings_or_give_sb3s(kind, make):
     np.testing.assert_equal(asked[1:], [asked[0]] * 2)
 
 
+def test_a_new_agent_knows_which_copies_are_about_to_reset():
+    envs = vector(limited, 4, AutoresetMode.NEXT_STEP)
+    perfenv.run(agents.SPSA.for_env(envs, seed=0), envs, 28, seed=0)  # ends on the time limit
+    result = perfenv.run(agents.CMA.for_env(envs, seed=0), envs, 28)
+    assert sum(len(env.unwrapped.actions) for env in envs.envs) == 56
+    assert result.mean_loss.min() > 99
+
+
+@pytest.mark.parametrize("mask", [None, [True, False, True]])
+def test_a_loop_that_resets_the_copies_itself_loses_no_sample(mask):
+    agent = agents.SPSA.for_env(envs := vector(limited, 3, AutoresetMode.NEXT_STEP), seed=0)
+    envs.reset(seed=0)
+    for _ in range(30):
+        samples, rewards, terminated, truncated, _ = envs.step(agent.ask())
+        if truncated[0]:
+            envs.reset(options=mask and {"reset_mask": np.array(mask)})
+        agent.ask()
+        agent.tell(rewards, samples, terminated, truncated)
+    assert agent.samples == sum(len(env.unwrapped.actions) for env in envs.envs) > 80
+
+
 @pytest.mark.parametrize("kind", [*MODES, "sb3"])
 def test_where_episodes_terminate_each_has_one_theta_and_the_return_is_sought(kind):
     envs = vector(Churn, 8, kind)
