@@ -162,10 +162,24 @@ class Rollout:
         else:
             batch = create_empty_array(space, len(self._envs))
             batch = concatenate(space, self._samples, batch)
-        actions, self._memory = self._actor.predict(
+        answer = self._actor.predict(
             batch, state=self._memory, episode_start=self._starts.copy(), deterministic=True
         )
+        is_pair = isinstance(answer, tuple | list) and len(answer) == 2
+        if not (is_pair and _is_batch(answer[0], len(self._envs), self._envs[0].action_space)):
+            raise ValueError(
+                f"`predict` gets a batch of observations, here of {len(self._envs)}, and must "
+                f"return (actions, state) with a row of actions for each; got {answer!r:.200}"
+            )
+        actions, self._memory = answer
         return actions
+
+
+def _is_batch(actions: Any, count: int, space: gym.Space) -> bool:
+    if space.shape is None:
+        return len(actions) == count
+    shape = np.shape(actions)
+    return shape[:1] == (count,) and (len(shape) > 1 or not space.shape)
 
 
 def _start(env: gym.Env, seed: int, population: object) -> Sample:

@@ -6,7 +6,7 @@ import dataclasses
 import functools
 import math
 import re
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 import gymnasium as gym
 import numpy as np
@@ -16,30 +16,42 @@ from perfenv.core.contracts import EpisodicLearner, Learner
 from perfenv.core.episodes import Objective, objective_named
 from perfenv.core.generators import global_generators
 from perfenv.core.vector_envs import AnyEnv, vector_of
-from perfenv.core.wrappers import layers
+from perfenv.core.wrappers import CHECKERS, has_layer, layers
 from perfenv.envs.copies import Copier
 from perfenv.envs.env import PerformativeEnv
 from perfenv.envs.feedback import Feedback, FeedbackPolicy
 from perfenv.envs.feedback.env import acted_on
+from perfenv.envs.normalising import Normalising
 from perfenv.envs.policy import Policy
 from perfenv.envs.stepping import bare_chain
-from perfenv.envs.wrappers import PolicyWrapper
+from perfenv.envs.wrappers import Episodes, PolicyWrapper
 from perfenv.measure.long_run import LongRun
 from perfenv.measure.rollout import UNFORESEEN_TERMINATION, Predictor
 from perfenv.measure.simulation import interval
 from perfenv.study.agent_specs.sb3 import Algorithm
-from perfenv.study.agent_specs.sb3.trained_spec import TrainedSpec
+from perfenv.study.agent_specs.sb3.trained_spec import AsTrained, TrainedSpec
 from perfenv.study.agent_specs.sb3.training import isolated
 from perfenv.study.allowance import MAX_SCORE_SAMPLES, require_affordable
 from perfenv.study.endings import with_objective
-from perfenv.study.scoring import Scorer
+from perfenv.study.scoring import Scorer, Wrap
 from perfenv.study.variants import EnvVariant
+
+if TYPE_CHECKING:
+    from perfenv.envs.normalising import Statistics
 
 Actor = np.ndarray | Predictor
 
 # A loss that does not vary in fewer samples may only be waiting for a rare event.
 _SAMPLES_TO_TRUST_A_CONSTANT = 10_000
+# The trial for terminations is that of a study of this length, so no budget changes what is scored.
+_SAMPLES_FOR_THE_TRIAL = 100_000
 # By name, as importing Stable-Baselines3 takes seconds.
+_BOOKKEEPING = (
+    "RecordEpisodeStatistics",
+    "RecordVideo",
+    "Monitor",
+    *(c.__name__ for c in CHECKERS),
+)
 _VECTOR_BOOKKEEPING = ("RecordEpisodeStatistics", "DictInfoToList", "VecMonitor", "VecCheckNan")
 _GIVE_ONE = "give `evaluate` one env, as from gym.make, with the wrappers that should count"
 
@@ -71,6 +83,8 @@ def evaluate(
     seed: int = 0,
     *,
     objective: Objective | None = None,
+    statistics: "Statistics | None" = None,
+    wrapper: Wrap | None = None,
 ) -> Evaluation:
     """Estimate the risk of a recommendation by simulation, as a study scores it.
 
@@ -85,6 +99,10 @@ def evaluate(
         seed: Of the simulation.
         objective: What to score: the "return" of an episode, or the reward of a "step". By default
             what the agent has sought, or else the return where episodes terminate.
+        statistics: For an SB3 model, the `VecNormalize` that it was trained under or its file, or
+            False if there was none. By default those of `env`, or else the model's own.
+        wrapper: For an SB3 model, a function from `env` to the env that it was trained on. The
+            reward that counts is still that of `env`.
 
     Returns:
         The risk, its 95% range, and the metrics.
@@ -99,36 +117,52 @@ def evaluate(
     objective = objective_named(objective)
     if isinstance(agent, type):
         raise TypeError(f"agent must be an object, and not the class {agent.__name__}")
+    if any(cls.__module__ == "stable_baselines3.common.policies" for cls in type(agent).__mro__):
+        raise TypeError("an SB3 network does not know its units: give the model, not its `policy`")
+    is_trained = isinstance(agent, Policy | Algorithm) and not isinstance(agent, Learner)
+    if not is_trained and (statistics is not None or wrapper is not None):
+        raise ValueError("`statistics` and `wrapper` are only for an SB3 model or a `Policy`")
     if objective is None and isinstance(agent, EpisodicLearner):
         objective = agent.objective
     with global_generators(seed), contextlib.ExitStack() as stack:
-        is_trained = isinstance(agent, Policy | Algorithm) and not isinstance(agent, Learner)
-        env = _one_env(env, stack, is_trained)
+        env, vec_normalize = _one_env(env, stack, is_trained)
         actor: Actor
         if is_trained:
             stack.enter_context(isolated())
-            actor, env = _trained(agent, env, budget)
+            actor, env = _trained(agent, env, budget, vec_normalize, statistics, wrapper)
         elif isinstance(agent, FeedbackPolicy):
-            actor, env = cast(Predictor, copy.deepcopy(agent)), acted_on(env)
+            actor, env = cast(Predictor, copy.deepcopy(agent)), _within_feedback(env)
         elif hasattr(agent, "predict") and not isinstance(agent, Learner):
             actor = cast(Predictor, agent)
         else:
             actor = _fitted(_recommendation(agent), env.action_space)
-        score, objective = _score(actor, env, budget, seed, objective)
+        score, scored = _score(actor, env, budget, seed, objective, wrapper)
         is_constant = score.loss.error <= np.spacing(abs(score.loss.value)) * score.steps
         if is_constant and budget < _SAMPLES_TO_TRUST_A_CONSTANT:
-            score, objective = _score(actor, env, _SAMPLES_TO_TRUST_A_CONSTANT, seed, objective)
+            budget = _SAMPLES_TO_TRUST_A_CONSTANT
+            score, scored = _score(actor, env, budget, seed, objective, wrapper)
     risk = score.loss.value
     ends = interval(score.loss, score.skewness) if math.isfinite(risk) else (risk, risk)
-    return Evaluation(risk, ends, score.metrics, objective, score.steps)
+    return Evaluation(risk, ends, score.metrics, scored, score.steps)
 
 
 def _score(
-    actor: Actor, env: gym.Env, budget: int, seed: int, objective: Objective | None
+    actor: Actor,
+    env: gym.Env,
+    budget: int,
+    seed: int,
+    objective: Objective | None,
+    wrapper: Wrap | None,
 ) -> tuple[LongRun, Objective]:
-    own, options = (env.env, {"fork": env.fork}) if isinstance(env, Feedback) else (env, {})
+    own, options = env, dict[str, Any]()
+    if isinstance(env, Feedback) and wrapper is None:
+        own, options["fork"] = env.env, env.fork
     is_model = isinstance(actor, np.ndarray) and own is env
-    variant = with_objective(_variant(own), objective, budget)
+    variant = with_objective(
+        _variant(own), objective, budget if objective else _SAMPLES_FOR_THE_TRIAL
+    )
+    if wrapper is not None:
+        options["wrap"] = functools.partial(AsTrained, wrapper=wrapper, objective=variant.objective)
     variant.measuring_samples = budget
     require_affordable(variant, "model" if isinstance(actor, np.ndarray) else "policy", budget)
     ours = bare if isinstance(bare := acted_on(env).unwrapped, PerformativeEnv) else None
@@ -140,7 +174,7 @@ def _score(
     except ValueError as error:
         if error.args != (UNFORESEEN_TERMINATION,):
             raise
-        return _score(actor, env, budget, seed, "return")  # only a good θ may reach the goal
+        return _score(actor, env, budget, seed, "return", wrapper)  # only a good θ may reach a goal
     if math.isnan(score.loss.value):
         cause = score.withheld.replace("score_samples", "samples") or "the env gave a reward of NaN"
         raise ValueError(f"no risk can be given: {cause}")
@@ -175,14 +209,15 @@ def _unseen(copier: Copier) -> gym.Env:
     return env
 
 
-def _one_env(env: AnyEnv, stack: contextlib.ExitStack, is_trained: bool) -> gym.Env:
-    """`env`, or the first copy of a vector env, if that can stand for the whole."""
+def _one_env(env: AnyEnv, stack: contextlib.ExitStack, is_trained: bool) -> tuple[gym.Env, Any]:
+    """`env`, or its first copy if that can stand for the whole; and any `VecNormalize` round it."""
     if (vector := vector_of(env)) is None:
-        return env
+        return env, None
     *wrappers, bare = vector.layers
-    # A trained model brings the statistics of its VecNormalize.
-    harmless = (*_VECTOR_BOOKKEEPING, "VecNormalize") if is_trained else _VECTOR_BOOKKEEPING
-    if altering := [own for own in wrappers if type(own).__name__ not in harmless]:
+    altering = [own for own in wrappers if type(own).__name__ not in _VECTOR_BOOKKEEPING]
+    normalises = is_trained and altering and type(altering[0]).__name__ == "VecNormalize"
+    vec_normalize = altering.pop(0) if normalises else None
+    if altering:
         raise ValueError(f"one copy would lack {type(altering[0]).__name__}: {_GIVE_ONE}")
     copies = vector.members
     if isinstance(bare, gym.vector.AsyncVectorEnv) and not any(vector.values_of("changes")):
@@ -191,22 +226,56 @@ def _one_env(env: AnyEnv, stack: contextlib.ExitStack, is_trained: bool) -> gym.
         raise ValueError(f"the copies in this {type(bare).__name__} are out of reach: {_GIVE_ONE}")
     if len(set(map(_description, copies))) > 1:
         raise ValueError(f"the copies of this vector env differ: {_GIVE_ONE}")
-    return copies[0]
+    return copies[0], vec_normalize
 
 
 def _description(env: gym.Env) -> str:
-    """Its wrappers, arguments and problem, without the addresses of objects."""
-    parts = str(env), env.spec and env.spec.kwargs, getattr(env.unwrapped, "problem", None)
+    """Its wrappers, time limits, arguments and problem, without the addresses of objects."""
+    limits = [x._max_episode_steps for x in layers(env) if isinstance(x, gym.wrappers.TimeLimit)]
+    limits += [x.episode_length for x in layers(env) if isinstance(x, Episodes)]
+    parts = str(env), limits, env.spec and env.spec.kwargs, getattr(env.unwrapped, "problem", None)
     return re.sub("0x[0-9a-fA-F]+", "", repr(parts))
 
 
-def _trained(model: Any, env: gym.Env, budget: int) -> tuple[Predictor, gym.Env]:
+def _within_feedback(env: gym.Env) -> gym.Env:
+    """The env that a `FeedbackPolicy` acts on."""
+    if not isinstance(env.unwrapped, Feedback):
+        return env
+    *wrappers, _ = layers(env)
+    if altering := [own for own in wrappers if type(own).__name__ not in _BOOKKEEPING]:
+        raise ValueError(
+            f"a FeedbackPolicy acts within Feedback, so {type(altering[0]).__name__} round that "
+            "would not count: give the policy's parameters, or put the wrapper round the inner env"
+        )
+    return _within_feedback(env.unwrapped.env)
+
+
+def _trained(
+    model: Any,
+    env: gym.Env,
+    budget: int,
+    vec_normalize: Any,
+    statistics: "Statistics | None",
+    wrapper: Wrap | None,
+) -> tuple[Predictor, gym.Env]:
     """The model in the env's units, and the env within any `PolicyWrapper`, whose loss is true."""
-    spec = TrainedSpec.of("the model", model, {})
+    if vec_normalize is not None:
+        if statistics is not None and Normalising.of(statistics) != Normalising.of(vec_normalize):
+            raise ValueError("`statistics` are not those of the env's VecNormalize: give only one")
+        statistics = vec_normalize
+    given = {"statistics": statistics, "wrapper": wrapper}
+    spec = TrainedSpec.of("the model", model, {k: v for k, v in given.items() if v is not None})
     if spec.maker.scaling is not None:
+        if vec_normalize is not None and not has_layer(env, PolicyWrapper):
+            raise ValueError(
+                f"this VecNormalize is not round the model's PolicyWrapper: {_GIVE_ONE}"
+            )
         env = next((x.env for x in layers(env) if isinstance(x, PolicyWrapper)), env)
-    spec.check(_variant(env), budget)
-    return spec._policy(env), env
+    spec.check(variant := _variant(env), budget)
+    if wrapper is None:
+        return spec._policy(env), env
+    with variant.opened(seed=0) as twin:
+        return spec._policy(wrapper(twin)), env
 
 
 def _recommendation(agent: object) -> object:

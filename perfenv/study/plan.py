@@ -128,7 +128,7 @@ def _pair(plan: Plan, variant: EnvVariant, agent: AgentSpec, skip_unsuitable: bo
         agent = agent.on(variant, plan.samples)
         agent.check(variant, plan.samples)
         if plan.tune and agent.search:
-            _check_choices(agent, variant, plan.samples)
+            _check_search(agent, variant, plan.samples)
     except ValueError as error:
         if not (skip_unsuitable and isinstance(error, UnsuitableError)):
             raise ValueError(f"{agent.label} on {variant.title}: {error}") from None
@@ -139,15 +139,17 @@ def _pair(plan: Plan, variant: EnvVariant, agent: AgentSpec, skip_unsuitable: bo
     plan.pairings.append((variant, agent))
 
 
-def _check_choices(agent: AgentSpec, variant: EnvVariant, samples: int) -> None:
-    """A misspelt one would only fail its trials, which no report shows."""
+def _check_search(agent: AgentSpec, variant: EnvVariant, samples: int) -> None:
+    """An impossible value would only fail its trials, which no report shows."""
     for name, given in agent.search_space().items():
-        for value in own.values if isinstance(own := domain(name, given), Choices) else ():
+        own = domain(name, given)
+        kind, values = ("choice", own.values) if isinstance(own, Choices) else ("end", own.ends)
+        for value in values:
             candidate = dataclasses.replace(agent, settings=agent.settings | {name: value})
             try:
                 candidate.check(variant, samples)
             except ValueError as error:
-                raise ValueError(f"the choice {value!r} in search.{name}: {error}") from None
+                raise ValueError(f"the {kind} {value!r} in search.{name}: {error}") from None
 
 
 def _agents(listed: Any, base: Path) -> Iterator[AgentSpec]:

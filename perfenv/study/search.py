@@ -18,6 +18,12 @@ class Range:
     high: float
     log: bool
 
+    @property
+    def ends(self) -> tuple[float, float]:
+        """Of the type that trials get."""
+        is_whole = isinstance(self.low, int) and isinstance(self.high, int)
+        return (self.low, self.high) if is_whole else (float(self.low), float(self.high))
+
     def suggest(self, trial: "Trial", name: str) -> float:
         if isinstance(self.low, int) and isinstance(self.high, int):
             return trial.suggest_int(name, self.low, self.high, log=self.log)

@@ -56,7 +56,8 @@ def stored_start(results: EnvResults, phases: slice) -> np.ndarray:
     if np.isnan(found).any():
         raise ValueError(
             f"the start of {results.title} was not measured, by an earlier release or for a "
-            "single run: repeat the command that began the study, with at least two runs"
+            "single run: repeat the command that began the study, with at least two runs. After "
+            "an upgrade that repeats every run, since the code has changed"
         )
     return found
 

@@ -41,6 +41,7 @@ def verdict(results: EnvResults) -> str:
         by = f"as the {name} of {second.agent} is infinite"
     elif second.behind > 0:
         by = f"with its {name} {_figure(second, 'behind')} {ahead} that of {second.agent}"
+        by += " (the median difference, seed for seed)"
     else:  # a median of differences is not a difference of medians
         by = f"with its {name} at {_figure(best, score)}"
     if reason := _why_no_winner(results):

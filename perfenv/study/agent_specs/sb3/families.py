@@ -1,7 +1,8 @@
 """What kind of algorithm a class of Stable-Baselines3 or sb3-contrib is."""
 
 import inspect
-from typing import Any
+import types
+from typing import Any, Union, get_args, get_origin
 
 # On one core, for the estimate of a study's length.
 SECONDS_PER_SAMPLE = {"PPO": 6e-4, "A2C": 6e-4, "SAC": 5e-3, "TD3": 3.5e-3, "DQN": 1e-3}
@@ -38,16 +39,30 @@ def is_recurrent(algorithm: str | type) -> bool:
 
 
 def parameters(algorithm: str | type) -> dict[str, Any]:
-    """What its constructor takes by name, with what `**kwargs` would pass to a base class.
+    """What its constructor takes by name, each with its default."""
+    return {name: own.default for name, own in _signature(algorithm).items()}
 
-    Each comes with its default.
-    """
-    found: dict[str, Any] = {}
+
+def without_text(algorithm: str | type) -> list[str]:
+    """The parameters whose annotations rule out text."""
+    return [name for name, own in _signature(algorithm).items() if not _may_be_text(own.annotation)]
+
+
+def _may_be_text(annotation: Any) -> bool:
+    kind = get_origin(annotation) or annotation
+    if kind in (Union, types.UnionType):
+        return any(map(_may_be_text, get_args(annotation)))
+    return not isinstance(kind, type) or kind in (str, object, Any, inspect.Parameter.empty)
+
+
+def _signature(algorithm: str | type) -> dict[str, inspect.Parameter]:
+    """With what `**kwargs` would pass to a base class."""
+    found: dict[str, inspect.Parameter] = {}
     for cls in algorithm_class(algorithm).__mro__[:-1]:
         if "__init__" in vars(cls):
             own = list(inspect.signature(cls.__init__).parameters.values())[1:]
             named = [p for p in own if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
-            found = {p.name: p.default for p in named} | found
+            found = {p.name: p for p in named} | found
             if not any(p.kind is p.VAR_KEYWORD for p in own):
                 break
     return found

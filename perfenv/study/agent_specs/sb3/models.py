@@ -19,6 +19,7 @@ from perfenv.study.agent_specs.sb3.families import (
     is_recurrent,
     known_base,
     parameters,
+    without_text,
 )
 from perfenv.study.agent_specs.sb3.horizons import Task, action_repeat, horizons
 from perfenv.study.agent_specs.sb3.notation import translated
@@ -199,6 +200,9 @@ def _refuse_conflicts(algorithm: str | type, given: dict[str, Any]) -> None:
         if isinstance(default, int | float) and (is_blank or isinstance(given.get(key), str)):
             kind = "true or false" if isinstance(default, bool) else "a number"
             raise ValueError(f"{key} must be {kind}, got {given[key]!r:.200}")
+    for key in without_text(algorithm):
+        if isinstance(given.get(key), str):
+            raise ValueError(f"{key} cannot be text, got {given[key]!r:.200}")
     match given:
         case {"train_freq": (_, "episode"), "n_envs": int(copies)} if copies > 1:
             raise ValueError(f"a train_freq in episodes needs n_envs=1, got {copies}")

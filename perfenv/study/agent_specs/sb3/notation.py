@@ -61,8 +61,8 @@ def _translated(key: str, value: Any) -> Any:
         case "clip_range_vf", int() | float() if value < 0:  # Zoo's word for no clipping
             return None
         case _, str() if key in _SCHEDULES:
-            with contextlib.suppress(ValueError):
-                return LinearSchedule(number(key, float(value.removeprefix("lin_"))), 0, 1)
+            if not isinstance(first := _as_number(value.removeprefix("lin_")), str):
+                return LinearSchedule(number(f"the start of the schedule of {key}", first), 0, 1)
             raise ValueError(f"{key} must be a number or a schedule like lin_3e-4, got {value!r}")
     return value
 
@@ -153,8 +153,8 @@ def _class_named(text: str) -> type:
     known += [own for own in vars(torch.optim).values() if isinstance(own, type)]
     known += [torch.nn.Identity, RMSpropTFLike, FlattenExtractor]
     *modules, name = text.split(".")
-    if set(modules) <= {"torch", "th", "nn", "optim"}:
-        for cls in known:
-            if cls.__name__.lower() == name.lower().replace("_", ""):
-                return cls
+    for cls in known:
+        is_its_path = set(modules) <= {"torch", "th", "nn", "optim", *cls.__module__.split(".")}
+        if is_its_path and cls.__name__.lower() == name.lower().replace("_", ""):
+            return cls
     raise ValueError(f"{text:.200} is not one of torch's activations or optimisers, like nn.ReLU")

@@ -36,8 +36,9 @@ if TYPE_CHECKING:
     from stable_baselines3.common.policies import BasePolicy
 
 _REMEDY = (
-    "Give the wrappers that it was trained with, as in {'name': model, 'settings': {'wrapper': "
-    "lambda env: RescaleAction(env, -1, 1)}}, or enter it as perfenv.Policy(model, wrapper.scaling)"
+    "Give the wrappers that it was trained with, such as f = lambda env: RescaleAction(env, -1, "
+    "1), as in evaluate(model, env, wrapper=f) or a study's {'name': model, 'settings': "
+    "{'wrapper': f}}. Or give perfenv.Policy(model, wrapper.scaling)"
 )
 
 
@@ -76,8 +77,8 @@ class TrainedSpec(AgentSpec[Trained]):
         wrapped, unknown = "wrapper" in settings, unknown_vec_wrappers(source)
         if unknown and not wrapped:
             raise ValueError(
-                f"the model was trained under {unknown[0]}, which a study cannot repeat: give the "
-                "setting `wrapper`, a function that does the same to one Gymnasium env"
+                f"the model was trained under {unknown[0]}, which cannot be repeated here: give "
+                "`wrapper`, a function that does the same to one Gymnasium env"
             )
         scaling = None if wrapped else scaling_of(source)
         normalising = given or normalising_of(source)
@@ -97,7 +98,7 @@ class TrainedSpec(AgentSpec[Trained]):
         meter, wrap = Meter([env], recorder), None
         if "wrapper" in self.settings:
             wrap = functools.partial(
-                _AsTrained, wrapper=self.settings["wrapper"], objective=recorder.variant.objective
+                AsTrained, wrapper=self.settings["wrapper"], objective=recorder.variant.objective
             )
         with isolated():
             seen = meter.envs[0] if wrap is None else wrap(meter.envs[0])
@@ -191,7 +192,7 @@ class TrainedSpec(AgentSpec[Trained]):
         if not normalising.fits(theirs):
             raise ValueError(
                 f"its VecNormalize is not for the {theirs} that it sees, so it was within another "
-                'wrapper: normalise in `wrapper`, and say "statistics": False'
+                "wrapper: normalise in `wrapper`, and give False as `statistics`"
             )
         return _Unscaled(network, normalising)
 
@@ -209,7 +210,7 @@ class _Unscaled:
         return action[()], state  # one Discrete action as a number, which an env may hash
 
 
-class _AsTrained(gym.Wrapper):
+class AsTrained(gym.Wrapper):
     """The user's wrappers for actions and samples, with the env's own reward and `info`.
 
     An ending that they add, such as a time limit, restarts them and not the env, whose long run
