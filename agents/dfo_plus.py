@@ -51,6 +51,7 @@ _GROWTH = 0.8  # τ is at least this times √(n/d) after n samples, to outlast 
 _LAG_EPOCHS = 32  # in each test of the lag, and for each coordinate before τ may double
 _COST, _COST_EPOCH = 4.0, 100  # then a probe may cost 4 times the noise. Wider ones bias the slope
 _NARROWING = 0.9  # of δ at each test, so that it takes several to halve it
+_FULL_REACH = 4  # rounds that may step a whole δ. Many probes would step past what they measured
 _OPEN_WIDEST = 8.0  # with no bound to go by, δ₀ is a guess, and may be too narrow to show a slope
 
 
@@ -136,7 +137,7 @@ def _end_hold(s: _Members, loss: float) -> float:
         note_level(monitor, bulk)
         difference = clipped(monitor, difference, tail)
         if s.adaptive:
-            _step(s, difference)
+            _step(s, difference, math.inf)
         if s.fits_length:
             _adapt_length(s, s.samples)
         s.k += 1
@@ -209,8 +210,11 @@ def _draw_probe(s: _Members) -> None:
 
 
 @helper
-def _step(s: _Members, difference: float) -> None:
-    """The epoch's one step. With a given η₀ it is the sum of the paper's τ steps."""
+def _step(s: _Members, difference: float, reach: float) -> None:
+    """The epoch's one step. With a given η₀ it is the sum of the paper's τ steps.
+
+    Otherwise it is at most `reach` times δ, before any boost.
+    """
     monitor, travel = s.monitor, s.travel
     if not s.fits_step:
         weights = (1 - s.decay**s.tau) / (1 - s.decay)
@@ -222,7 +226,8 @@ def _step(s: _Members, difference: float) -> None:
     # The step as a share of δ. Times δ, it falls as k^(β−α), which is the paper's η/δ.
     share = s.schedule.gain * (1 + s.k) ** beta / (_STEP_OFFSET + s.k) ** (alpha - beta)
     travel.boost = max(1.0, min(travel.boost, _LONGEST_STEP / share))
-    length, g = s.delta * travel.boost * share, standardised(monitor, difference)
+    length = s.delta * travel.boost * share
+    g = clamp(standardised(monitor, difference), -reach / share, reach / share)
     travel.path += (length * g) ** 2
     add_scaled(s.theta, -length * g, s.direction)
 
@@ -273,7 +278,8 @@ class DFOPlus(OnlineAgent):
       from θ₀ with longer epochs (`parts/winsorising.py`).
     - Probes are projected, so θ can reach a bound (`parts/boundary.py`).
     - On N copies, mirrored probes take the baseline's place, and θ takes one step from them all
-      (`parts/pairs.py`). That needs `baseline` and `adaptive`.
+      (`parts/pairs.py`), of at most boost·δ·min(1, 2/√r) in round r. That needs `baseline` and
+      `adaptive`.
 
     Args:
         space: As for `Agent`.
@@ -417,7 +423,8 @@ class DFOPlus(OnlineAgent):
             s.k += 1
         if length := math.hypot(*(total := differences @ directions)):
             s.direction[:] = s.units * total / length
-            _step(s, 2 * pairs.weight_of_each(len(directions)) * length)
+            reach = min(1.0, math.sqrt(_FULL_REACH * len(losses) / s.k))
+            _step(s, 2 * pairs.weight_of_each(len(directions)) * length, reach)
             tether_by_face(s.edge, s.theta, s.delta, s.units)
         if probes:
             add_to_average(monitor, s.theta, probes * s.tau)

@@ -211,6 +211,12 @@ def test_any_number_of_copies_learns(make, count):
     assert left < 0.02 * start
 
 
+def test_many_copies_do_not_step_over_the_optimum():
+    envs = gym.make_vec("perfenv/Quartic-v0", 128)  # its other well is at −2
+    result = perfenv.run(agents.DFOPlus.for_env(envs, seed=0), envs, 128 * 400, seed=0)
+    assert result.theta == pytest.approx([4], abs=0.3)
+
+
 @each_agent
 def test_probes_differ_and_keep_to_constraints(cls):
     envs = gym.make_vec("perfenv/Recommender-v0", 6)
