@@ -19,8 +19,8 @@ from perfenv.study.statistics import Z
 
 CAPTION = (
     "The performance profile: the share of each agent's runs that score above each level. Higher "
-    "is better. The axis is logarithmic in the distance from 1, and a band holds at each level on "
-    "its own."
+    "is better. A band holds at each level on its own. If most runs are within 0.1 of 1, the axis "
+    "is logarithmic in the distance from 1."
 )
 # By the number of seeds, how often the IQM's range held the truth in benchmarks/overall_ranges.py.
 _HELD = {2: "49 to 80%", 3: "65 to 87%", 5: "76 to 93%", 10: "83 to 95%"}
@@ -134,14 +134,15 @@ def _why_left_out(overall: Overall, env: Shares) -> str:
 
 
 def profile_figure(overall: Overall, styles: drawing.Styles) -> Figure:
-    """Good scores crowd near 1, so it is drawn against score − 1, on a symmetric log scale."""
+    """Drawn against score − 1, on a symmetric log scale, which is linear unless scores crowd 1."""
     figure = Figure(figsize=(6.5, 3.2), layout="constrained")
     axes, legend = figure.add_subplot(), {}
     gaps = np.concatenate([own.ravel() - 1 for own in overall.scores.values()])
     near = [abs(own - 1)[abs(own - 1) > _FINEST] for own in overall.scores.values()]
     finest = min([0.1, *(np.quantile(own, 0.25) for own in near if own.size)])
-    linear = 10.0 ** math.floor(math.log10(finest))
-    ends = -2.5 if gaps.min() < -1.05 else -1.3, max(2 * gaps.max(), 0.3 * linear)
+    crowded = np.median(abs(gaps)) < 0.1
+    linear = 10.0 ** math.floor(math.log10(finest)) if crowded else 1.0
+    ends = -2.5 if gaps.min() < -1.05 else -1.3, max(2 * gaps.max(), 0.3 * min(linear, 0.1))
     axes.set_xscale("symlog", linthresh=linear, linscale=0.9)
     scale = axes.xaxis.get_transform()
     left, right = scale.transform(ends)
@@ -159,7 +160,7 @@ def profile_figure(overall: Overall, styles: drawing.Styles) -> Figure:
     ticks = [tick for tick in (*-powers, 0, *powers) if ends[0] <= tick <= ends[1]]
     stride = math.ceil(len(ticks) / _MOST_TICKS)
     ticks = [tick for tick in ticks if not tick or round(math.log10(abs(tick))) % stride == 0]
-    ticks += [-2] * (ends[0] < -2 and stride == 1)
+    ticks += [-2] * (ends[0] < -2 and stride == 1) + [-0.75, -0.5, -0.25] * (not crowded)
     axes.set_xticks(ticks, [f"{1 + tick:.10g}".replace("-", "−") for tick in ticks], fontsize=8.5)
     axes.xaxis.set_minor_locator(ticker.NullLocator())
     axes.set(xlim=ends, ylim=(-0.02, 1.02), ylabel="share of runs with a score > τ")
