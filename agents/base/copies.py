@@ -132,11 +132,9 @@ class LearnsOnCopies(SeeksReturns):
             self._autoresets = Autoresets.of(vector, copies.resetting)
 
     def _start_again(self, **changes: Any) -> None:
-        copies = self._copies
         super()._start_again(**changes)
-        if copies is not None:
-            self._copies = copies
-            self._deal_next_round(copies, _ALL)
+        if self._copies is not None:
+            self._deal_next_round(self._copies, _ALL)
 
     def _samples_a_copy(self) -> int:
         return self.samples // (1 if self._copies is None else len(self._copies.returns))

@@ -11,6 +11,7 @@ import numpy as np
 _OF_THE_ENV = {
     "_returns",
     "_endings",
+    "_copies",
     "_autoresets",
     "_ignores_endings",
     "_arguments_under",

@@ -38,6 +38,14 @@ class Learner(Protocol):
         """
 
 
+def theta_of(agent: object) -> Any:
+    """What an agent recommends, or None if it has no `theta`."""
+    theta = getattr(agent, "theta", None)
+    if callable(theta):
+        raise TypeError(f"{type(agent).__name__}.theta must be a value: add @property")
+    return theta
+
+
 @runtime_checkable
 class EpisodicLearner(Protocol):
     """An agent that is told when episodes end, and adds up their returns itself."""

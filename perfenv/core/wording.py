@@ -27,12 +27,13 @@ def wording_of(problem: Problem | None) -> Wording | None:
     """The problem's `wording`, with defaults for the keys that it leaves out."""
     if problem is None or not isinstance(given := member(problem, "wording"), Mapping):
         return None
-    numbered = [f"θ{list(index)}" for index in np.ndindex(shape_of(problem))]
+    shape = shape_of(problem)
+    numbered = [f"θ{list(index)}" for index in np.ndindex(shape)]
     words: Any = {"reward": "reward", "theta": "value", "sample": "sample", "note": ""}
     for key in given.keys() - Wording.__required_keys__:
         raise unknown("key of wording", key, list(Wording.__annotations__))
     names = given.get("names", numbered)
-    if len(shape_of(problem)) > 1 and np.array(names, object).shape == shape_of(problem):
+    if len(shape) > 1 and np.array(names, object).shape == shape:
         names = np.array(names, object).ravel()
     if isinstance(names, str) or len(names) != len(numbered):
         raise ValueError(

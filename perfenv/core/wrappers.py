@@ -24,6 +24,11 @@ def has_layer(env: gym.Env, kinds: type | tuple[type, ...], but: tuple[type, ...
     return any(isinstance(layer, kinds) and type(layer) not in but for layer in layers(env))
 
 
+def time_limits(env: gym.Env) -> list[int]:
+    """The steps that each `TimeLimit` allows, from the outside in."""
+    return [x._max_episode_steps for x in layers(env) if isinstance(x, gym.wrappers.TimeLimit)]
+
+
 def keeps_actions(env: gym.Env) -> bool:
     """Whether an action means to the wrappers what it means to the env within."""
     return env.action_space == env.unwrapped.action_space and not has_layer(env, gym.ActionWrapper)

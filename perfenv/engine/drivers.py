@@ -9,7 +9,7 @@ import numpy as np
 
 from perfenv.compiled.loops import CompiledLearner, CompiledUpdate, HoldingLoop, LearningLoop
 from perfenv.core.arguments import reward_number
-from perfenv.core.contracts import EpisodicLearner, HoldingLearner, Learner
+from perfenv.core.contracts import EpisodicLearner, HoldingLearner, Learner, theta_of
 from perfenv.core.deployments import Deployments
 from perfenv.core.episodes import LossPaid, Objective
 from perfenv.core.samples import Batch
@@ -37,9 +37,7 @@ class Driver(ABC):
         return self.learner.objective
 
     def recommendation(self) -> np.ndarray:
-        theta = getattr(self.agent, "theta", None)
-        if callable(theta):
-            raise TypeError(f"{type(self.agent).__name__}.theta must be a value: add @property")
+        theta = theta_of(self.agent)
         return self._latest if theta is None else theta
 
     @abstractmethod

@@ -7,12 +7,11 @@ from collections.abc import Callable
 
 import gymnasium as gym
 import numpy as np
-from gymnasium.wrappers import TimeLimit
 
 from agents.base.hints import hints_of
 from agents.base.region import Region
 from perfenv.core.episodes import Objective
-from perfenv.core.wrappers import layers
+from perfenv.core.wrappers import time_limits
 from perfenv.study.variants import EnvVariant
 
 # Episodes longer than a tenth of a run are too few to learn from.
@@ -32,7 +31,7 @@ def with_objective(variant: EnvVariant, objective: Objective | None, samples: in
     with variant.opened(seed=0) as env:
         lengths, terminated = _trial(env, steps)
         is_discrete = isinstance(env.action_space, gym.spaces.Discrete)
-        limits = [x._max_episode_steps for x in layers(env) if isinstance(x, TimeLimit)]
+        limits = time_limits(env)
     # A limit that is longer than any trial only stands for "never".
     lengths = lengths or sorted(limit for limit in limits if limit <= _MOST_STEPS)[:1]
     # Discrete actions usually seek a goal, which a trial's random ones may never reach.

@@ -12,11 +12,11 @@ import gymnasium as gym
 import numpy as np
 
 from perfenv.core.arguments import seed_number, whole_number
-from perfenv.core.contracts import EpisodicLearner, Learner
+from perfenv.core.contracts import EpisodicLearner, Learner, theta_of
 from perfenv.core.episodes import Objective, objective_named
 from perfenv.core.generators import global_generators
 from perfenv.core.vector_envs import AnyEnv, vector_of
-from perfenv.core.wrappers import CHECKERS, has_layer, layers
+from perfenv.core.wrappers import CHECKERS, has_layer, layers, time_limits
 from perfenv.envs.copies import Copier
 from perfenv.envs.env import PerformativeEnv
 from perfenv.envs.feedback import Feedback, FeedbackPolicy
@@ -231,7 +231,7 @@ def _one_env(env: AnyEnv, stack: contextlib.ExitStack, is_trained: bool) -> tupl
 
 def _description(env: gym.Env) -> str:
     """Its wrappers, time limits, arguments and problem, without the addresses of objects."""
-    limits = [x._max_episode_steps for x in layers(env) if isinstance(x, gym.wrappers.TimeLimit)]
+    limits = time_limits(env)
     limits += [x.episode_length for x in layers(env) if isinstance(x, Episodes)]
     parts = str(env), limits, env.spec and env.spec.kwargs, getattr(env.unwrapped, "problem", None)
     return re.sub("0x[0-9a-fA-F]+", "", repr(parts))
@@ -279,9 +279,7 @@ def _trained(
 
 
 def _recommendation(agent: object) -> object:
-    theta = getattr(agent, "theta", None)
-    if callable(theta):
-        raise TypeError(f"{type(agent).__name__}.theta must be a value: add @property")
+    theta = theta_of(agent)
     if theta is None and isinstance(agent, Learner):  # `ask` may draw, so it is put to a copy
         return copy.deepcopy(agent).ask()
     return agent if theta is None else theta

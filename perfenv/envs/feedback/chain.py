@@ -60,7 +60,7 @@ class FeedbackChain:
                 step=inner.kernel.entry,
                 chain=inner.struct.address,
                 chosen=policy.struct.theta,
-                deployed=inner.theta.reshape(-1),
+                deployed=inner.theta,
                 sample=inner.sample.reshape(-1),
                 seen=policy.struct.sample,
             )

@@ -41,7 +41,7 @@ class Inner:
             )
         ours = bare if isinstance(bare, PerformativeEnv) else None
         if ours and keeps_actions(env):
-            self.allowed, self.theta0 = ours.chain.polytope, start(ours.problem).ravel()
+            self.allowed, self.theta0 = ours.chain.polytope, start(ours.problem)
         else:
             self.allowed = Polytope.of(space.low, space.high)
             self.theta0 = self.allowed.middle()

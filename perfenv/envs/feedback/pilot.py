@@ -12,7 +12,7 @@ import numpy as np
 from perfenv.core.contracts import Sample
 from perfenv.core.generators import global_generators
 from perfenv.core.reseeding import generators_within, reseed
-from perfenv.core.wrappers import CHANGE_UNITS, has_layer, layers
+from perfenv.core.wrappers import CHANGE_UNITS, has_layer, layers, time_limits
 from perfenv.envs.copies import Copier, seeded
 from perfenv.envs.feedback.inner import Inner
 from perfenv.envs.stepping import bare_chain
@@ -46,8 +46,7 @@ class _Step(NamedTuple):
 
 
 def run_pilot(env: gym.Env, inner: Inner) -> Pilot:
-    limits = (x._max_episode_steps for x in layers(env) if isinstance(x, gym.wrappers.TimeLimit))
-    limit = next(limits, None)
+    limit = next(iter(time_limits(env)), None)
     if bare_chain(env) is not None or (spare := _spare(env)) is None:
         return Pilot(limit)
     with contextlib.closing(spare), global_generators(0):
