@@ -17,6 +17,7 @@ from perfenv.core.constraints import Constraints
 from perfenv.core.contracts import Loss, LossGradient
 from perfenv.core.defensive_copy import can_copy
 from perfenv.core.episodes import Objective
+from perfenv.core.exposure import OfTheta
 from perfenv.core.members import declared
 from perfenv.core.problem import Problem, member
 from perfenv.core.user_code import is_ours
@@ -38,6 +39,8 @@ class EnvHints:
     loss: Loss | None = None
     loss_gradient: LossGradient | None = None
     period_days: float | None = None
+    exposure: OfTheta | None = None
+    exposure_jacobian: OfTheta | None = None
 
 
 def hints_of(env: gym.Env, *, with_loss: bool = True) -> EnvHints:
@@ -52,6 +55,8 @@ def hints_of(env: gym.Env, *, with_loss: bool = True) -> EnvHints:
         members.mixing_rate,
         members.constraints,
         period_days=member(problem, "period_days"),
+        exposure=_method(bare, "exposure"),
+        exposure_jacobian=_method(bare, "exposure_jacobian"),
     )
     if is_ours(type(problem).__module__) and hasattr(problem, "independent_episodes"):  # Feedback's
         names = ("objective", "independent_episodes")

@@ -34,8 +34,8 @@ class InForce:
         """For the latest sample, or for the next."""
         return getattr(self._chain.problem if upcoming else self._chain.served, self._name)
 
-    def __call__(self, theta: np.ndarray, sample: Sample) -> Any:
-        return self.method()(theta, sample)
+    def __call__(self, theta: np.ndarray, *sample: Sample) -> Any:
+        return self.method()(theta, *sample)
 
 
 class Oracle:

@@ -1,6 +1,7 @@
 """Central differences that never leave the box, outside which a loss may be undefined."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -14,17 +15,18 @@ def either_side(centre: float, step: float, low: float, high: float) -> tuple[fl
 
 
 def slopes(
-    function: Callable[[np.ndarray], float],
+    function: Callable[[np.ndarray], Any],
     point: np.ndarray,
     steps: np.ndarray,
     low: np.ndarray | float = -np.inf,
     high: np.ndarray | float = np.inf,
 ) -> np.ndarray:
-    """The gradient of `function` at `point`. It is 0 along a coordinate that cannot move."""
-    gradient = np.zeros(len(point))
+    """The slope of a number or an array along each coordinate: 0 along one that cannot move."""
+    found = {}
     for i, side in enumerate(np.broadcast(point, steps, low, high)):
         above, below = point.copy(), point.copy()
         above[i], below[i] = either_side(*side)
         if above[i] > below[i]:
-            gradient[i] = (function(above) - function(below)) / (above[i] - below[i])
-    return gradient
+            found[i] = (function(above) - function(below)) / (above[i] - below[i])
+    flat = np.zeros_like(next(iter(found.values()), 0.0))
+    return np.array([found.get(i, flat) for i in range(len(point))], dtype=float)
