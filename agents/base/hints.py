@@ -19,7 +19,7 @@ from perfenv.core.defensive_copy import can_copy
 from perfenv.core.episodes import Objective
 from perfenv.core.exposure import OfTheta
 from perfenv.core.members import declared
-from perfenv.core.problem import Problem, member
+from perfenv.core.problem import Problem, has_exposure, member
 from perfenv.core.user_code import is_ours
 from perfenv.core.vector_envs import Vector
 from perfenv.core.wrappers import BOOKKEEPING, CHANGE_REWARDS, has_layer, keeps_actions, layers
@@ -55,9 +55,10 @@ def hints_of(env: gym.Env, *, with_loss: bool = True) -> EnvHints:
         members.mixing_rate,
         members.constraints,
         period_days=member(problem, "period_days"),
-        exposure=_method(bare, "exposure"),
-        exposure_jacobian=_method(bare, "exposure_jacobian"),
     )
+    if has_exposure(problem):
+        methods = {name: _method(bare, name) for name in ("exposure", "exposure_jacobian")}
+        hints = dataclasses.replace(hints, **methods)
     if is_ours(type(problem).__module__) and hasattr(problem, "independent_episodes"):  # Feedback's
         names = ("objective", "independent_episodes")
         hints = dataclasses.replace(hints, **{name: getattr(problem, name) for name in names})

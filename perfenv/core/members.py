@@ -17,7 +17,8 @@ from numpy.typing import ArrayLike
 from perfenv.core.constraints import Constraints
 from perfenv.core.contracts import Loss, LossGradient, Sample
 from perfenv.core.defensive_copy import lend, with_copies
-from perfenv.core.problem import Problem, known_point, member, shape_of
+from perfenv.core.exposure import Exposure
+from perfenv.core.problem import Problem, box, has_exposure, known_point, member, shape_of
 
 MISSHAPEN = "a gradient must have θ's shape"
 Observe = Callable[[Any, np.ndarray, np.random.Generator], Sample]
@@ -54,6 +55,14 @@ def declared(problem: object) -> Declared:
 def loss_of(problem: Problem) -> Loss:
     """The problem's loss, given copies."""
     return _in_shape(problem.loss, shape_of(problem))
+
+
+def exposure_of(problem: Problem) -> Exposure | None:
+    """The problem's `exposure`, with its Jacobian."""
+    if not has_exposure(problem):
+        return None
+    function, jacobian = member(problem, "exposure"), member(problem, "exposure_jacobian")
+    return Exposure(function, jacobian, shape_of(problem), *box(problem))
 
 
 def observe_parameters(observe: Callable[..., object], position: int = 1) -> dict[str, str]:

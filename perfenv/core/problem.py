@@ -42,6 +42,9 @@ class Problem(ABC):
       of them.
     - `metrics(theta, sample)`: a dict of numbers to report beside the loss.
     - `loss_gradient(theta, sample)`: otherwise agents take finite differences.
+    - `exposure(theta)`: up to 200 numbers, which are what the population can see of θ. It may be
+      rough. A field or a value of that name is not one.
+    - `exposure_jacobian(theta)`: a row for each of those numbers. Otherwise differences are taken.
     - `risk(theta)`, `risk_gradient(theta)`, `optimum`, `stable_point`, `feedback_risk`: the truth,
       used for scoring and never shown to an agent. The last three are values or properties.
       `feedback_risk` is the long-run loss of the best policy that sees the last sample.
@@ -152,6 +155,7 @@ def validate(problem: Problem) -> None:
     ):
         if inspect.isfunction(getattr(type(problem), name, None)):
             raise TypeError(f"{type(problem).__name__}.{name} must be a value: add @property")
+    _require_an_exposure_for_its_jacobian(problem)
     if (mixing_rate := member(problem, "mixing_rate")) is not None:
         arguments.rate("mixing_rate", mixing_rate)
     allowed, theta0 = polytope(problem), start(problem)
@@ -168,6 +172,31 @@ def validate(problem: Problem) -> None:
 def member(problem: object, name: str) -> Any:
     """An optional member, or None. `getattr` with a default would hide a property's own error."""
     return getattr(problem, name) if hasattr(type(problem), name) else getattr(problem, name, None)
+
+
+def has_exposure(problem: object) -> bool:
+    """Whether `exposure` is a method of θ alone. In insurance, say, the word has another use."""
+    method = getattr(type(problem), "exposure", None)
+    if not callable(method) or "exposure" in getattr(problem, "__dataclass_fields__", ()):
+        return False
+    try:
+        inspect.signature(member(problem, "exposure")).bind("theta")
+    except (TypeError, ValueError):
+        return False
+    return True
+
+
+def _require_an_exposure_for_its_jacobian(problem: Problem) -> None:
+    name = type(problem).__name__
+    if (jacobian := member(problem, "exposure_jacobian")) is None:
+        return
+    if not has_exposure(problem):
+        raise TypeError(
+            f"{name} has `exposure_jacobian`, so `exposure` must be a method: write "
+            "`def exposure(self, theta)`"
+        )
+    if not callable(jacobian):
+        raise TypeError(f"{name}.exposure_jacobian must be a method of theta, got {jacobian!r:.80}")
 
 
 def _give_bounds_their_form(problem: Problem) -> None:
