@@ -47,6 +47,7 @@ _BUILT_INS = (
     "Recommender-v0",
     "Retail-v0",
     "Gridworld-v0",
+    "WideRegression-v0",
 )
 _HOMES = {
     "CompileError": "core.errors",

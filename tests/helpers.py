@@ -17,6 +17,8 @@ BUILT_INS = [
     for id in registered()
     if id.startswith("perfenv/")
 ]
+SMALL = {"WideRegression": {"features": 6, "directions": 2}}
+"""The fields under which `make` builds these, so that tests of every built-in stay quick."""
 TAIWAN = ROOT.parent / "shared" / "data" / "taiwan_default.csv"
 needs_taiwan = pytest.mark.skipif(not TAIWAN.exists(), reason="the UCI credit table is absent")
 GAMED = ["PAY_0", "PAY_2", "BILL_AMT1", "PAY_AMT1"]
@@ -69,7 +71,7 @@ class Recording(gym.Wrapper):
 
 
 def make(name, seed=0, **fields):
-    env = gym.make(f"perfenv/{name}-v0", **fields)
+    env = gym.make(f"perfenv/{name}-v0", **SMALL.get(name, {}) | fields)
     env.reset(seed=seed)
     return env
 

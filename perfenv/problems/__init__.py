@@ -12,6 +12,7 @@ from perfenv.problems.recommender import Recommender
 from perfenv.problems.regression import Regression
 from perfenv.problems.retail import Retail
 from perfenv.problems.ride_share import RideShare
+from perfenv.problems.wide_regression import WideRegression
 
 __all__ = [
     "Credit",
@@ -26,4 +27,5 @@ __all__ = [
     "Regression",
     "Retail",
     "RideShare",
+    "WideRegression",
 ]

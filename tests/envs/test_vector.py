@@ -3,7 +3,7 @@ import pickle
 import gymnasium as gym
 import numpy as np
 import pytest
-from helpers import BUILT_INS, make
+from helpers import BUILT_INS, SMALL, make
 from numpy.testing import assert_array_equal
 
 from perfenv.envs.vector import PerformativeVectorEnv
@@ -17,7 +17,8 @@ def vector(name="Pricing", seed=0, count=3):
 
 @pytest.mark.parametrize("name", BUILT_INS)
 def test_each_row_is_a_single_env(name):
-    envs, singles = vector(name, seed=[4, 5, 6]), [make(name, seed) for seed in (4, 5, 6)]
+    envs = vector(name, seed=[4, 5, 6], **SMALL.get(name, {}))
+    singles = [make(name, seed) for seed in (4, 5, 6)]
     assert isinstance(envs, PerformativeVectorEnv)
     envs.action_space.seed(0)
     for _ in range(20):

@@ -27,6 +27,7 @@ OTHER_FIELDS = [
     ("Credit", {"dynamics": "subset", "ridge": 0.05, "bounds": (-0.3, 0.4), "applicants": 500}),
     ("RideShare", {"requests": (40, 2), "rival_fares": 12, "cost": 1, "mixing_rate": 0.3}),
     ("Promotion", {"reluctance": (1, 3), "teaching": 0.5, "mixing_rate": 1}),
+    ("WideRegression", {"bounds": (-0.4, 0.7), "theta0": 0.5, "population_seed": 3}),
 ]
 every_problem = pytest.mark.parametrize(
     ("name", "fields"), [(name, {}) for name in BUILT_INS] + OTHER_FIELDS
