@@ -10,15 +10,14 @@ from perfenv.envs.vector import PerformativeVectorEnv
 
 
 def vector(name="Pricing", seed=0, count=3):
-    envs = gym.make_vec(f"perfenv/{name}-v0", count)
+    envs = gym.make_vec(f"perfenv/{name}-v0", count, **SMALL.get(name, {}))
     envs.reset(seed=seed)
     return envs
 
 
 @pytest.mark.parametrize("name", BUILT_INS)
 def test_each_row_is_a_single_env(name):
-    envs = vector(name, seed=[4, 5, 6], **SMALL.get(name, {}))
-    singles = [make(name, seed) for seed in (4, 5, 6)]
+    envs, singles = vector(name, seed=[4, 5, 6]), [make(name, seed) for seed in (4, 5, 6)]
     assert isinstance(envs, PerformativeVectorEnv)
     envs.action_space.seed(0)
     for _ in range(20):
