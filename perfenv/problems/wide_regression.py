@@ -18,7 +18,7 @@ class WideRegression(Problem):
     """Least squares with many weights, of which the population sees only a few combinations.
 
     The sample is (x, y). B has k orthonormal rows, and the unit vector μ lies in their span.
-    B, μ and β are drawn at random, with μ·β = 2 and ‖β‖² = 10.
+    B, μ and β are drawn at random, with μ·β = 2 and ‖β‖² = 10. Only B depends on k.
 
     - Chain: A hidden shift follows the model, s' = s + γ(μ·θ − s). Then x ~ N(0, I) and
       y = β·x + s' + N(0, 1) are drawn afresh.
@@ -56,11 +56,9 @@ class WideRegression(Problem):
         d = whole_number("features", self.features, 2, 10**6)
         k = whole_number("directions", self.directions, 1, min(d, MAX_EXPOSURE))
         rng = np.random.default_rng(whole_number("population_seed", self.population_seed, 0))
-        columns, triangle = np.linalg.qr(rng.standard_normal((k, d)).T)
-        basis = np.ascontiguousarray((columns * np.sign(triangle.diagonal())).T)
-        reaction = _unit(rng.standard_normal(k) @ basis)
-        other = rng.standard_normal(d)
-        across = _unit(other - (other @ reaction) * reaction)
+        reaction, across = _orthonormal(rng.standard_normal((2, d)))
+        span = _orthonormal(np.vstack([reaction, rng.standard_normal((k - 1, d))]))
+        basis = _orthonormal(rng.standard_normal((k, k))) @ span  # so that no row is μ itself
         self.derive(
             basis=basis, reaction=reaction, coefficients=_ALONG * reaction + _ACROSS * across
         )
@@ -124,5 +122,7 @@ class WideRegression(Problem):
         return clip(self, self.coefficients)
 
 
-def _unit(vector: np.ndarray) -> np.ndarray:
-    return vector / np.linalg.norm(vector)
+def _orthonormal(rows: np.ndarray) -> np.ndarray:
+    """What Gram-Schmidt makes of them."""
+    columns, triangle = np.linalg.qr(rows.T)
+    return np.ascontiguousarray((columns * np.sign(triangle.diagonal())).T)

@@ -55,8 +55,11 @@ def test_the_samples_depend_on_theta_only_through_the_exposure():
     assert abs(seen - still).max() > 0.1
 
 
-def test_the_seed_draws_the_population():
-    first, again, other = (WideRegression(population_seed=seed).optimum for seed in (1, 1, 2))
+def test_the_seed_draws_the_population_whatever_it_sees():
+    first, again, other = (
+        WideRegression(population_seed=seed, directions=k).optimum
+        for seed, k in [(1, 5), (1, 20), (2, 5)]
+    )
     assert_array_equal(first, again)
     assert abs(first @ other) < 1
 
