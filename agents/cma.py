@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from agents.base import settings
-from agents.base.holding import HoldingAgent
 from agents.base.rounds import Plan
+from agents.base.size_limit import SizeLimitedAgent
 from agents.parts import candidates
 from agents.parts.candidates import PROBE, CandidateTest
 from agents.parts.winsorising import BLOCKS, Winsoriser, must_restart, split_tail
@@ -20,7 +20,7 @@ from perfenv.core.errors import UnsuitableError
 if TYPE_CHECKING:
     import cmaes
 
-_MAX_SIZE, _MAX_ENTRIES = 1000, 10**8  # an update holds population·d² numbers: here 800 MB
+_MAX_ENTRIES = 10**8  # an update holds population·d² numbers: here 800 MB
 # Ranks favour the noisiest probes, unless each hold has this many of the rare losses.
 _RARE_PER_HOLD = 8
 _RARE_NOISE = 0.2  # of the scores' spread: with more noise than that from them, the search widens
@@ -68,7 +68,7 @@ class State:
     winsoriser: Winsoriser = field(default_factory=Winsoriser)
 
 
-class CMA(HoldingAgent):
+class CMA(SizeLimitedAgent):
     """CMA-ES from the `cmaes` package: the library's method, or our variant of it.
 
     Each probe is held until it settles. The search is in half-widths of the box. Probes are
@@ -110,6 +110,7 @@ class CMA(HoldingAgent):
     search_space: ClassVar = {"sigma0": (0.05, 1.0), "population": (4, 100), "batch": (1, 500)}
     remedy = "lower sigma0, or bound the action space"
     takes_copies = True
+    _max_size = 1000
     _settings: Settings
     _state: State
 
@@ -129,10 +130,6 @@ class CMA(HoldingAgent):
         mixing_rate: float | None = None,
     ) -> None:
         super().__init__(space, theta0, seed=seed, constraints=constraints)
-        if (size := self.region.size) > _MAX_SIZE:
-            raise UnsuitableError(
-                f"CMA takes up to {_MAX_SIZE} coordinates, got {size}: use DFOPlus or SPSA"
-            )
         d = self.region.basis.shape[1]
         usual = 4 + int(3 * np.log(d))
         population = 2 * usual if population is None else population

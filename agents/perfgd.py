@@ -1,5 +1,6 @@
 """Performative gradient descent, which estimates how θ moves the population's mean."""
 
+import math
 from abc import abstractmethod
 from dataclasses import dataclass, field
 from typing import Annotated, ClassVar
@@ -79,9 +80,25 @@ class _PerformativeDescent(LocationAgent):
         self._state = State(probes=np.empty((0, d)), means=np.empty((0, 0)))
         self._begin_round()
 
+    @property
+    def status(self) -> str:
+        if self._state.steps:
+            at_start = np.array_equal(self.iterate, self.region.start)
+            return "its estimated gradient was 0, or pointed out of the box" if at_start else ""
+        rounds, length = self._rounds_to_fit, self._settings.wait + self._settings.batch
+        return (
+            f"its first step needs a fit to {rounds:,} rounds, which is {rounds * length:,} "
+            f"samples at this size, and it has had {self.samples:,}"
+        )
+
+    @property
     @abstractmethod
-    def _response(self) -> tuple[np.ndarray, np.ndarray] | None:
-        """J, and the mean that the samples would have under θ. None until there is a fit."""
+    def _rounds_to_fit(self) -> int:
+        """Those before its first step."""
+
+    @abstractmethod
+    def _response(self) -> tuple[np.ndarray, np.ndarray]:
+        """J, and the mean that the samples would have under θ."""
 
     def _begin_round(self) -> None:
         draw = self.rng.standard_normal(self.region.size)
@@ -93,8 +110,8 @@ class _PerformativeDescent(LocationAgent):
         mean = np.einsum("ij->j", samples.reshape(len(samples), -1), dtype=float) / len(samples)
         s.probes = np.concatenate([s.probes, self.probe[np.newaxis]])[-kept:]
         s.means = np.concatenate([s.means.reshape(-1, mean.size), mean[np.newaxis]])[-kept:]
-        if (response := self._response()) is not None:
-            jacobian, settled_mean = response
+        if len(s.probes) >= self._rounds_to_fit:
+            jacobian, settled_mean = self._response()
             self._descend(jacobian, self.oracle.shifted(samples, settled_mean - mean))
         self._begin_round()
 
@@ -143,9 +160,11 @@ class PerfGD(_PerformativeDescent):
 
     _default_batch = 1000
 
-    def _response(self) -> tuple[np.ndarray, np.ndarray] | None:
-        if len(self._state.probes) < self.region.size + 3:
-            return None
+    @property
+    def _rounds_to_fit(self) -> int:
+        return self.region.size + 3
+
+    def _response(self) -> tuple[np.ndarray, np.ndarray]:
         jacobian = regression(self._state.probes, self._state.means)
         return jacobian, self._state.means[-1] + jacobian @ (self.iterate - self.probe)
 
@@ -177,10 +196,14 @@ class StatefulPerfGD(_PerformativeDescent):
     _default_batch = 200
     _fits_the_lag = True
 
-    def _response(self) -> tuple[np.ndarray, np.ndarray] | None:
+    @property
+    def _rounds_to_fit(self) -> int:
+        """Twice the fit's inputs, unless it keeps fewer rounds than that."""
+        sample_size = self._state.means.shape[1] or math.prod(self._sample_shape or ())
+        return min(2 * (self.region.size + sample_size) + 3, self._settings.history)
+
+    def _response(self) -> tuple[np.ndarray, np.ndarray]:
         probes, means, d = self._state.probes, self._state.means, self.region.size
-        if len(probes) < min(2 * (d + means.shape[1]) + 3, self._settings.history):
-            return None
         response = settled_response(probes, means, self.iterate - self.probe)
         return response[:, :d], means[-1] + response[:, d]
 

@@ -12,6 +12,7 @@ from agents.base import settings
 from agents.base.hints import hints_of
 from agents.base.hold import Progress
 from agents.base.holding import HoldingAgent
+from agents.base.size_limit import ON_REWARDS_ALONE
 from agents.parts.vectors import rounding
 from agents.saving.state import Count, Shape, Vector
 from perfenv.core.arguments import real_number
@@ -124,7 +125,8 @@ class Planner(HoldingAgent):
             raise UnsuitableError("Planner sets prices, so the bounds must be finite and above 0")
         if region.size > shops.MAX_ITEMS:
             raise UnsuitableError(
-                f"Planner takes at most {shops.MAX_ITEMS} items, not {region.size}"
+                f"Planner takes at most {shops.MAX_ITEMS} items, not {region.size}. "
+                f"Use {ON_REWARDS_ALONE}."
             )
         if not 0 < (max_step := real_number("max_step", max_step)) <= 1:
             raise ValueError(f"max_step is a share, such as 0.05, in (0, 1]; got {max_step:g}")

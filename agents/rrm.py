@@ -89,6 +89,13 @@ class RepeatedRiskMinimization(HoldingAgent):
         )
         self.deploy(self.iterate, wait=self._settings.wait, batch=self._settings.batch)
 
+    @property
+    def status(self) -> str:
+        if self.samples < (first := self._settings.wait + self._settings.batch):
+            return f"it was still collecting the {first:,} samples for its first refit"
+        at_start = np.array_equal(self.iterate, self.region.start)
+        return "no refit did better on its samples than the start" if at_start else ""
+
     def learn(self, losses: np.ndarray, samples: np.ndarray) -> None:
         held, region, proximal = self.iterate, self.region, self._settings.proximal
 

@@ -95,7 +95,13 @@ class TwoStage(LocationAgent):
 
     @property
     def status(self) -> str:
-        return "" if self._state.solved else "it was still collecting the samples for its one fit"
+        if self._state.solved:
+            at_start = np.array_equal(self.iterate, self.region.start)
+            return "its fitted risk was least at the start" if at_start else ""
+        fixed, needed = self._settings, self.samples + self.hold
+        if draws := self._state.draws_left:
+            needed += (draws - 1) * (fixed.wait + 1) + fixed.base_wait + fixed.base_samples
+        return f"it was still collecting the {needed:,} samples for its one fit"
 
     def learn(self, losses: np.ndarray, samples: np.ndarray) -> None:
         if self._state.draws_left:

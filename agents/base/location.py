@@ -4,40 +4,28 @@ from typing import Any, Self
 
 import gymnasium as gym
 import numpy as np
-from numpy.typing import ArrayLike
 
-from agents.base.holding import HoldingAgent
+from agents.base.size_limit import SizeLimitedAgent
 from perfenv.core.errors import UnsuitableError
 from perfenv.core.samples import Layout
 
-_MAX_SIZE = 2000  # the fit takes the square of this in memory, and the cube in time
 
-
-class LocationAgent(HoldingAgent):
+class LocationAgent(SizeLimitedAgent):
     """The base class of such agents, which refuses the envs whose samples cannot be shifted."""
 
     needs = "loss"
     keeps_constraints = False
-
-    def __init__(
-        self, space: gym.spaces.Box, theta0: ArrayLike | None = None, **shared: Any
-    ) -> None:
-        super().__init__(space, theta0, **shared)
-        if (size := self.region.size) > _MAX_SIZE:
-            raise UnsuitableError(
-                f"{type(self).__name__} takes up to {_MAX_SIZE} coordinates, got {size}: use "
-                "DFOPlus or SPSA"
-            )
+    _max_size = 2000  # the fit takes the square of this in memory, and the cube in time
 
     @classmethod
-    def for_env(cls, env: gym.Env, **options: Any) -> Self:
+    def for_env(cls, env: Any, **options: Any) -> Self:
         agent = super().for_env(env, **options)
         space = env.observation_space
         structured = isinstance(space, gym.spaces.Tuple | gym.spaces.Dict)
         if structured and all(leaf.dtype.kind != "f" for leaf in Layout.of_space(space).leaves):
             raise UnsuitableError(
                 f"{cls.__name__} shifts the real parts of samples, and these have only whole "
-                "numbers. Choose an agent that needs only rewards, such as AutoDFO."
+                "numbers. Choose an agent that needs only rewards, such as DFOPlus."
             )
         loss = agent.oracle.given_loss
         if loss is not None and space.dtype is not None and space.dtype.kind != "f":
@@ -46,6 +34,6 @@ class LocationAgent(HoldingAgent):
             except (IndexError, KeyError, TypeError):
                 raise UnsuitableError(
                     f"{cls.__name__} shifts samples by fractions, and this loss takes only whole "
-                    "numbers. Choose an agent that needs only rewards, such as AutoDFO."
+                    "numbers. Choose an agent that needs only rewards, such as DFOPlus."
                 ) from None
         return agent

@@ -23,7 +23,7 @@ from typing import Annotated, ClassVar
 
 import numpy as np
 
-from agents.base.holding import HoldingAgent
+from agents.base.size_limit import SizeLimitedAgent
 from agents.parts import candidates
 from agents.parts.candidates import CANDIDATE, INCUMBENT, PROBE, SIGNIFICANT, CandidateTest
 from agents.parts.lag import SETTLED, fit_lag, settled_means, too_short
@@ -32,9 +32,7 @@ from agents.parts.quadratic import Quadratic, fit_quadratic
 from agents.parts.vectors import MIN_RADIUS, rounding
 from agents.parts.winsorising import BLOCKS, Winsoriser, must_restart, split_tail
 from agents.saving.state import Count, Rows, Series, Shape, Vector
-from perfenv.core.errors import UnsuitableError
 
-_MAX_SIZE = 200  # coordinates: a fit needs two sweeps of them, and costs the cube of its holds
 FIRST_HOLD = 48  # where no lag is declared: enough for one of a dozen samples
 _SWEEPS = 10  # how far back a fit looks, where that many holds are affordable
 _SWEEP_SHARE = 0.12  # of the age, spent on one sweep, so that holds grow with no budget
@@ -93,13 +91,14 @@ class State:
     step_share: float = 1.0
 
 
-class TrustRegionAgent(HoldingAgent):
+class TrustRegionAgent(SizeLimitedAgent):
     """The base class of such agents. A subclass chooses the probes."""
 
     _first_misfit: ClassVar[float]
     """For `fit_quadratic`: 0 fits no remainder."""
     _model_error: ClassVar[float]
     """The least noise of a hold's mean, as a share of a probe's effect."""
+    _max_size = 200  # a fit needs two sweeps of the coordinates, and costs the cube of its holds
     _state: State
 
     @abstractmethod
@@ -144,11 +143,6 @@ class TrustRegionAgent(HoldingAgent):
 
     def _begin(self, first_hold: float = FIRST_HOLD) -> None:
         size, d = self.region.basis.shape
-        if size > _MAX_SIZE:
-            raise UnsuitableError(
-                f"{type(self).__name__} takes up to {_MAX_SIZE} coordinates, got {size}: "
-                "use DFOPlus"
-            )
         self._state = State(
             test=candidates.new_test(self.iterate),
             fallback=self.iterate.copy(),
@@ -288,7 +282,7 @@ class TrustRegionAgent(HoldingAgent):
         s.stage += 1
         places = self._along_basis(np.vstack([self.iterate, s.probes]) - self.region.start)
         rows = np.column_stack([np.full(len(holds), s.stage), means - means[0], variances, places])
-        kept = min(_SWEEPS * (self._sweep + 1), 2 * (2 * _MAX_SIZE + 1))
+        kept = min(_SWEEPS * (self._sweep + 1), 2 * (2 * self._max_size + 1))
         s.history = np.vstack([s.history, rows])[-kept:]
 
     def _fit(self) -> Quadratic:

@@ -1,0 +1,73 @@
+"""What agents say of a θ that is too large for them, or for the budget."""
+
+import re
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from helpers import agent_for, make
+
+import agents
+import perfenv
+
+CAPPED = ["cma", "two-stage", "perfgd", "stateful-perfgd", "auto", "thrifty"]
+WIDE = 2001
+ENVS = {
+    "exposed": lambda: make("WideRegression", features=WIDE),
+    "not exposed": lambda: make("Pricing", base_demand=np.ones(WIDE)),
+    "no loss": lambda: gym.wrappers.TransformObservation(ENVS["not exposed"](), abs, None),
+    "copies": lambda: gym.make_vec("perfenv/WideRegression-v0", 2, features=WIDE),
+}
+
+
+@pytest.mark.parametrize(
+    ("kind", "advised", "missing"),
+    [
+        ("exposed", ["guided"], []),
+        ("not exposed", ["dfo-plus", "sgd-gd"], ["exposure"]),
+        ("no loss", ["dfo-plus"], ["loss", "loss_gradient", "exposure"]),
+        ("copies", ["dfo-plus"], []),
+    ],
+)
+def test_a_refusal_for_size_advises_agents_that_take_the_env(kind, advised, missing):
+    env = ENVS[kind]()
+    for name in CAPPED:
+        with pytest.raises(agents.UnsuitableError, match=f"coordinates, got {WIDE}") as refusal:
+            agent_for(name, env)
+        _, advice, *condition = str(refusal.value).split(". ")
+        assert re.findall(r"\((.+?)\)", advice) == advised
+        assert re.findall(r"`(\w+)`", "".join(condition)) == missing
+    for name in set(advised) & agents.STUDY_NAMES.keys():
+        assert agent_for(name, env).ask() in env.action_space
+
+
+@pytest.mark.parametrize(
+    ("name", "settings"),
+    [
+        ("perfgd", {"batch": 7, "wait": 2}),
+        ("stateful-perfgd", {"batch": 5}),
+        ("stateful-perfgd", {"batch": 5, "history": 9}),
+        ("two-stage", {"draws": 20, "wait": 3, "base_samples": 30}),
+        ("rrm", {"batch": 40}),
+    ],
+)
+def test_status_foretells_the_sample_at_which_theta_moves(name, settings):
+    env = make("Pricing")
+    agent = agent_for(name, env, **settings)
+    start, promise = agent.theta, re.search(r"(\d+) samples", agent.status)
+    for _ in range(int(promise[1])):
+        assert promise[0] in agent.status
+        assert (agent.theta == start).all()
+        perfenv.run(agent, env, 1)
+    assert agent.status == ""
+    assert (agent.theta != start).any()
+
+
+@pytest.mark.parametrize("name", ["perfgd", "stateful-perfgd", "two-stage", "rrm"])
+def test_status_says_when_there_is_nothing_to_gain(name):
+    short = {"draws": 5, "base_samples": 5} if name == "two-stage" else {"batch": 5}
+    box, cls = gym.spaces.Box(-1, 1, (2,), float), agents.STUDY_NAMES[name][0]
+    agent = cls(box, seed=0, loss=lambda theta, sample: 1.0, mixing_rate=1, **short)
+    for _ in range(100):
+        agent.tell(-1.0, agent.ask())
+    assert re.search("was 0|least at the start|no refit did better", agent.status)
