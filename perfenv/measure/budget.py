@@ -16,6 +16,9 @@ _STRETCH_SECONDS = 0.1
 _FAST_STRETCH = 1000  # steps
 # A sample may be a whole population. This many of its numbers show how it mixes.
 _MAX_FEATURES = 64
+_NUMBERS_IN_A_STRETCH = 2**21
+# A step costs more as θ or the sample grows, so past this size a full test takes fewer.
+_USUAL_SIZE = 100
 
 
 class OverBudgetError(Exception):
@@ -46,6 +49,10 @@ class BudgetedEnv:
     def __init__(self, problem: Problem, budget: Budget | None = None) -> None:
         self.problem, self.env, self.budget = problem, PerformativeEnv(problem), budget or Budget()
         self._timed_steps, self._timed_seconds = 0, 0.0
+        chain = self.env.chain
+        self.bulk = max(1, max(chain.theta.size, chain.sample.size) / _USUAL_SIZE) ** 1.5
+        """The factor by which its size shortens a full test."""
+        self._watched = np.arange(min(chain.sample.size, _MAX_FEATURES))
         if self.budget.seconds < math.inf:
             self._time_some_steps()
 
@@ -70,14 +77,23 @@ class BudgetedEnv:
         ]
         return np.concatenate(stretches)
 
+    def samples(self, theta: np.ndarray, steps: int) -> np.ndarray:
+        """A flat row for each step."""
+        stretches = [hold(self.env, theta, count)[1] for count in self._stretches(steps)]
+        return np.concatenate(stretches).reshape(steps, -1)
+
     def features(self, theta: np.ndarray, steps: int) -> np.ndarray:
-        """A row for each step: the first numbers of the sample, and last the loss."""
+        """A row for each step: the numbers of the sample that are watched, and last the loss."""
         stretches = []
         for count in self._stretches(steps):
             losses, samples = hold(self.env, theta, count)
-            rows = samples.reshape(count, -1)[:, :_MAX_FEATURES]
+            rows = samples.reshape(count, -1)[:, self._watched]
             stretches.append(np.column_stack([rows, losses]))
         return np.concatenate(stretches)
+
+    def watch(self, preferred: np.ndarray) -> None:
+        """Of a long sample, `features` is to give first the numbers that this mask marks."""
+        self._watched = np.sort(np.argsort(~preferred, kind="stable")[:_MAX_FEATURES])
 
     def after_switch(
         self, first: np.ndarray, second: np.ndarray, steps: int, seed: int, reseed: int
@@ -100,8 +116,10 @@ class BudgetedEnv:
 
     def _stretches(self, steps: int) -> Iterator[int]:
         """Pieces of `steps`, each timed while the caller takes it."""
+        most = _NUMBERS_IN_A_STRETCH / self.env.chain.sample.size
         while steps:
-            self.budget.spend(count := math.ceil(min(steps, self._steps_in(_STRETCH_SECONDS))))
+            count = math.ceil(min(steps, most, self._steps_in(_STRETCH_SECONDS)))
+            self.budget.spend(count)
             began = time.monotonic()
             yield count
             self._timed_seconds += time.monotonic() - began

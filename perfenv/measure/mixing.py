@@ -77,12 +77,21 @@ def _theta_that_moves(env: BudgetedEnv) -> np.ndarray | None:
     sampler, steps = ThetaSampler(env.problem), int(np.clip(env.steps_left / 50, 8, 1000))
     theta0, low, high = sampler.start, sampler.low, sampler.high
     far = np.where(high - theta0 >= theta0 - low, high, low)
-    unmoved = env.after_switch(theta0, theta0, steps, 0, 1)
+    steps = min(steps, max(100, int(1000 / env.bulk)))
+
+    def samples_under(theta: np.ndarray) -> np.ndarray:
+        env.reset(0)
+        env.losses(theta0, steps)
+        env.env.np_random = np.random.default_rng(1)
+        return env.samples(theta, steps)
+
+    unmoved = samples_under(theta0)
     ends = sampler.project(np.array([(theta0 + far) / 2, high, low]))
     # Projected, the first may hardly differ from θ₀: on a simplex, all three are its centre.
     inside = sampler.inside(np.random.default_rng(0), 8)
     for theta in (*ends, *inside) if sampler.polytope.keeps(far) else (*inside, *ends):
-        if not np.array_equal(env.after_switch(theta0, theta, steps, 0, 1), unmoved):
+        if (moves := (samples_under(theta) != unmoved).any(axis=0)).any():
+            env.watch(moves)
             return theta
     return None
 
@@ -90,7 +99,7 @@ def _theta_that_moves(env: BudgetedEnv) -> np.ndarray | None:
 def _respond(env: BudgetedEnv, other: np.ndarray, rng: np.random.Generator, found: Mixing) -> None:
     """Watch the switch from θ₀ to `other` over longer and longer horizons, until it is over."""
     theta0, claimed = start(env.problem), declared(env.problem).mixing_rate or 1
-    effort = 2**15 if env.env.chain.kernel is None else 2**16
+    effort = (2**15 if env.env.chain.kernel is None else 2**16) / env.bulk
     found.responds, responded = True, False
     for horizon in HORIZONS:
         affordable = env.steps_left / (_STEPS_A_REPLICATE * horizon)
@@ -169,7 +178,7 @@ def _rate_of_the_state(env: BudgetedEnv, other: np.ndarray, seed: int) -> float:
 
 def _settle(env: BudgetedEnv, seed: int, found: Mixing) -> None:
     """Hold θ₀, as what ignores θ may still wander off. If nothing responds, this gives the rate."""
-    wanted = max(_LONG_HOLD, int(500 / (found.rate or 1)))
+    wanted = max(int(_LONG_HOLD / min(env.bulk, 8)), int(500 / (found.rate or 1)))
     steps = int(min(wanted, max(0.7 * env.steps_left, _SHORTEST_HOLD)))
     env.reset(seed)
     series = env.features(start(env.problem), steps)[steps // 4 :].T

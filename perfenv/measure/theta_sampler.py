@@ -1,7 +1,9 @@
 """Where to try a problem: θs that its bounds and constraints allow, and directions from them."""
 
+import functools
 import itertools
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
@@ -9,7 +11,8 @@ from perfenv.core.extent import extent_of
 from perfenv.core.problem import Problem, finite_box, polytope, start
 
 MAX_CORNERS = 256
-_MAX_AXES = 256
+MAX_AXES = 256
+_NEAR = 0.25  # of max(1, |θ₀|)
 
 
 class ThetaSampler:
@@ -42,6 +45,11 @@ class ThetaSampler:
             points = self._extent.points(rng, count)
         return self.project(self.centre + reach * (points - self.centre))
 
+    def near(self, rng: np.random.Generator, count: int) -> np.ndarray:
+        """Random rows near θ₀. In most of a wide box, a network is saturated."""
+        share = _NEAR * min(1, np.median(2 * np.maximum(1, abs(self.start)) / self.units))
+        return self.project(self.start + share * (self.inside(rng, count) - self.start))
+
     @property
     def corner_count(self) -> int:
         """How many `corners` gives."""
@@ -63,15 +71,21 @@ class ThetaSampler:
             upper = rng.random((MAX_CORNERS, size)) < np.linspace(0, 1, MAX_CORNERS)[:, None]
         yield from np.where(rng.permutation(upper[1:-1]), self.high, self.low)
 
-    def axes(self, rng: np.random.Generator) -> np.ndarray:
-        """Rows along which θ can move. Each is as long as the region is wide at its centre."""
-        if (extent := self._extent) is not None:
-            basis = extent.sparse_basis
-            if extent.dimension <= _MAX_AXES:
-                return 2 * extent.radius * extent.units * basis.T.toarray()
-            mixes = basis @ rng.uniform(-1, 1, (extent.dimension, _MAX_AXES))
-            widest = max(shape.basis.shape[1] for shape in extent.shapes)
-            return 2 * extent.radius * extent.units * mixes.T / widest**0.5  # in each block's ball
-        if self.low.size <= _MAX_AXES:
-            return np.diag(self.widths)[self.widths > 0]
-        return self.widths * rng.uniform(-1, 1, (_MAX_AXES, self.low.size))  # each tries them all
+    @functools.cached_property
+    def basis(self) -> Any:
+        """Sparse columns along which θ can move, as long as the region is wide at its centre."""
+        from scipy.sparse import diags
+
+        if (extent := self._extent) is None:
+            return diags(self.widths, format="csc")[:, self.widths > 0]
+        return diags(2 * extent.radius * extent.units) @ extent.sparse_basis
+
+    def axes(self, rng: np.random.Generator, most: int = MAX_AXES) -> np.ndarray:
+        """The basis as rows. Where it is too long, each row mixes a run of it, and none is left."""
+        if (count := self.basis.shape[1]) <= most:
+            return self.basis.T.toarray()
+        weights = rng.choice([-1, 1], count) * rng.uniform(0.5, 1, count)
+        if self._extent is not None:  # to stay in the ball that fits
+            weights /= np.sqrt(count / most + 1)
+        runs = np.arange(count) * most // count
+        return np.array([self.basis @ (weights * (runs == run)) for run in range(most)])

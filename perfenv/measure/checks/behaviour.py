@@ -16,7 +16,7 @@ from perfenv.envs.stepping import hold
 from perfenv.measure.budget import Budget, BudgetedEnv, OverBudgetError
 from perfenv.measure.theta_sampler import ThetaSampler
 
-_POINTS_INSIDE = 64
+_POINTS_INSIDE, _FEWEST_POINTS = 64, 32
 _LONGEST_SHOWN = 16
 _STEPS_AT_A_POINT, _FEWEST_STEPS = 300, 20
 _OTHERS_SEED = 2_718_281_828  # far from any seed that a problem might set
@@ -32,8 +32,12 @@ def explain(error: Exception) -> str:
 def show(value: ArrayLike) -> str:
     numbers = [f"{number:.6g}" for number in np.ravel(value)]
     if len(numbers) > _LONGEST_SHOWN:
-        numbers[_LONGEST_SHOWN // 2 :] = [f"... {len(numbers)} in all"]
+        numbers[_LONGEST_SHOWN // 4 :] = [f"... {len(numbers)} in all"]
     return f"[{', '.join(numbers)}]" if np.ndim(value) else numbers[0]
+
+
+def mismatch(name: str, theta: np.ndarray, fault: str) -> str:
+    return f"at theta={show(theta)} it {fault}. Correct `{name}`, or remove it: it is optional."
 
 
 def first_step(problem: Problem, seed: int) -> list[str]:
@@ -93,10 +97,12 @@ def finite_values(problem: Problem, seed: int, budget: Budget | None = None) -> 
     # In turns, so that a few are as varied as all.
     pairs = itertools.zip_longest(sampler.corners(rng), sampler.inside(rng, _POINTS_INSIDE))
     others = (x for pair in pairs for x in pair if x is not None)  # a corner may be slow to find
+    thetas = itertools.chain([sampler.start, sampler.centre], others)
     count = 2 + sampler.corner_count + _POINTS_INSIDE
+    count = min(count, max(int(count / env.bulk), _FEWEST_POINTS))
     steps, tried = _steps_each(env, 1.5 * count), 0
     with contextlib.suppress(OverBudgetError):
-        for theta in itertools.chain([sampler.start, sampler.centre], others):
+        for theta in itertools.islice(thetas, count):
             env.reset(seed)
             if fault := _fault_at(env.env, theta, steps):
                 yield fault

@@ -12,13 +12,14 @@ import numpy as np
 
 from perfenv.core.arguments import real_number, seed_number
 from perfenv.core.generators import global_generators
-from perfenv.core.members import Truth, declared
+from perfenv.core.members import Truth, declared, exposure_of
 from perfenv.core.problem import Problem, start
 from perfenv.core.wording import Wording, amount, wording_of, yardsticks
 from perfenv.envs.lookup import resolve
 from perfenv.measure.agreement import disagreement
 from perfenv.measure.budget import Budget, OverBudgetError
 from perfenv.measure.checks import behaviour, rate, truth
+from perfenv.measure.checks.exposure import ExposureTests
 from perfenv.measure.checks.figure_test import FigureTest
 from perfenv.measure.checks.simulator import CheckedEnv, Simulator, UnknownLagError
 from perfenv.measure.mixing import measure_mixing
@@ -26,6 +27,7 @@ from perfenv.measure.mixing import measure_mixing
 # The most that a check may take of the time then left. Few take all of that.
 _ENGINES_SHARE, _FINITE_SHARE, _MIXING_SHARE = 0.2, 0.3, 0.6
 _COARSE_SHARE, _CLAIM_SHARE, _SUSPECT_SHARE, _BEFORE_A_SUSPECT = 0.8, 0.7, 0.9, 0.5
+_EXPOSURE_SHARE = 0.5
 # The other checks take this much of their shares while a figure is still untested.
 _WHILE_UNTESTED = 0.4
 
@@ -45,6 +47,8 @@ class Report:
         summary: For a problem with a `wording` and no `problems`, the reward and θ at the start
             and at the optimum.
         notes: What is worth knowing but is no fault, such as an update that does not compile.
+        roughness: The share of the population's reaction that the problem's `exposure` misses,
+            from 0 for an exact one to 1 for a useless one. None if it was not measured.
     """
 
     problems: list[str] = dataclasses.field(default_factory=list)
@@ -54,6 +58,7 @@ class Report:
     untested: list[str] = dataclasses.field(default_factory=list)
     summary: str = ""
     notes: list[str] = dataclasses.field(default_factory=list)
+    roughness: float | None = None
 
     @property
     def ok(self) -> bool:
@@ -88,8 +93,8 @@ def check(
     """Validate a problem by simulation, as Gymnasium's `check_env` validates an env.
 
     It tests seeding, finite values and mixing, and compares each declared figure (the risk, the
-    gradients, the optimum and so on) with what the problem does. A failure stops only the checks
-    that rest on it.
+    gradients, the optimum and so on) with what the problem does. It measures how much of the
+    population's reaction an `exposure` misses. A failure stops only the checks that rest on it.
 
     Args:
         problem: A `Problem`, as an instance, a class, an env or an id.
@@ -153,19 +158,24 @@ class _Checker:
         repeats = self._run("seeding", functools.partial(behaviour.seeding, problem, seed))
         if not self._prepare(names):
             return self._report
+        exposure = self._sound_exposure()
+        simulates = bool(names or exposure)
         if self._claimed_rate is None:  # no figure can be simulated without one
-            self._run("mixing", self._mixing, _MIXING_SHARE if names else 1 - _FINITE_SHARE)
+            self._run("mixing", self._mixing, _MIXING_SHARE if simulates else 1 - _FINITE_SHARE)
         if seconds < math.inf:
             self._coarse_tests()
         cut = 1 if all(test.tested for test in self._tests.values()) else _WHILE_UNTESTED
         finite = functools.partial(behaviour.finite_values, problem, seed)
-        last = self._claimed_rate is None and not names
+        last = self._claimed_rate is None and not simulates
         self._run("finite values", finite, 0.9 if last else cut * _FINITE_SHARE)
         self._repeating_checks(repeats)
         if self._claimed_rate is not None:
             share = _MIXING_SHARE * (cut if self._rate_is_tested else 1)
-            self._run("mixing", self._mixing, share if names else 1)
+            self._run("mixing", self._mixing, share if simulates else 1)
             self._report.untested += [] if self._rate_is_tested else ["mixing_rate"]
+        if exposure:
+            roughness = functools.partial(self._roughness, exposure)
+            self._run("what the exposure misses", roughness, _EXPOSURE_SHARE if names else 1)
         for index, name in enumerate(names):
             later = [self._tests[other] for other in names[index + 1 :]]
             share = _BEFORE_A_SUSPECT if any(test.fault for test in later) else _CLAIM_SHARE
@@ -184,6 +194,29 @@ class _Checker:
         claims = truth.Claims(self._simulator, self._is_trusted)
         self._tests = {name: FigureTest(getattr(claims, name), self._simulator) for name in names}
         return True
+
+    def _sound_exposure(self) -> ExposureTests | None:
+        """The tests of the exposure, if there is one and its form has no fault."""
+        if (exposure := exposure_of(self._problem)) is None:
+            return None
+        tests = ExposureTests(exposure, self._simulator)
+
+        def within(test: Callable[[], Iterator[str]], budget: Budget) -> Iterator[str]:
+            self._env.budget = budget
+            return test()
+
+        if not self._run("exposure", functools.partial(within, tests.form), _FINITE_SHARE):
+            return None
+        if exposure.given_jacobian is not None:
+            self._run("exposure_jacobian", functools.partial(within, tests.jacobian), _FINITE_SHARE)
+        return tests
+
+    def _roughness(self, tests: ExposureTests, budget: Budget) -> list[str]:
+        self._env.renew(budget)
+        verdict = tests.verdict(trusts_jacobian="exposure_jacobian" in self._report.passed)
+        self._report.notes.append(f"exposure: {verdict.words}.")
+        self._report.roughness = verdict.roughness
+        return []
 
     def _is_trusted(self, name: str) -> bool:
         return name in self._tests and not self._tests[name].fault

@@ -15,7 +15,7 @@ _SIGNIFICANT = 5.5  # standard errors
 # The chain settles first, for a quarter of the length: at least eight lags.
 _SETTLING_BATCHES = BATCHES // 4
 _LAGS_IN_A_FULL_BATCH = 25
-_FULL_IN_PYTHON, _FULL_COMPILED = 40_000, 1_000_000
+_FULL_IN_PYTHON, _FULL_COMPILED, _FULL_AT_LEAST = 40_000, 1_000_000, 10_000
 _SPARE = 0.8  # of the steps that seem to be left
 
 
@@ -67,6 +67,7 @@ class Simulator:
 
     def full_length(self, at_most: float = math.inf) -> int:
         wanted = _FULL_IN_PYTHON if self.env.env.chain.kernel is None else _FULL_COMPILED
+        wanted = int(max(wanted / self.env.bulk, _FULL_AT_LEAST))
         return int(max(min(wanted, at_most), _LAGS_IN_A_FULL_BATCH * self.shortest))
 
     def affordable(self, simulations: float) -> float:
@@ -101,8 +102,8 @@ class Simulator:
         mean = batches.mean(axis=0)
         rest = batches - mean
         # Near some θ the chain may be far slower than its rate, so the batches have a say too.
-        by_rate = 1 + 2 * (1 / self.rate - 1) * BATCHES / length
-        independent = BATCHES / np.maximum(variance_inflation(rest), by_rate)
+        by_rate = 1 + 2 * (1 / self.rate - 1) * len(batches) / length
+        independent = len(batches) / np.maximum(variance_inflation(rest), by_rate)
         spread = _SIGNIFICANT * batches.std(axis=0, ddof=1) / np.sqrt(independent)
         tail = _SIGNIFICANT**2 / 3 * (rest.max(axis=0) + rest.min(axis=0)) / independent
         return Range(mean - spread + np.minimum(tail, 0), mean, mean + spread + np.maximum(tail, 0))

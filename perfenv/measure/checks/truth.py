@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -9,21 +10,28 @@ from numpy.typing import ArrayLike
 
 from perfenv.core.contracts import Sample
 from perfenv.core.differences import slopes
-from perfenv.core.members import Truth, declared, loss_of
+from perfenv.core.members import Truth, declared, exposure_of, loss_of
 from perfenv.core.problem import Problem
 from perfenv.envs.stepping import hold
-from perfenv.measure.checks.behaviour import show
+from perfenv.measure.checks.behaviour import mismatch, show
 from perfenv.measure.checks.figure_test import LONGEST, Comparison, Outcome
+from perfenv.measure.checks.gradients import (
+    FINE_STEP,
+    RELATIVE,
+    WrongSlope,
+    central_slopes,
+    wrong_slope,
+)
 from perfenv.measure.checks.simulator import BATCHES, Range, Simulator
 from perfenv.measure.simulation import means_of_batches
-from perfenv.measure.theta_sampler import ThetaSampler
+from perfenv.measure.theta_sampler import MAX_AXES, ThetaSampler
 
 NAMES = ("loss_gradient", "risk", "risk_gradient", "optimum", "feedback_risk", "stable_point")
 BASES = dict.fromkeys(NAMES[2:5], "risk") | {"stable_point": "loss_gradient"}
 """The figure that stands in for simulation or differences, in the test of another."""
-_RELATIVE = 1e-4
-# As shares of the region's width: the step of a difference, without noise and with it.
-_FINE_STEP, _COARSE_STEP = 1e-6, 0.02
+_COARSE_STEP = 0.02  # of the region's width, for a difference with noise
+# Past this many free coordinates, not all are tried one by one for a better θ.
+_FEW_AXES = 16
 _GRADIENTS = 6400  # for a mean gradient. Each is worked out in Python.
 _FEWEST_FOR_A_RISK = 2500  # samples, which meet an event of 1 in 500 with a chance of 99%
 _STEPS_TO_SAMPLE, _NUMBERS_TO_KEEP = 1000, 10**6
@@ -55,24 +63,28 @@ class Claims:
         # One direction that involves every coordinate, for a first test of any number of them.
         mix = rng.normal(size=(1, len(self._axes)))
         self._diagonal = mix / (np.linalg.norm(mix) or 1) @ self._axes
+        self._near, self._is_wide = self._sampler.near(rng, 1)[0], len(self._axes) > _FEW_AXES
 
     def loss_gradient(self) -> list[Comparison]:
         def compare(theta: np.ndarray, axes: np.ndarray, steps: float, _: int) -> Outcome:
             for sample in self._varied_samples(theta, steps):
-                slope = self._slope(self._loss_on(sample), theta, axes)
                 claimed = self._env.call(self._loss_gradient, theta, sample)
-                if fault := _wrong_slope("loss_gradient", "`loss`", theta, claimed, axes, *slope):
-                    return Outcome(fault)
-            return Outcome(precise=bool(np.any(slope[0])))
+                outcome = self._by_differences("loss", self._loss_on(sample), claimed, theta, axes)
+                if outcome.fault:
+                    break
+            return outcome
 
         cases = [(self._inside[0], self._diagonal, 4.0)]
-        cases += [(theta, self._axes, self._env.steps_left / 50) for theta in self._inside]
+        thetas = [self._near, *self._inside[:2]] if self._is_wide else self._inside
+        cases += [(theta, self._axes, self._env.steps_left / 50) for theta in thetas]
         return [Comparison(functools.partial(compare, *case)) for case in cases]
 
     def risk(self) -> list[Comparison]:
         points = [self._sampler.start, *self._inside]
-        if (best := self._optimum_if_allowed()) is not None:
+        if (best := self._if_allowed("optimum")) is not None:
             points.append(best)
+        if self._is_wide:  # where the reaction is not lost among the terms of all the weights
+            points[3:5] = [self._sampler.project(points[0] + 0.1 * x) for x in self._exposed[:2]]
         claims = np.array([self._declared_risk(theta) for theta in points])
         scale = np.ptp(np.append(claims[np.isfinite(claims)], claims[0]))
 
@@ -84,12 +96,12 @@ class Claims:
                 f"{show(found.mean)} ± {found.margin:.2g}"
             )
             if not found.low - rounding <= claim <= found.high + rounding:
-                return Outcome(_mismatch("risk", theta, fault))
+                return Outcome(mismatch("risk", theta, fault))
             # A few disasters widen the range as much as they move the mean.
             is_far = abs(found.mean - claim) > (max(abs(claim), scale) or found.margin) / 2
             expects_more = (claim - found.mean) * (found.high + found.low - 2 * found.mean) > 0
             if is_far and not (expects_more and length >= LONGEST * self._simulator.full_length()):
-                return Outcome(_mismatch("risk", theta, fault), precise=False)
+                return Outcome(mismatch("risk", theta, fault), precise=False)
             return Outcome(precise=bool(found.margin < abs(claim)))
 
         def compare(theta: np.ndarray, claim: float, length: int) -> Outcome:
@@ -112,13 +124,16 @@ class Claims:
         exact = self._trusted("risk")
 
         def compare(theta: np.ndarray, axes: np.ndarray, length: int) -> Outcome:
-            if exact:
-                slope, slack = self._slope(self._declared_risk, theta, axes)
-            else:
-                slope, slack = self._simulated_slope(theta, axes, length)
             claimed = self._env.call(self._truth.risk_gradient, theta)
-            fault = _wrong_slope("risk_gradient", "the risk", theta, claimed, axes, slope, slack)
-            return Outcome(fault, bool((slack < abs(slope)).any()))
+            if exact or np.shape(claimed) != theta.shape:
+                return self._by_differences("risk", self._declared_risk, claimed, theta, axes)
+            slope, slack = self._simulated_slope(theta, axes, length)
+            misses = abs(axes @ claimed - slope) - slack
+            if (misses <= 0).all():
+                return Outcome(precise=bool((slack < abs(slope)).any()))
+            axis, box = axes[worst := misses.argmax()], self._sampler.polytope
+            fault = WrongSlope.along(axis, theta, box, axis @ claimed, slope[worst])
+            return Outcome(fault.words("risk_gradient", "the risk", self._env.problem))
 
         cases = [(self._inside[0], self._diagonal), *((x, self._axes) for x in self._inside)]
         return [
@@ -155,11 +170,15 @@ class Claims:
         far = [self._sampler.start, *self._inside]
         scale = np.ptp([self._declared_risk(x) for x in (best, *far)]) if exact else 0.0
         # Towards the points inside too: from a vertex, every axis may lead out of the region.
-        directions = [*self._axes[:16], *-self._axes[:16], *(self._inside - best)]
+        axes = self._axes[:: math.ceil(len(self._axes) / _FEW_AXES) or 1]
+        axes = np.vstack([self._exposed, axes]) if self._is_wide else axes
+        directions = [*axes, *-axes, *(self._inside - best)]
         first = [self._sampler.start, *around((0.15, -0.15), [*self._diagonal])]
         if exact:
             groups = [[*first, *far], around((0.002, 0.02, 0.1), directions)]
-            return [Comparison(functools.partial(compare, rivals)) for rivals in groups]
+            downhill = Comparison(lambda _: compare(self._downhill_from(best), 0))
+            tests = [Comparison(functools.partial(compare, rivals)) for rivals in groups]
+            return tests + [downhill] * self._is_wide
         others = [*around((0.15,), directions), *self._inside, *around((0.03,), directions)]
         return [
             Comparison(functools.partial(compare, first), 1 + len(first)),
@@ -180,7 +199,7 @@ class Claims:
                 f"{show(found.mean)}. Correct `feedback_risk`, or remove it."
             )
 
-        points = [x for x in (self._optimum_if_allowed(), self._sampler.start) if x is not None]
+        points = [x for x in (self._if_allowed("optimum"), self._sampler.start) if x is not None]
         return [Comparison(functools.partial(compare, x), 0 if exact else 1) for x in points]
 
     def stable_point(self) -> list[Comparison]:
@@ -191,6 +210,8 @@ class Claims:
         given = self._loss_gradient if self._trusted("loss_gradient") else None
         gradient = given or self._differences_of_loss
         stride = 1 if given else point.size  # so that the gradients cost about as much as the steps
+        if not given and point.size > MAX_AXES and not len(sampler.polytope.matrix):
+            gradient, stride = self._gradient_in_a_subspace(point), 2 * _FEW_AXES
 
         @functools.cache
         def change() -> np.ndarray:
@@ -198,16 +219,30 @@ class Claims:
             other = max(self._inside, key=lambda theta: abs((theta - point) / sampler.units).sum())
             return abs(self._few_gradients(gradient, other) - self._few_gradients(gradient, point))
 
+        def left_of(mean: np.ndarray) -> np.ndarray:
+            """What is left of a gradient once the bounds have held back a small step against it."""
+            step = RELATIVE * sampler.units**2 / (abs(mean * sampler.units).max() or 1)
+            return (sampler.project(point) - sampler.project(point - step * mean)) / step
+
+        def descends(batches: np.ndarray, length: int) -> bool:
+            """Whether the step that half of the batches call for is downhill in the other half.
+
+            That shows an error which is spread over many coordinates, and within the noise of each.
+            """
+            first, second = np.split(batches, 2)
+            step = left_of(first.mean(axis=0)) * sampler.units**2
+            slack = RELATIVE * np.linalg.norm(change() * step)
+            return bool(self._simulator.range_of(second @ step, length // 2).low > slack)
+
         def compare(length: int) -> Outcome:
-            found = self._mean_gradient(gradient, point, length, stride)
-            slack, units = found.margin + _RELATIVE * change().max(), sampler.units
+            batches = self._mean_gradients(gradient, point, length, stride)
+            found = self._simulator.range_of(batches, length)
+            slack, units = found.margin + RELATIVE * change().max(), sampler.units
             if len(sampler.polytope.matrix):  # a face mixes the coordinates' errors
                 slack = np.linalg.norm(slack * units) / units
-            # What is left of the gradient once the bounds have held back a small step against it.
-            steepest = abs(found.mean * units).max()
-            step = _RELATIVE * units**2 / (steepest or 1)
-            left = (sampler.project(point) - sampler.project(point - step * found.mean)) / step
-            if (abs(left) <= slack + _FINE_STEP * steepest / units).all():
+            left, rounding = left_of(found.mean), FINE_STEP * abs(found.mean * units).max() / units
+            is_still = (abs(left) <= slack + rounding).all()
+            if is_still and not (self._is_wide and descends(batches, length)):
                 return Outcome(precise=bool((slack < np.maximum(change(), abs(found.mean))).any()))
             return Outcome(
                 f"the mean gradient of the loss at {show(point)} is {show(found.mean)}, so "
@@ -219,11 +254,47 @@ class Claims:
     def _allowed(self, theta: np.ndarray) -> bool:
         return theta.shape == self._sampler.low.shape and bool(self._env.env.chain.allows(theta))
 
-    def _optimum_if_allowed(self) -> np.ndarray | None:
+    def _if_allowed(self, name: str) -> np.ndarray | None:
         with contextlib.suppress(Exception):  # its own check shows that
-            if (best := self._truth.optimum) is not None and self._allowed(best):
-                return best
+            if (point := getattr(self._truth, name)) is not None and self._allowed(point):
+                return point
         return None
+
+    @functools.cached_property
+    def _exposed(self) -> np.ndarray:
+        """A few axes along which the exposure changes, which no random one of many comes near."""
+        rows, basis = np.empty((0, len(self._near))), self._sampler.basis
+        with contextlib.suppress(Exception):  # its own check shows that
+            if exposure := exposure_of(self._env.problem):
+                rows = self._env.call(exposure.jacobian, self._near)
+        mixes = np.random.default_rng(0).normal(size=(min(len(rows), 4), len(rows)))
+        axes = [basis @ row / np.linalg.norm(row) for row in mixes @ rows @ basis if row.any()]
+        return np.reshape(axes, (-1, len(self._near)))
+
+    def _downhill_from(self, theta: np.ndarray) -> list[np.ndarray]:
+        """Steps of every length down the declared risk's gradient."""
+        sampler, origin = self._sampler, np.zeros(self._sampler.basis.shape[1])
+        with contextlib.suppress(Exception):  # its own check shows that
+            if self._trusted("risk_gradient"):
+                return self._line(theta, self._truth.risk_gradient(theta) @ sampler.basis)  # type: ignore[misc]
+
+        def moved(shares: np.ndarray) -> float:
+            return self._declared_risk(sampler.project(theta + sampler.basis @ shares))
+
+        return self._line(theta, slopes(moved, origin, origin + FINE_STEP))
+
+    def _line(self, theta: np.ndarray, slope: np.ndarray) -> list[np.ndarray]:
+        step = self._sampler.basis @ slope / (abs(slope).max() or 1)
+        return [self._sampler.project(theta - step / 3.0**power) for power in range(14)]
+
+    def _gradient_in_a_subspace(self, point: np.ndarray) -> Callable[..., np.ndarray]:
+        """The part of ∇ℓ along the few directions in which a stable point is most likely wrong."""
+        sampler, best = self._sampler, self._if_allowed("optimum")
+        ends = [x for x in (sampler.start, point + self._diagonal[0], best) if x is not None]
+        is_free = np.minimum(point - sampler.low, sampler.high - point) > FINE_STEP * sampler.units
+        _, values, axes = np.linalg.svd(np.vstack([self._exposed, ends - point]) * is_free, False)
+        axes, step = axes[values > 1e-9 * values[0]], FINE_STEP * sampler.units.min()
+        return lambda theta, sample: central_slopes(self._loss_on(sample), theta, axes, step) @ axes
 
     def _declared_risk(self, theta: np.ndarray) -> float:
         return float(self._env.call(self._truth.risk, theta))
@@ -250,7 +321,7 @@ class Claims:
         return lambda theta: self._env.call(self._problem_loss, theta, sample)
 
     def _differences_of_loss(self, theta: np.ndarray, sample: Sample) -> np.ndarray:
-        steps, box = _FINE_STEP * self._sampler.units, self._sampler.polytope
+        steps, box = FINE_STEP * self._sampler.units, self._sampler.polytope
         return slopes(self._loss_on(sample), theta, steps, box.low, box.high)
 
     def _few_gradients(self, gradient: Callable[..., ArrayLike], theta: np.ndarray) -> np.ndarray:
@@ -261,10 +332,10 @@ class Claims:
         )
         return np.array([gradient(theta, sample) for sample in samples], dtype=float).mean(axis=0)
 
-    def _mean_gradient(
+    def _mean_gradients(
         self, gradient: Callable[..., ArrayLike], theta: np.ndarray, length: int, stride: int
-    ) -> Range:
-        """Of the loss, over one sample in `stride`."""
+    ) -> np.ndarray:
+        """Of the loss in each batch, over one sample in `stride`."""
         env, chain = self._env, self._env.env.chain
         piece = stride * max(
             1, min(_STEPS_TO_SAMPLE, _NUMBERS_TO_KEEP // chain.sample.size) // stride
@@ -278,16 +349,22 @@ class Claims:
             ]
             return np.mean(np.array(gradients, dtype=float), axis=0)
 
-        return self._simulator.range_of(self._simulator.batches(theta, length, mean_of), length)
+        return self._simulator.batches(theta, length, mean_of)
 
-    def _slope(
-        self, function: Callable[[np.ndarray], float], theta: np.ndarray, axes: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """The change along each axis by central differences, and how far off that may be."""
-        origin, steps = np.zeros(len(axes)), np.full(len(axes), _FINE_STEP)
-        slope = slopes(lambda shares: function(theta + shares @ axes), origin, steps)
-        rounding = 1e-13 * abs(function(theta)) / (2 * steps)
-        return slope, _RELATIVE * abs(slope).max(initial=0) + rounding
+    def _by_differences(
+        self,
+        source: str,
+        function: Callable[[np.ndarray], float],
+        claimed: ArrayLike,
+        theta: np.ndarray,
+        axes: np.ndarray,
+    ) -> Outcome:
+        name, gradient = f"{source}_gradient", np.asarray(claimed, dtype=float)
+        if gradient.shape != theta.shape:
+            return Outcome(mismatch(name, theta, f"has the shape {gradient.shape}, and not θ's"))
+        if fault := wrong_slope(function, gradient, theta, axes, self._sampler.polytope):
+            return Outcome(fault.words(name, f"`{source}`", self._env.problem))
+        return Outcome(precise=bool(np.any(axes @ gradient)))
 
     def _simulated_slope(
         self, theta: np.ndarray, axes: np.ndarray, length: int
@@ -300,38 +377,6 @@ class Claims:
         return found.mean, found.margin + 0.1 * abs(found.mean).max()
 
 
-def _wrong_slope(
-    name: str,
-    source: str,
-    theta: np.ndarray,
-    claimed: ArrayLike,
-    axes: np.ndarray,
-    slope: np.ndarray,
-    slack: np.ndarray,
-) -> str | None:
-    gradient = np.asarray(claimed, dtype=float)
-    if gradient.shape != theta.shape:
-        return _mismatch(name, theta, f"has the shape {gradient.shape}, and not θ's")
-    misses = abs(axes @ gradient - slope) - slack
-    if (misses <= 0).all():
-        return None
-    axis = axes[worst := misses.argmax()]
-    length, (moved, *others) = np.linalg.norm(axis), np.flatnonzero(axis)
-    direction = show(axis / length) if others else f"theta[{moved}]"
-    if not others:
-        length = axis[moved]
-    return _mismatch(
-        name,
-        theta,
-        f"returns {show(gradient)}, a slope of {axis @ gradient / length:.6g} along {direction}, "
-        f"but differences of {source} give {slope[worst] / length:.6g}",
-    )
-
-
 def _outside(point: np.ndarray, remedy: str) -> list[Comparison]:
     fault = f"{show(point)} is not a θ within `bounds` and `constraints`. {remedy}."
     return [Comparison(lambda _: Outcome(fault))]
-
-
-def _mismatch(name: str, theta: np.ndarray, fault: str) -> str:
-    return f"at theta={show(theta)} it {fault}. Correct `{name}`, or remove it: it is optional."

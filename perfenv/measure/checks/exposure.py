@@ -1,0 +1,199 @@
+"""The tests of an `exposure`: its form, its Jacobian, and how much of the reaction it misses."""
+
+import contextlib
+import functools
+import itertools
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from perfenv.core.exposure import Exposure
+from perfenv.measure.budget import OverBudgetError
+from perfenv.measure.checks.behaviour import explain, show
+from perfenv.measure.checks.gradients import wrong_slope
+from perfenv.measure.checks.simulator import BATCHES, Simulator
+from perfenv.measure.level_set import LevelSet
+from perfenv.measure.reaction import Reaction, evidence, react, significant
+from perfenv.measure.theta_sampler import ThetaSampler
+
+_CORNERS, _JACOBIAN_AXES = 8, 32
+# So many θs, by turns near θ₀ and anywhere, are each changed in so many ways.
+_THETAS, _CHANGES, _REPLICATES = 8, 4, 4
+# The changes that seem most to move the samples are tried again, with more and longer replicates.
+_SUSPECTS, _MORE_REPLICATES, _LONGER = 2, 24, 3
+_FEWEST_CHANGES, _FEWEST_LAGS, _SETTLING_LAGS = 6, 4, 8
+# Shares of the reaction that are missed. Less may be what a chain has left of its start.
+_LEAST_ROUGH, _USELESS = 0.005, 0.95
+_NOISE_PENALTY = 100
+_FREE, _LEVEL = 0, 1  # the two changes in a `Reaction`
+_Share = tuple[float, float]  # an estimate and an upper limit, or NaN where no reaction shows
+
+
+class Verdict(NamedTuple):
+    words: str
+    roughness: float | None = None
+
+
+class ExposureTests:
+    """Those that yield give what to change."""
+
+    def __init__(self, exposure: Exposure, simulator: Simulator) -> None:
+        self._given, self._simulator, self._env = exposure, simulator, simulator.env
+        self._exposure = functools.partial(self._env.call, exposure)
+        self._jacobian = functools.partial(self._env.call, exposure.jacobian)
+        self._sampler = sampler = ThetaSampler(self._env.problem)
+        self._rng = rng = np.random.default_rng(simulator.seed)
+        self._draws = functools.partial(sampler.near, rng), lambda n: sampler.inside(rng, n, 0.8)
+        self._thetas = [self._draws[i % 2](1)[0] for i in range(_THETAS)]
+
+    def form(self) -> Iterator[str]:
+        sampler, count = self._sampler, None
+        corners = itertools.islice(sampler.corners(self._rng), _CORNERS)
+        for theta in itertools.chain([sampler.start, sampler.centre], self._thetas, corners):
+            self._env.budget.spend()
+            try:
+                seen, again = self._given(theta), self._given(theta)
+            except Exception as error:
+                yield f"at theta={show(theta)}, fix this {explain(error)}"
+                return
+            if len(seen) != (count := count or len(seen)):
+                yield (
+                    f"its length is {count} at theta0, but {len(seen)} at theta={show(theta)}. "
+                    "Return as many numbers at every θ."
+                )
+                return
+            if not np.array_equal(seen, again):
+                yield (
+                    f"at theta={show(theta)} it returned {show(seen)}, and then {show(again)}. It "
+                    "must depend on θ alone: draw nothing at random, and keep no memory."
+                )
+                return
+
+    def jacobian(self) -> Iterator[str]:
+        self._jacobian(self._sampler.start)  # where an agent first takes it
+        axes, box = self._sampler.axes(self._rng, _JACOBIAN_AXES), self._sampler.polytope
+        for theta in self._thetas[:4]:
+            if fault := wrong_slope(self._exposure, self._jacobian(theta), theta, axes, box):
+                yield fault.words("exposure_jacobian", "`exposure`", self._env.problem)
+                return
+
+    def verdict(self, *, trusts_jacobian: bool) -> Verdict:
+        """Each change of θ is made twice: freely, and with the exposure then restored."""
+        jacobian = self._jacobian if trusts_jacobian else None
+        trials: list[tuple[list[np.ndarray], Reaction, bool]] = []
+        is_free = False
+        try:
+            for index, theta in enumerate(self._thetas):
+                level_set = LevelSet(self._exposure, jacobian, self._sampler, theta)
+                is_free |= level_set.dimension > 0
+                targets = self._draws[index % 2](_CHANGES) if level_set.dimension else []
+                for pair in filter(None, map(level_set.towards, targets)):
+                    left = _REPLICATES * (_THETAS * _CHANGES - len(trials))
+                    reaction = self._react([theta, *pair], _REPLICATES, 1.5 * left)
+                    trials.append(([theta, *pair], reaction, index % 2 == 0))
+        except OverBudgetError:
+            if len(trials) < _FEWEST_CHANGES:
+                raise
+        if not is_free:
+            return Verdict("exact, as every small change of θ changes it: nothing to test", 0.0)
+        if len(trials) < _FEWEST_CHANGES:
+            return Verdict("not measured, as too few changes of θ were found that leave it alone")
+        return self._judge(*map(list, zip(*trials, strict=True)))
+
+    def _judge(
+        self, changes: list[list[np.ndarray]], reactions: list[Reaction], is_near: list[bool]
+    ) -> Verdict:
+        shifts = np.array([own.shifts for own in reactions])
+        tried = f"{len(changes)} changes of θ"
+        if not shifts.any():
+            return Verdict(f"the population did not react to any of {tried}: nothing to miss")
+        if not shifts[:, _LEVEL].any():
+            return Verdict(
+                f"exact, as far as could be seen: {tried} that left it alone left the samples "
+                "alone",
+                0.0,
+            )
+        missed, reacts = (significant(shifts[:, side], self._rng) for side in (_LEVEL, _FREE))
+        if not missed.any():
+            with contextlib.suppress(OverBudgetError):
+                missed = self._follow_up(changes, reactions)
+        share, most = _missed_share(reactions, missed | reacts)
+        if missed.any() and not most < _LEAST_ROUGH:
+            parts = [
+                _missed_share(list(itertools.compress(reactions, own)), missed | reacts)
+                for own in (is_near, np.logical_not(is_near))
+            ]
+            return _rough((share, most), *parts)
+        if most < 0.5:
+            return Verdict(
+                f"exact, as far as could be seen: {tried} that left it alone left the samples' law "
+                f"alone, though the noise could hide a miss of {max(most, 0.01):.0%}",
+                0.0,
+            )
+        return Verdict(f"not measured, as the reaction to {tried} was lost in the samples' noise")
+
+    def _follow_up(self, changes: list[list[np.ndarray]], reactions: list[Reaction]) -> np.ndarray:
+        """The features that the suspects move under fresh noise. It replaces their `reactions`."""
+        shifts = np.array([own.shifts[_LEVEL] for own in reactions])
+        sizes = abs(shifts.mean(axis=1))
+        sizes /= np.where(sizes.any(axis=0), sizes.max(axis=0), 1)
+        suspects = np.argsort(-(evidence(shifts) * sizes).sum(axis=1))[:_SUSPECTS]
+        for done, index in enumerate(suspects):
+            sharing = (_SUSPECTS - done) * _MORE_REPLICATES
+            reactions[index] = self._react(changes[index], _MORE_REPLICATES, sharing, _LONGER)
+        return significant(np.array([reactions[i].shifts[_LEVEL] for i in suspects]), self._rng)
+
+    def _react(
+        self, thetas: list[np.ndarray], replicates: int, sharing: float, longer: int = 1
+    ) -> Reaction:
+        """The time that is left must do for `sharing` replicates."""
+        simulator = self._simulator
+        lag = simulator.shortest // BATCHES
+        full = simulator.full_length() / (_THETAS * _CHANGES * _REPLICATES)
+        wanted = longer * max(full, 2 * _SETTLING_LAGS * lag)
+        affordable = simulator.affordable(len(thetas) * sharing)
+        steps = int(max(min(wanted, affordable), _FEWEST_LAGS * lag))
+        settling = min(steps // 2, _SETTLING_LAGS * lag)
+        seeds = self._rng.integers(2**32, size=replicates).tolist()
+        return react(self._env, thetas, settling, steps - settling, seeds)
+
+
+def _missed_share(reactions: list[Reaction], features: np.ndarray) -> _Share:
+    """The root mean square of the reaction with the exposure restored, over that without.
+
+    Each feature counts in units of its spread, and less if its shifts are noisy.
+    """
+    if len(reactions) < 2:
+        return math.nan, math.nan
+    variances = np.mean(
+        [own.scales**2 + _NOISE_PENALTY * own.shifts[_FREE].var(axis=0) for own in reactions], 0
+    )[features]
+    weights = np.divide(1, variances, out=np.zeros_like(variances), where=variances > 0)
+    whole, missed = np.transpose([own.squares[:, features] @ weights for own in reactions])
+    if not (total := max(whole.mean(), missed.mean())) > 0:
+        return math.nan, math.nan
+    estimate, error = max(missed.mean(), 0), missed.std(ddof=1) / math.sqrt(len(missed))
+    return math.sqrt(estimate / total), min(math.sqrt((estimate + 3 * error) / total), 1)
+
+
+def _rough(overall: _Share, near: _Share, far: _Share) -> Verdict:
+    (share, most), detail = overall, ""
+    if all(0 < own and limit < 1.6 * own for own, limit in (near, far)) and far[0] - near[0] > 0.2:
+        share = (near[0] + far[0]) / 2  # or the larger changes would decide
+        detail = f" ({near[0]:.0%} near theta0, and {far[0]:.0%} further away)"
+    elif not most < 1.6 * share:
+        share = max(share, most / 2) if most > 0 else 0.5
+        detail = " (a loose figure, as the samples are noisy)"
+    if share >= _USELESS:
+        return Verdict(
+            "rough, and of no use: it sees nothing of the population's reaction, or next to "
+            "nothing. Return what of θ the population reacts to",
+            share,
+        )
+    return Verdict(
+        f"rough: it misses about {max(share, 0.01):.0%} of the population's reaction to a change "
+        f"of θ{detail}. That is allowed, but `guided` learns only the rest",
+        share,
+    )

@@ -1,0 +1,91 @@
+"""A declared gradient or Jacobian against differences, along axes that cover every coordinate."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from perfenv.core.constraints import Polytope
+from perfenv.core.problem import Problem
+from perfenv.measure.checks.behaviour import mismatch, show
+
+RELATIVE = 1e-4
+FINE_STEP = 1e-6  # as a share of the region's width
+# A mismatch must last at these steps too. The first may have crossed a kink, as a ReLU's, or have
+# been lost to rounding.
+_OTHER_STEPS = FINE_STEP / 30, FINE_STEP / 1000, FINE_STEP * 30
+
+
+class WrongSlope(NamedTuple):
+    theta: np.ndarray
+    direction: str
+    claimed: float
+    found: float
+    row: int | None = None
+
+    @classmethod
+    def along(
+        cls, axis: np.ndarray, theta: np.ndarray, box: Polytope, claimed: float, found: float
+    ) -> "WrongSlope":
+        """From the changes over the whole of `axis`."""
+        moved, *others = np.flatnonzero(axis)
+        length = np.linalg.norm(axis) if others else axis[moved]
+        direction = show(axis / length) if others else box.name(moved)
+        return cls(theta, direction, claimed / length, found / length)
+
+    def words(self, name: str, source: str, problem: Problem) -> str:
+        fault = (
+            f"gives {'' if self.row is None else f'number {self.row} '}a slope of "
+            f"{self.claimed:.6g} along {self.direction}, but differences of {source} give "
+            f"{self.found:.6g}"
+        )
+        return mismatch(name, self.theta, fault)
+
+
+def central_slopes(
+    function: Callable[[np.ndarray], Any], theta: np.ndarray, axes: np.ndarray, step: float
+) -> np.ndarray:
+    """The change along each axis."""
+    rises = [function(theta + step * axis) - function(theta - step * axis) for axis in axes]
+    return np.array(rises, dtype=float) / (2 * step)
+
+
+def wrong_slope(
+    function: Callable[[np.ndarray], Any],
+    claimed: np.ndarray,
+    theta: np.ndarray,
+    axes: np.ndarray,
+    box: Polytope,
+) -> WrongSlope | None:
+    """A mismatch, traced to one coordinate where no constraint forbids that."""
+    if not len(axes):
+        return None
+    rows, size = np.atleast_2d(claimed), abs(np.ravel(function(theta)))
+
+    def slopes_at(step: float, own: np.ndarray) -> np.ndarray:
+        return central_slopes(function, theta, own, step).reshape(len(own), -1)
+
+    found = slopes_at(FINE_STEP, axes)
+    steepest = abs(found).max(axis=0)
+    # A number that θ hardly moves may be the small difference of large terms.
+    slack, rounding = RELATIVE * steepest + 1e-9 * steepest.max(), 1e-13 * size / 2
+
+    def misses(step: float, axis: np.ndarray) -> np.ndarray:
+        return abs(rows @ axis - slopes_at(step, axis[None])[0]) - slack - rounding / FINE_STEP
+
+    excess = abs(axes @ rows.T - found) - slack - rounding / FINE_STEP
+    for index in np.argsort(-excess.max(axis=1)):
+        axis, lasting = axes[index], excess[index]
+        for step in _OTHER_STEPS:
+            if not (lasting <= 0).all():
+                lasting = np.minimum(lasting, misses(step, axis))
+        if (lasting <= 0).all():
+            continue
+        row = int(lasting.argmax())
+        while len(moved := np.flatnonzero(axis)) > 1 and not len(box.matrix):
+            half = axis * (np.arange(len(axis)) < moved[len(moved) // 2])
+            axis = max(half, axis - half, key=lambda own: misses(FINE_STEP, own)[row])
+        slope = slopes_at(FINE_STEP, axis[None])[0, row]
+        fault = WrongSlope.along(axis, theta, box, rows[row] @ axis, slope)
+        return fault._replace(row=row if claimed.ndim > 1 else None)
+    return None

@@ -1,0 +1,84 @@
+"""Changes of θ that leave an exposure alone."""
+
+import functools
+from collections.abc import Callable
+
+import numpy as np
+
+from perfenv.core.differences import slopes
+from perfenv.measure.theta_sampler import ThetaSampler
+
+OfFlatTheta = Callable[[np.ndarray], np.ndarray]
+_DIFFERENCE_STEP = 1e-4  # of the region's width: long enough for an exposure in float32
+_RANK_TOLERANCE = 1e-6
+# The exposure is restored if this share of its change is left, or only rounding.
+_RESTORED, _ROUNDING = 1e-5, 1e-12
+_SHRINKING, _ATTEMPTS = 3, 7
+
+
+class LevelSet:
+    """The allowed θs that have the same exposure as `theta`.
+
+    Args:
+        jacobian: The exposure's. Without it, differences are taken within the region.
+    """
+
+    def __init__(
+        self,
+        exposure: OfFlatTheta,
+        jacobian: OfFlatTheta | None,
+        sampler: ThetaSampler,
+        theta: np.ndarray,
+    ) -> None:
+        self.theta, self._level = theta, exposure(theta)
+        self._exposure, self._sampler, basis = exposure, sampler, sampler.basis
+        if jacobian is None:
+            origin = np.zeros(basis.shape[1])
+            moved = lambda shares: exposure(sampler.project(theta + basis @ shares))  # noqa: E731
+            rows = slopes(moved, origin, origin + _DIFFERENCE_STEP).T
+        else:
+            rows = jacobian(theta) @ basis
+        rows = rows.reshape(len(self._level), -1)
+        # Each number counts alike, whatever its units, unless its slopes are only rounding.
+        sizes = np.linalg.norm(rows, axis=1) + 1e-3 * abs(self._level)
+        self._sizes = np.where(sizes > 0, sizes, 1)
+        left, values, right = np.linalg.svd(rows / self._sizes[:, None], full_matrices=False)
+        kept = values > _RANK_TOLERANCE
+        self.dimension = basis.shape[1] - int(kept.sum())
+        self._moving, self._inverse = left[:, kept], basis @ (right[kept].T / values[kept])
+        self._reach = 1.0
+        """The share of a step after which the exposure could last be restored."""
+
+    def towards(self, target: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
+        """A θ on the way to `target`, and one near that on the level set. None if there is none."""
+        free = None
+        for reach in self._reach / _SHRINKING ** np.arange(_ATTEMPTS):
+            point = self.theta + reach * (target - self.theta)
+            drift = np.linalg.norm(self._drift(point))
+            if drift <= _ROUNDING:  # an exposure with steps, as of a sign, needs the longer change
+                return point if free is None else free, point
+            free = point
+            if (restored := self._restored(point, float(drift))) is not None:
+                self._reach = reach
+                return free, restored
+        return None
+
+    def _drift(self, theta: np.ndarray) -> np.ndarray:
+        return (self._exposure(theta) - self._level) / self._sizes
+
+    def _restored(self, point: np.ndarray, drift: float) -> np.ndarray | None:
+        """By Newton's method along the Jacobian's rows, as a curved level set leaves any line."""
+        from scipy.optimize import root
+
+        def corrected(shares: np.ndarray) -> np.ndarray:
+            return self._sampler.project(point + self._inverse @ (drift * shares))
+
+        def left_by(shares: np.ndarray) -> np.ndarray:
+            return self._drift(corrected(shares)) / drift
+
+        is_small = functools.partial(np.allclose, 0, rtol=0)
+        shares = -self._drift(point) @ self._moving / drift
+        if len(shares) and not is_small(left_by(shares), atol=_ROUNDING):
+            options = {"maxfev": 50 + 5 * len(shares), "xtol": 1e-12, "eps": 1e-7, "factor": 1}
+            shares = root(lambda own: left_by(own) @ self._moving, shares, options=options).x
+        return corrected(shares) if is_small(left_by(shares), atol=_RESTORED) else None
