@@ -1,65 +1,89 @@
-"""Applicants game a small network. Retraining chases them, and DFO allows for them."""
+"""Applicants game a network of 1,001 weights that predicts who will default.
 
+python examples/gamed_network.py [TABLE.csv]
+
+The table is I-Cheng Yeh's "Default of Credit Card Clients", from the UCI Machine Learning
+Repository (DOI 10.24432/C55S3H, CC BY 4.0). Without it the applicants are synthetic. Their reaction
+is a model: no table records it.
+"""
+
+import sys
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 import torch
+from torch import nn
 
 import perfenv
-from agents import SPSA, GreedySGD
+from agents import GreedySGD
 
-torch.manual_seed(0)
-MODEL = perfenv.TorchModel(
-    torch.nn.Sequential(torch.nn.Linear(2, 4), torch.nn.Tanh(), torch.nn.Linear(4, 1))
-)
+LABEL, FEATURES, HIDDEN, BATCH = "default payment next month", 23, 40, 32
+
+
+def applicants(path):
+    """Their standardised features, and whether each will default."""
+    if path is None:
+        rng = np.random.default_rng(0)
+        x = rng.normal(size=(5000, FEATURES))
+        defaults = x[:, :4].sum(axis=1) / 2 + rng.logistic(size=len(x)) > 1.5
+    else:
+        table = pd.read_csv(path).drop(columns="ID")
+        x, defaults = table.drop(columns=LABEL).to_numpy(float), table[LABEL].to_numpy(bool)
+    return (x - x.mean(axis=0)) / x.std(axis=0), defaults
 
 
 @dataclass(frozen=True)
 class GamedNetwork(perfenv.Problem):
-    """Both features show who will repay. The first shows it better, but can be faked."""
+    """Those who will default move down the score's slope at their own centre."""
 
-    effort: float = 1.0
-    mixing_rate: float = 0.3
-    theta0: tuple[float, ...] = tuple(MODEL.theta0)
-    bounds: tuple[float, float] = (-2.0, 2.0)
+    table: str | None = None
+    reach: float = 1.0  # the farthest that they move, in standard deviations
+    network_seed: int = 0
+    mixing_rate: float = 0.1
+    bounds: tuple[float, float] = (-3.0, 3.0)
+    autograd = True
+
+    def __post_init__(self):
+        x, defaults = applicants(self.table)
+        with torch.random.fork_rng():
+            torch.manual_seed(self.network_seed)
+            network = nn.Sequential(nn.Linear(FEATURES, HIDDEN), nn.Tanh(), nn.Linear(HIDDEN, 1))
+        model, centre = perfenv.TorchModel(network), x[defaults].mean(axis=0)
+        self.derive(x=x, defaults=defaults, centre=centre, model=model, theta0=model.theta0)
+        super().__post_init__()
 
     def initial_state(self, rng):
-        return np.zeros(2)  # by how much those who will not repay dress their features up
+        return np.zeros(FEATURES)  # how far they have moved
 
     def transition(self, state, theta, rng):
-        uphill = MODEL.input_gradient(theta, [-1.0, -0.7])
-        wanted = np.array([2 * np.tanh(self.effort * uphill[0]), 0.0])
-        return state + self.mixing_rate * (wanted - state)
+        return state + self.mixing_rate * (self.settled_shift(theta) - state)
 
     def observe(self, state, rng):
-        repays = rng.random(32) < 0.5
-        features = np.where(repays[:, None], [1.0, 0.7], state - [1.0, 0.7])
-        return features + rng.standard_normal((32, 2)), repays
+        rows = rng.integers(len(self.x), size=BATCH)
+        return self.x[rows] + np.outer(self.defaults[rows], state), self.defaults[rows]
 
     def loss(self, theta, sample):
-        features, repays = sample
-        scores = MODEL(theta, features)[:, 0]
-        return np.mean(np.logaddexp(0, scores) - repays * scores)
+        x, defaults = sample
+        return nn.functional.binary_cross_entropy_with_logits(self.model(theta, x)[:, 0], defaults)
 
-    def loss_gradient(self, theta, sample):
-        features, repays = sample
-        chances = 1 / (1 + np.exp(-MODEL(theta, features)[:, 0]))
-        return MODEL.theta_gradient(theta, features, (chances - repays) / len(repays))
+    def exposure(self, theta):
+        return self.model.input_gradient(theta, self.centre)
 
-    def metrics(self, theta, sample):
-        features, repays = sample
-        return {"accuracy": np.mean((MODEL(theta, features)[:, 0] > 0) == repays)}
+    def risk(self, theta):
+        moved = self.x + np.outer(self.defaults, self.settled_shift(theta))
+        return self.loss(theta, (moved, self.defaults))
 
-
-def long_run(env, theta):
-    infos = [env.step(theta)[4] for _ in range(500)][100:]
-    return {name: round(np.mean([info[name] for info in infos]), 3).item() for name in infos[0]}
+    def settled_shift(self, theta):
+        slope = self.model.input_gradient(theta, self.centre)
+        return -self.reach * slope / (1 + slope @ slope) ** 0.5
 
 
 if __name__ == "__main__":
-    env = perfenv.PerformativeEnv(GamedNetwork())
-    env.reset(seed=0)
-    print("start", long_run(env, MODEL.theta0))
-    for kind in (GreedySGD, SPSA):
-        theta = perfenv.run(kind.for_env(env, seed=0), env, 3000, seed=0).theta
-        print(kind.__name__, long_run(env, theta))
+    tables = [word for word in sys.argv[1:] if word.endswith(".csv")]
+    problem = GamedNetwork(*tables)
+    env, samples = perfenv.PerformativeEnv(problem), 100_000 if tables else 2000
+    print(f"Risk at the start: {problem.risk(problem.theta0):.3f}")
+    for kind in (GreedySGD,):
+        theta = perfenv.run(kind.for_env(env, seed=0), env, samples, seed=0).theta
+        print(f"{kind.__name__}, after {samples:,} samples: {problem.risk(theta):.3f}")

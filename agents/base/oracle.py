@@ -1,6 +1,8 @@
 """ℓ and ∇ℓ averaged over samples, in compiled code where they belong to a compiled problem."""
 
+import inspect
 import math
+import time
 from collections.abc import Callable, Hashable
 from typing import Any
 
@@ -13,13 +15,16 @@ from perfenv.compiled.methods import Methods, made_by
 from perfenv.compiled.steps import on_rows
 from perfenv.compiled.structs import DEBUGGING
 from perfenv.core.contracts import Loss, LossGradient, Sample
-from perfenv.core.differences import DIFFERENCE_STEP, either_side
+from perfenv.core.differences import DIFFERENCE_STEP, are_slow, either_side, warn_of_differences
 from perfenv.core.members import flat_gradient
 from perfenv.core.problem import Problem, shape_of
 from perfenv.core.samples import Layout
 from perfenv.core.trial import sample_layout
+from perfenv.core.user_code import names_in
 
 _either_side = helper(either_side)
+_SLOW_SECONDS = 0.1  # for the differences of one sample
+_WRONG_LENGTH = "loss_gradient must return one entry for each entry of theta"
 
 Body = Callable[[Struct], float]
 
@@ -52,12 +57,33 @@ class Oracle:
         self._bound: dict[Hashable, tuple[Kernel | None, Body, Struct]] = {}
         self._bound_to: tuple[int, int] | None = None
         self.layout: Layout | None = None
+        self._has_warned, self._was_slow = False, False
 
     @property
     def problem(self) -> Problem | None:
         """The problem whose methods these are, if they are."""
         owner = getattr(_method(self.given_loss or self._gradient), "__self__", None)
         return owner if isinstance(owner, Problem) else None
+
+    def warn_if_slow_for(self, agent: Any) -> None:
+        """Warn now, if this agent will take differences along many coordinates."""
+        methods = (own for base in type(agent).__mro__ for own in vars(base).values())
+        names = (set(names_in(own.__code__)) for own in methods if inspect.isfunction(own))
+        if self._has_many_differences and (
+            agent.needs == "gradient" or any({"oracle", "gradient"} <= own for own in names)
+        ):
+            self._warn_once()
+
+    def _warn_once(self) -> None:
+        if not self._has_warned:
+            self._has_warned = True
+            warn_of_differences("loss", self.region.low, self.region.high)
+
+    @property
+    def _has_many_differences(self) -> bool:
+        compiled = getattr(self.problem, "compiled", False)
+        low, high = self.region.low, self.region.high
+        return self._gradient is None and are_slow(low, high, compiled=compiled)
 
     def loss(self, theta: np.ndarray, samples: np.ndarray) -> float:
         """The mean of ℓ(θ, sample) over the samples."""
@@ -86,10 +112,11 @@ class Oracle:
             self._bound[key] = self.bind(what, *first, upcoming=False)
         compiled, body, question = self._bound[key]
         question.theta[:] = theta
-        if len(question.samples) == len(samples):
+        if len(samples) == len(question.samples) == 1:  # one is quicker to copy than to lend
             question.samples[:] = samples
         else:
-            question.samples = samples.copy()
+            is_lent = len(samples) > 1 and samples.flags.carray  # they are only read
+            question.samples = samples if is_lent else samples.copy()
         if not (compiled.call(question.address, 0.0) if compiled else body(question)):
             raise ValueError(f"the loss or its gradient is not finite at theta={theta}")
         return question.answer.copy()
@@ -109,6 +136,8 @@ class Oracle:
         if what == "gradient" and self._gradient is not None:
             factory, name = _mean_gradient, "loss_gradient"
             function = _method(self._gradient, upcoming)
+        elif what == "gradient" and self._has_many_differences:
+            self._warn_once()
         problem: Any = getattr(function, "__self__", None)
         own = isinstance(problem, Problem) and getattr(problem, name, None) == function
         layout = self.layout or Layout(samples.shape[1:], samples.dtype)
@@ -124,7 +153,9 @@ class Oracle:
             box = {"low": self.region.low, "high": self.region.high}
             return Struct(fields=fields, theta=theta, samples=samples, answer=answer, **box)
 
-        plain = factory(in_python)
+        plain = (_mean_gradient_in_numpy if factory is _mean_gradient else factory)(in_python)
+        if factory is _mean_differences:
+            plain = self._timed(plain)
         if not (own and problem.compiled) or DEBUGGING:
             struct = question(Struct())
             return Kernel(plain, struct) if own and problem.compiled else None, plain, struct
@@ -136,8 +167,23 @@ class Oracle:
         body, struct = made_by(factory, method), question(fields)
         return methods.kernel(body, struct, lambda: iter([(name, body)])), plain, struct
 
+    def _timed(self, differences: Body) -> Body:
+        """A costly loss makes even a few slow. The first call may only have been warming up."""
+
+        def timed(question: Struct) -> float:
+            started = time.thread_time()
+            is_finite = differences(question)
+            is_slow = time.thread_time() - started > _SLOW_SECONDS * len(question.samples)
+            if is_slow and self._was_slow:
+                self._warn_once()
+            self._was_slow = is_slow
+            return is_finite
+
+        return timed
+
     def __reduce__(self) -> tuple[Any, ...]:
-        return Oracle, (self.region, self.given_loss, self._gradient), {"layout": self.layout}
+        kept = {"layout": self.layout, "_has_warned": self._has_warned}
+        return Oracle, (self.region, self.given_loss, self._gradient), kept
 
 
 def _method(function: Any, upcoming: bool = False) -> Any:
@@ -162,9 +208,25 @@ def _mean_gradient(loss_gradient: Callable) -> Body:
         for t in range(count):
             gradient = loss_gradient(question.fields, question.theta, question.samples[t])
             if len(gradient) != len(answer):
-                raise ValueError("loss_gradient must return one entry for each entry of theta")
+                raise ValueError(_WRONG_LENGTH)
             for i in range(len(answer)):
                 answer[i] += gradient[i] / count
+        return math.isfinite(answer.sum())
+
+    return mean_gradient
+
+
+def _mean_gradient_in_numpy(loss_gradient: Callable) -> Body:
+    """The same sums in the same order. Compiled, they would allocate an array for each sample."""
+
+    def mean_gradient(question: Struct) -> float:
+        answer, count = question.answer, len(question.samples)
+        answer.fill(0.0)
+        for sample in question.samples:
+            gradient = loss_gradient(question.fields, question.theta, sample)
+            if len(gradient) != len(answer):
+                raise ValueError(_WRONG_LENGTH)
+            answer += gradient / count
         return math.isfinite(answer.sum())
 
     return mean_gradient

@@ -9,6 +9,10 @@ class InPythonWarning(RuntimeWarning):
     """An agent that was meant to be compiled runs in Python."""
 
 
+class SlowDifferencesWarning(RuntimeWarning):
+    """Finite differences stand in for a derivative, at a cost that a user would not expect."""
+
+
 class UnsuitableError(ValueError):
     """This agent cannot learn on this env, whatever its settings."""
 

@@ -15,10 +15,11 @@ from typing import Any, ClassVar
 import numpy as np
 from gymnasium.spaces import Box
 
-from perfenv.core import arguments
+from perfenv.core import arguments, autograd
 from perfenv.core.bounds import as_tuples, is_two_pairs, read_bounds
 from perfenv.core.constraints import ROUNDING, Polytope
 from perfenv.core.contracts import Sample
+from perfenv.core.extras import require_extra
 from perfenv.core.stray_members import stray_member
 
 _ARRAY = re.compile(r"(<class ')?(numpy\.|np\.|npt\.)?(ndarray|NDArray)('>|\[.*\])?")
@@ -53,15 +54,19 @@ class Problem(ABC):
     - `wording`: a dict of the words in which reports speak of it.
     - `compiled = True`: a promise that Numba can compile `transition`, `observe`, `loss` and
       `loss_gradient`, with the methods and functions that they call.
+    - `autograd = True`: `loss` and `exposure` are written in torch and get tensors, and torch
+      supplies `loss_gradient` and `exposure_jacobian`. Called with NumPy, they return NumPy.
     """
 
     compiled: ClassVar[bool] = False
+    autograd: ClassVar[bool] = False
     theta0: Any = None
     bounds: Any = (-math.inf, math.inf)
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         # Were Problem a dataclass, its fields would come first in every subclass's signature.
         super().__init_subclass__(**kwargs)
+        autograd.equip(cls, Problem)
         declared = inspect.get_annotations(cls)
         inherited = getattr(cls, "__dataclass_fields__", {})
         shared = [
@@ -144,6 +149,7 @@ def validate(problem: Problem) -> None:
     if stray := stray_member(problem.__class__):
         raise ValueError(stray)
     _give_fields_their_types(problem)
+    _require_usable_autograd(problem)
     for name in (
         "theta0",
         "bounds",
@@ -172,6 +178,19 @@ def validate(problem: Problem) -> None:
 def member(problem: object, name: str) -> Any:
     """An optional member, or None. `getattr` with a default would hide a property's own error."""
     return getattr(problem, name) if hasattr(type(problem), name) else getattr(problem, name, None)
+
+
+def _require_usable_autograd(problem: Problem) -> None:
+    cls = type(problem)
+    if not isinstance(cls.autograd, bool) or problem.autograd is not cls.autograd:
+        raise TypeError(f"{cls.__name__} must say `autograd = True` or False in its class's body")
+    if problem.autograd and problem.compiled:
+        raise ValueError(
+            f"{cls.__name__} says both `autograd = True` and `compiled = True`, but Numba cannot "
+            "compile torch: remove `compiled`, or write `loss` and `loss_gradient` in NumPy"
+        )
+    if problem.autograd:
+        require_extra("torch", "torch", f"{cls.__name__} says `autograd = True`, which")
 
 
 def has_exposure(problem: object) -> bool:

@@ -30,6 +30,7 @@ _VALUES = (
     "stable_point",
     "feedback_risk",
     "compiled",
+    "autograd",
 )
 # One letter away from these are ordinary words, such as "cost", "disk" and "theta1".
 _TOO_SHORT_TO_GUESS = ("loss", "risk", "theta0")
@@ -41,6 +42,7 @@ _OTHER_NAMES = {
     "bounds": ("lower_bound", "upper_bound", "lower_bounds", "upper_bounds", "theta_bounds"),
     "observation_space": ("obs_space",),
     "mixing_rate": ("mix_rate",),
+    "autograd": ("autodiff", "use_autograd", "autogradient"),
 }
 _NEVER_ENDS = "A problem never ends: for episodes that do, write a Gymnasium env"
 # The methods of an env or of a decision process, and what a problem has instead.

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium import spaces
 
+from perfenv.core.autograd import seems_to_want_tensors
 from perfenv.core.contracts import Sample
 from perfenv.core.members import Declared, declared, loss_of
 from perfenv.core.problem import Problem, shaped_start, start
@@ -51,7 +52,16 @@ def try_steps(problem: Problem, rng: np.random.Generator) -> Trial:
     given = (
         layout.sample(layout.flatten(samples[-1])) if layout.structured else np.array(samples[-1])
     )
-    if np.ndim(loss := loss_of(problem)(theta, given)) != 0 or loss is None:
+    try:
+        loss = loss_of(problem)(theta, given)
+    except (TypeError, AttributeError) as error:
+        if problem.autograd or not seems_to_want_tensors(error):
+            raise
+        raise TypeError(
+            f"{name}.loss was given NumPy, and failed: {error}. If it is written in torch, add "
+            "`autograd = True` to the class"
+        ) from error
+    if np.ndim(loss) != 0 or loss is None:
         raise ValueError(f"{name}.loss must return one number, got {loss!r}")
     return Trial(state, state_layout, given, layout, space)
 

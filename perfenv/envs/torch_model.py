@@ -1,7 +1,8 @@
 """A PyTorch module as the model that a problem deploys. torch is imported only when one is made."""
 
 import contextlib
-from typing import TYPE_CHECKING
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,13 +12,16 @@ if TYPE_CHECKING:
 
 
 class TorchModel:
-    """A PyTorch module as a pure function of a flat vector of weights, on NumPy arrays.
+    """A PyTorch module as a pure function of a flat vector of weights.
 
     θ is the parameters that require a gradient, flattened in the order of `module.parameters()`.
     The model works on a float64 copy of the module in evaluation mode, so that small differences
     of θ are not lost to rounding, and dropout draws nothing. Each call starts from the buffers and
     attributes that the module was given with, BatchNorm's statistics among them. Spectral norms
     are exact at every θ. The module itself is never changed.
+
+    Each method returns a NumPy array, unless θ is a tensor or another argument requires a gradient.
+    It then returns a float64 tensor, which torch can differentiate by any of them.
 
     Args:
         module: A `torch.nn.Module` that takes one tensor and returns one.
@@ -36,7 +40,8 @@ class TorchModel:
     def __init__(self, module: "torch.nn.Module") -> None:
         import torch
 
-        from perfenv.envs.torch_support import copies, derived, precision
+        from perfenv.core import precision
+        from perfenv.envs.torch_support import copies, derived
 
         if not isinstance(module, torch.nn.Module):
             raise TypeError(f"module must be a torch.nn.Module, got {module!r}")
@@ -51,14 +56,12 @@ class TorchModel:
         self.theta0.flags.writeable = False
         tables = torch.nn.Embedding, torch.nn.EmbeddingBag
         self._looks_up = any(isinstance(layer, tables) for layer in module.modules())
-        self._mode = (
-            precision.Float64Mode if precision.needs_mode(module) else contextlib.nullcontext
-        )
+        self._mode = precision.Float64Mode if precision.needs_mode(module) else None
         self._snapshot = copies.Snapshot(self._module)
         self._updates = derived.updates_of(self._module)
         self._bind()
 
-    def __call__(self, theta: ArrayLike, x: ArrayLike) -> np.ndarray:
+    def __call__(self, theta: ArrayLike, x: ArrayLike) -> Any:
         """Evaluate the module with θ as its weights.
 
         Args:
@@ -73,11 +76,12 @@ class TorchModel:
         """
         import torch
 
-        self._load(theta)
+        if (tensor := self._take(theta, x)) is not None:
+            return self._output(x, tensor).clone()  # it may be a view of θ
         with torch.no_grad():
             return _array_of(self._output(x))
 
-    def input_gradient(self, theta: ArrayLike, x: ArrayLike) -> np.ndarray:
+    def input_gradient(self, theta: ArrayLike, x: ArrayLike) -> Any:
         """The gradient of the outputs' sum by the input: the way that strategic users move.
 
         Args:
@@ -90,24 +94,22 @@ class TorchModel:
         Raises:
             ValueError: If the module looks `x` up or detaches it.
         """
-        import torch
+        tensor = self._take(theta, x)
 
-        self._load(theta)
-        with torch.enable_grad():
-            inputs = _tensor_of(x).requires_grad_()
-            try:
-                total = self._forward(inputs.clone()).sum()  # the first layer may work in place
-                return _array_of(torch.autograd.grad(total, inputs)[0])
-            except (RuntimeError, IndexError) as error:
-                self._output(x)  # which raises, if the fault is not the gradient's
-                raise ValueError(
-                    "the output has no gradient by x: the module looks x up, as an embedding does, "
-                    "or detaches it. Take differences of `model(theta, x)` instead"
-                ) from error
+        def total(inputs: "torch.Tensor") -> "torch.Tensor":
+            return self._forward(inputs.clone(), tensor).sum()  # the first layer may work in place
 
-    def theta_gradient(
-        self, theta: ArrayLike, x: ArrayLike, weights: ArrayLike = 1.0
-    ) -> np.ndarray:
+        try:
+            gradient = _gradient(total, _tensor_of(x), tensor)
+        except (RuntimeError, IndexError) as error:
+            self._output(x, tensor)  # which raises, if the fault is not the gradient's
+            raise ValueError(
+                "the output has no gradient by x: the module looks x up, as an embedding does, "
+                "or detaches it. Take differences of `model(theta, x)` instead"
+            ) from error
+        return _array_of(gradient) if tensor is None else gradient
+
+    def theta_gradient(self, theta: ArrayLike, x: ArrayLike, weights: ArrayLike = 1.0) -> Any:
         """The gradient by θ of Σ weights·output: a vector-Jacobian product.
 
         Args:
@@ -121,24 +123,24 @@ class TorchModel:
         Raises:
             ValueError: If the output has no gradient, or `weights` has the wrong size.
         """
-        import torch
+        tensor = self._take(theta, x, weights)
 
-        self._load(theta)
-        with torch.enable_grad():
-            output = self._output(x)
+        def total(point: "torch.Tensor") -> "torch.Tensor":
+            output, factors = self._output(x, point), _tensor_of(weights)
             if not output.requires_grad:
                 raise ValueError(
                     "the output has no gradient by θ: take `detach` and `no_grad` out of `forward`"
                 )
-            factors = np.asarray(weights, dtype=float)
-            if factors.size not in (1, output.numel()):
+            if factors.numel() not in (1, output.numel()):
                 raise ValueError(
                     f"weights must be one number, or one for each output {tuple(output.shape)}, "
-                    f"got the shape {factors.shape}"
+                    f"got the shape {tuple(factors.shape)}"
                 )
-            total = (output.reshape(-1) * _tensor_of(factors.ravel())).sum()
-            parts = torch.autograd.grad(total, _weights_of(self._module), materialize_grads=True)
-        return _array_of(torch.cat([part.to_dense().reshape(-1) for part in parts]))
+            return (output.reshape(-1) * factors.reshape(-1)).sum()
+
+        if tensor is None:
+            return _array_of(_gradient(total, _tensor_of(theta)))
+        return _gradient(total, tensor, x, weights)
 
     def module(self, theta: ArrayLike) -> "torch.nn.Module":
         """Make a module to keep or to deploy.
@@ -151,7 +153,8 @@ class TorchModel:
         """
         from perfenv.envs.torch_support.copies import copy_of
 
-        self._load(theta)
+        if (tensor := self._take(theta)) is not None:
+            self._take(_array_of(tensor))
         self._refresh()
         return copy_of(self._module)
 
@@ -164,14 +167,28 @@ class TorchModel:
         pieces = torch.from_numpy(self._theta).split([weight.numel() for weight in weights])
         for weight, piece in zip(weights, pieces, strict=True):
             weight.data = piece.view(weight.shape)
+        self._weights, self._sizes = weights, [weight.numel() for weight in weights]
+        self._slots = [
+            (layer._parameters, name, weight)
+            for layer in self._module.modules()
+            for name, weight in layer._parameters.items()
+            if weight is not None and weight.requires_grad
+        ]
 
-    def _load(self, theta: ArrayLike) -> None:
-        if np.shape(theta) != self._theta.shape:
+    def _take(self, theta: Any, *others: object) -> "torch.Tensor | None":
+        """θ as a tensor, if the answer is to be one. Otherwise θ is loaded into the module."""
+        import torch
+
+        if (shape := tuple(np.shape(theta))) != self._theta.shape:
             raise ValueError(
-                f"theta must have the module's {self._theta.size} weights, got the shape "
-                f"{np.shape(theta)}"
+                f"theta must have the module's {self._theta.size} weights, got the shape {shape}"
             )
+        if isinstance(theta, torch.Tensor):
+            return theta.double()
+        if any(map(_is_tracked, others)):
+            return _tensor_of(theta)
         self._theta[:] = theta
+        return None
 
     def _refresh(self) -> None:
         """Undo what earlier calls left in the module, and derive again what depends on θ."""
@@ -179,16 +196,22 @@ class TorchModel:
         for update in self._updates:
             update()
 
-    def _output(self, x: ArrayLike) -> "torch.Tensor":
+    def _output(self, x: Any, theta: "torch.Tensor | None" = None) -> "torch.Tensor":
         """Whole numbers are real numbers too, unless the module looks them up."""
-        given, inputs = np.asarray(x), _tensor_of(x)
-        as_indices = self._looks_up and given.dtype.kind in "iu"
+        import torch
+
+        inputs = _tensor_of(x)
+        as_indices = self._looks_up and (
+            not (x.is_floating_point() or x.dtype == torch.bool)
+            if isinstance(x, torch.Tensor)
+            else np.asarray(x).dtype.kind in "iu"
+        )
         try:
-            return self._forward(inputs.long() if as_indices else inputs)
+            return self._forward(inputs.long() if as_indices else inputs, theta)
         except (RuntimeError, IndexError) as error:
-            if not (given.astype(float) % 1).any():
+            if not ((inputs := _tensor_of(x)) % 1).any():
                 with contextlib.suppress(RuntimeError, IndexError):
-                    return self._forward(_tensor_of(x) if as_indices else _tensor_of(x).long())
+                    return self._forward(inputs if as_indices else inputs.long(), theta)
             if "double" not in str(error).lower():
                 raise
             raise TypeError(
@@ -197,12 +220,24 @@ class TorchModel:
                 f"torch says: {error}"
             ) from error
 
-    def _forward(self, inputs: "torch.Tensor") -> "torch.Tensor":
+    def _forward(self, inputs: "torch.Tensor", theta: "torch.Tensor | None") -> "torch.Tensor":
+        """With no `theta`, under the one that is loaded."""
         import torch
 
-        self._refresh()
-        with self._mode():
-            output = self._module(inputs)
+        pieces, slots = {}, () if theta is None else self._slots
+        if theta is not None:
+            for weight, piece in zip(self._weights, theta.split(self._sizes), strict=True):
+                pieces[id(weight)] = piece if weight.ndim == 1 else piece.view(weight.shape)
+        try:  # as `torch.func.functional_call` does, at a fraction of its cost
+            for table, name, weight in slots:
+                table[name] = pieces[id(weight)]
+            self._refresh()
+            # The mode also finds a weight that the module keeps elsewhere, as in a list.
+            with self._mode(pieces) if self._mode else contextlib.nullcontext():
+                output = self._module(inputs)
+        finally:
+            for table, name, weight in slots:
+                table[name] = weight
         if not isinstance(output, torch.Tensor):
             raise TypeError(f"the module must return one tensor, got {type(output).__name__}")
         return output
@@ -228,9 +263,30 @@ def _weights_of(module: "torch.nn.Module") -> list["torch.nn.Parameter"]:
     return [weight for weight in module.parameters() if weight.requires_grad]
 
 
-def _tensor_of(x: ArrayLike) -> "torch.Tensor":
+def _gradient(
+    total: Callable[["torch.Tensor"], "torch.Tensor"], point: "torch.Tensor", *others: object
+) -> "torch.Tensor":
+    """It is differentiable in turn, if `point` or one of the `others` that it depends on is."""
     import torch
 
+    if torch._C._are_functorch_transforms_active():  # which forbid the faster way below
+        return torch.func.grad(total)(point)
+    is_tracked = torch.is_grad_enabled() and any(map(_is_tracked, (point, *others)))
+    with torch.inference_mode(False), torch.enable_grad():
+        point = point.clone().requires_grad_()
+        return torch.autograd.grad(total(point), point, create_graph=is_tracked)[0]
+
+
+def _is_tracked(value: object) -> bool:
+    return getattr(value, "requires_grad", False)
+
+
+def _tensor_of(x: Any) -> "torch.Tensor":
+    """A float64 copy."""
+    import torch
+
+    if isinstance(x, torch.Tensor):
+        return x.to(torch.float64, copy=True)
     return torch.from_numpy(np.array(x, dtype=float, order="C"))
 
 

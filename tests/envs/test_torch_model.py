@@ -91,6 +91,10 @@ class Custom(nn.Module):
 def assert_true_slope(model, theta, x):
     slope = approx_fprime(theta, lambda theta: model(theta, x).sum())
     assert_allclose(model.theta_gradient(theta, x), slope, atol=1e-5)
+    output = model(tensor := torch.tensor(theta, requires_grad=True), torch.tensor(x))
+    model(-tensor, x), model(-theta, x)  # which must not disturb the first call's graph
+    assert_allclose(output.detach(), model(theta, x), rtol=1e-12)
+    assert_allclose(torch.autograd.grad(output.sum(), tensor)[0], slope, atol=1e-5)
 
 
 @pytest.mark.parametrize(
@@ -209,3 +213,77 @@ def test_what_an_embedding_cannot_do_is_named():
         model.input_gradient([4, 5, 6], [1])
     with pytest.raises(TypeError, match="whole numbers to an embedding"):
         model([4, 5, 6], [0.5])
+
+
+class Recurrent(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.cell = nn.LSTM(2, 1)
+
+    def forward(self, x):
+        return self.cell(x)[0]
+
+
+def tied():
+    first, second = nn.Linear(2, 2), nn.Linear(2, 2)
+    second.weight = first.weight
+    return nn.Sequential(first, nn.Tanh(), second, nn.Tanh(), first)
+
+
+def aliased():
+    module = Custom(lambda self, x: (x @ self.kept[0].T).sin() * self.layer(x))
+    module.kept = (module.layer.weight,)
+    return module
+
+
+def squashed(*layers):
+    return nn.Sequential(*layers, nn.Tanh())
+
+
+@pytest.mark.filterwarnings(
+    "ignore::FutureWarning", "ignore::DeprecationWarning", "ignore:The .grad"
+)
+@pytest.mark.parametrize(
+    "make",
+    [
+        tied,
+        aliased,
+        Recurrent,
+        lambda: squashed(nn.Linear(2, 2).requires_grad_(False), nn.BatchNorm1d(2), nn.Linear(2, 1)),
+        lambda: squashed(nn.utils.spectral_norm(nn.Linear(2, 3))),
+        lambda: squashed(nn.utils.parametrizations.spectral_norm(nn.Linear(2, 3))),
+        lambda: squashed(nn.utils.weight_norm(nn.Linear(2, 3))),
+        lambda: squashed(prune.l1_unstructured(nn.Linear(2, 3), "weight", 2)),
+        lambda: torch.jit.script(squashed(nn.Linear(2, 3))),
+    ],
+)
+def test_the_scores_slope_is_differentiable(make):
+    torch.manual_seed(0)
+    model = TorchModel(make())
+    theta = moved(model)
+    assert_true_slope(model, theta, X)
+    tensors = torch.tensor(theta, requires_grad=True), torch.tensor(X, requires_grad=True)
+    assert_allclose(model.input_gradient(*tensors).detach(), model.input_gradient(theta, X))
+    assert torch.autograd.gradcheck(model.input_gradient, tensors, fast_mode=True)
+    assert_allclose(model.module(tensors[0])(tensors[1]).detach(), model(theta, X))
+
+
+def test_tensors_work_under_torchs_transforms(network):
+    model, theta = TorchModel(network), torch.tensor(THETA)
+    expected = approx_fprime(THETA, lambda theta: model.input_gradient(theta, X[0]))
+    assert_allclose(torch.func.jacrev(model.input_gradient)(theta, X[0]), expected, atol=1e-6)
+    both = torch.vmap(lambda theta: model(theta, X))(torch.stack([theta, -theta]))
+    assert_allclose(both, [by_hand(THETA, X), by_hand(-THETA, X)])
+    weights = torch.tensor([1.0, -2.0, 0.5], dtype=torch.float64, requires_grad=True)
+    assert torch.autograd.gradcheck(
+        lambda theta, weights: model.theta_gradient(theta, X, weights),
+        (theta.requires_grad_(), weights),
+    )
+
+
+def test_an_array_comes_back_unless_a_tensor_is_needed(network):
+    model, x = TorchModel(network), torch.tensor(X)
+    assert isinstance(model(THETA, x), np.ndarray)
+    assert model(torch.tensor(THETA).float(), X).dtype == torch.float64
+    model(THETA, x.requires_grad_()).sum().backward()
+    assert_allclose(x.grad, model.input_gradient(THETA, X))

@@ -1,11 +1,13 @@
 """Agents that learn one θ, through `ask` and `tell`."""
 
+import contextlib
 import copy
 import functools
 import inspect
 import pickle
 import warnings
-from collections.abc import Mapping
+import weakref
+from collections.abc import Iterator, Mapping
 from typing import Any, ClassVar, cast
 
 import gymnasium as gym
@@ -18,7 +20,7 @@ from agents.base.holding import HoldingAgent
 from agents.base.online import OnlineAgent
 from perfenv import engine
 from perfenv.core.contracts import Learner
-from perfenv.core.errors import InPythonWarning
+from perfenv.core.errors import InPythonWarning, SlowDifferencesWarning
 from perfenv.core.generators import global_generators
 from perfenv.core.reseeding import copy_with_generators, reseed
 from perfenv.core.user_code import is_ours
@@ -33,6 +35,7 @@ from perfenv.study.variants import EnvVariant
 
 _SEED_NAMES = ("seed", "random_state", "rng")
 _SHORT_RUN = 200
+_WARNED_OF: weakref.WeakValueDictionary[tuple[int, str], EnvVariant] = weakref.WeakValueDictionary()
 
 
 class ModelSpec(AgentSpec[Any]):
@@ -63,9 +66,10 @@ class ModelSpec(AgentSpec[Any]):
             )
 
         objective = recorder.variant.known_objective
-        result = engine.run(
-            agent, env, samples, seed=seeds[0], callback=at_checkpoint, objective=objective
-        )
+        with warnings.catch_warnings(action="ignore", category=SlowDifferencesWarning):
+            result = engine.run(
+                agent, env, samples, seed=seeds[0], callback=at_checkpoint, objective=objective
+            )
         if result.deployments[-1] > 1:  # a baseline that holds one θ has no start but that θ
             recorder.start_distance = _distance(first, start)
         if _always_at(result.thetas, start) or _always_at(result.thetas, first):
@@ -86,9 +90,9 @@ class ModelSpec(AgentSpec[Any]):
                 self._require_reseedable(variant)
         elif is_agent:
             # Any other error in a user's constructor may depend on the seed: `agent_checks` sees.
-            with variant.opened(seed=0) as env:
+            with variant.opened(seed=0) as env, _warning_once(variant):
                 try:
-                    self.build(self.learning_env(env), seed=0)
+                    self._make(self.learning_env(env), seed=0)
                 except Exception as error:
                     if self.is_built_in or isinstance(error, ValueError):
                         raise
@@ -217,6 +221,10 @@ class ModelSpec(AgentSpec[Any]):
 
     def make(self, env: gym.Env, seed: int, start: np.ndarray | None = None) -> Learner:
         """As its maker gives it. `start` stands in for a new array of the env's."""
+        with warnings.catch_warnings(action="ignore", category=SlowDifferencesWarning):
+            return self._make(env, seed, start)  # `check` has warned
+
+    def _make(self, env: gym.Env, seed: int, start: np.ndarray | None = None) -> Learner:
         settings = self.agent_settings
         if hasattr(self.maker, "for_env"):
             return self.maker.for_env(env, seed=seed, **settings)
@@ -225,6 +233,17 @@ class ModelSpec(AgentSpec[Any]):
             settings = {"constraints": constraints} | settings
         start = start_of(env) if start is None else start
         return self.maker(env.action_space, start, seed=seed, **settings)
+
+
+@contextlib.contextmanager
+def _warning_once(variant: EnvVariant) -> Iterator[None]:
+    """However many of a study's agents give the same warning on this env."""
+    with warnings.catch_warnings(record=True) as caught:
+        yield
+    for own in caught:
+        if (key := (id(variant), str(own.message))) not in _WARNED_OF:
+            _WARNED_OF[key] = variant
+            warnings.showwarning(own.message, own.category, own.filename, own.lineno)
 
 
 def _reseeded(agent: Learner, seed: int, shared: tuple[object, ...] = ()) -> Learner:
