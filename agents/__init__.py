@@ -12,6 +12,7 @@ from agents.dfo import DFOLambda
 from agents.dfo_plus import DFOPlus
 from agents.epoch_dfo import EpochDFO
 from agents.greedy_sgd import GreedySGD
+from agents.guided import Guided
 from agents.keep import Keep
 from agents.lazy_sgd import LazySGD
 from agents.perfgd import PerfGD, StatefulPerfGD
@@ -30,6 +31,7 @@ STUDY_NAMES: dict[str, tuple[type[Agent], dict[str, float]]] = {
     "dfo-plus": (DFOPlus, {}),
     "auto": (AutoDFO, {}),
     "thrifty": (Thrifty, {}),
+    "guided": (Guided, {}),
     "planner": (Planner, {}),
     "keep": (Keep, {}),
     "dfo": (DFOLambda, {}),
@@ -63,6 +65,7 @@ __all__ = [
     "DivergedError",
     "EpochDFO",
     "GreedySGD",
+    "Guided",
     "HoldingAgent",
     "Keep",
     "LazySGD",

@@ -20,6 +20,7 @@ from perfenv.core.constraints import Constraints
 from perfenv.core.contracts import Loss, LossGradient, Sample
 from perfenv.core.episodes import Objective
 from perfenv.core.errors import DivergedError, UnsuitableError
+from perfenv.core.exposure import OfTheta
 from perfenv.core.files import FilePath
 from perfenv.core.samples import first_part
 from perfenv.core.vector_envs import AnyEnv, cannot_learn_on_copies, vector_of
@@ -107,8 +108,12 @@ class Agent(Persistent):
             known["loss"] = hints.loss
             if "loss" not in options:  # the problem's gradient is not that of the caller's loss
                 known["loss_gradient"] = hints.loss_gradient
-        if "mixing_rate" in inspect.signature(cls).parameters:
+        parameters = inspect.signature(cls).parameters
+        if "mixing_rate" in parameters:
             known["mixing_rate"] = hints.mixing_rate
+        if hints.exposure is not None and "exposure" not in options:
+            offered = {"exposure": hints.exposure, "exposure_jacobian": hints.exposure_jacobian}
+            known |= {name: own for name, own in offered.items() if name in parameters}
         if hints.constraints is not None:
             known["constraints"] = hints.constraints
         known |= options
@@ -268,6 +273,10 @@ class Agent(Persistent):
                 "unwrapped perfenv env to take it from. Agents such as DFOLambda need only rewards."
             )
         self._oracle = Oracle(self.region, loss, loss_gradient)
+        self._oracle.warn_if_slow_for(self)
+
+    def _expose(self, exposure: OfTheta | None, jacobian: OfTheta | None) -> None:
+        """Take back the functions that a file cannot hold. Most agents have no use for them."""
 
     def _require_sound(self) -> None:
         if self._blown_up:
@@ -293,6 +302,8 @@ def load(
     *,
     loss: Loss | None = None,
     loss_gradient: LossGradient | None = None,
+    exposure: OfTheta | None = None,
+    exposure_jacobian: OfTheta | None = None,
 ) -> Any:
     """Read an agent that `Agent.save` wrote, in this release or an earlier one.
 
@@ -303,6 +314,8 @@ def load(
         env: The env to go on with, whose problem gives ℓ. It may be a vector env.
         loss: ℓ(θ, sample), in place of the env's.
         loss_gradient: ∇ℓ(θ, sample), in place of the env's.
+        exposure: For `Guided`, h(θ), in place of the env's.
+        exposure_jacobian: That of this `exposure`.
 
     Returns:
         The agent, ready to go on learning.
@@ -314,10 +327,14 @@ def load(
     agent = storage.read(path)
     if env is not None:
         agent.set_env(env)
-    if isinstance(env, gym.Env) and loss is None and loss_gradient is None:
-        hints = hints_of(env)
-        loss, loss_gradient = hints.loss, hints.loss_gradient
+    if isinstance(env, gym.Env):
+        hints = hints_of(env, with_loss=loss is None and loss_gradient is None)
+        if loss is None and loss_gradient is None:
+            loss, loss_gradient = hints.loss, hints.loss_gradient
+        if exposure is None:
+            exposure, exposure_jacobian = hints.exposure, hints.exposure_jacobian
     if agent.needs in _NEEDS_A_LOSS and loss is None and loss_gradient is None:
         raise ValueError(f"a saved {type(agent).__name__} needs its loss: pass env= or loss=")
     agent._connect(loss, loss_gradient)
+    agent._expose(exposure, exposure_jacobian)
     return agent

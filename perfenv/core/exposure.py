@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from perfenv.core.differences import DIFFERENCE_STEP, slopes
+from perfenv.core.differences import DIFFERENCE_STEP, are_slow, slopes, warn_of_differences
 
 MAX_EXPOSURE = 200
 """The most numbers in an exposure: each takes probes of its own."""
@@ -59,6 +59,10 @@ class Exposure:
                 f"shape {(count, *self.shape)}, got {rows.shape}"
             )
         return rows.reshape(count, -1)
+
+    def warn_if_slow(self) -> None:
+        if self.given_jacobian is None and are_slow(self.low, self.high):
+            warn_of_differences("exposure", self.low, self.high)
 
     def steps(self, theta: np.ndarray) -> np.ndarray:
         """Those of differences."""
