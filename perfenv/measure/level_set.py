@@ -13,7 +13,7 @@ _DIFFERENCE_STEP = 1e-4  # of the region's width: long enough for an exposure in
 _RANK_TOLERANCE = 1e-6
 # The exposure is restored if this share of its change is left, or only rounding.
 _RESTORED, _ROUNDING = 1e-5, 1e-12
-_SHRINKING, _ATTEMPTS = 3, 7
+_SHRINKING, _ATTEMPTS, _DETOUR = 2, 10, 0.3
 
 
 class LevelSet:
@@ -46,6 +46,7 @@ class LevelSet:
         kept = values > _RANK_TOLERANCE
         self.dimension = basis.shape[1] - int(kept.sum())
         self._moving, self._inverse = left[:, kept], basis @ (right[kept].T / values[kept])
+        self._normals = np.linalg.qr(self._inverse / sampler.units[:, None])[0]
         self._reach = 1.0
         """The share of a step after which the exposure could last be restored."""
 
@@ -58,10 +59,18 @@ class LevelSet:
             if drift <= _ROUNDING:  # an exposure with steps, as of a sign, needs the longer change
                 return point if free is None else free, point
             free = point
-            if (restored := self._restored(point, float(drift))) is not None:
+            restored = self._restored(point, float(drift))
+            if restored is not None and self._is_gentle(point, restored):
                 self._reach = reach
                 return free, restored
         return None
+
+    def _is_gentle(self, point: np.ndarray, restored: np.ndarray) -> bool:
+        """A long way round to the level set would be a change of its own, with its own reaction."""
+        units = self._sampler.units
+        step, correction = (point - self.theta) / units, (restored - point) / units
+        detour = correction + self._normals @ (self._normals.T @ step)
+        return bool(np.linalg.norm(detour) <= _DETOUR * np.linalg.norm(step))
 
     def _drift(self, theta: np.ndarray) -> np.ndarray:
         return (self._exposure(theta) - self._level) / self._sizes

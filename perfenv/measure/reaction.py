@@ -25,12 +25,6 @@ class Reaction(NamedTuple):
     scales: np.ndarray
     """Each feature's spread, the reaction included."""
 
-    @property
-    def squares(self) -> np.ndarray:
-        """Of the true shifts, by change and feature. Products of two replicates have no bias."""
-        count = self.shifts.shape[1]
-        return (self.shifts.sum(axis=1) ** 2 - (self.shifts**2).sum(axis=1)) / (count * (count - 1))
-
 
 def react(
     env: BudgetedEnv, thetas: Sequence[np.ndarray], settling: int, steps: int, seeds: list[int]

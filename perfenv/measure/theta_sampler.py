@@ -12,7 +12,7 @@ from perfenv.core.problem import Problem, finite_box, polytope, start
 
 MAX_CORNERS = 256
 MAX_AXES = 256
-_NEAR = 0.25  # of max(1, |θ₀|)
+_NEAR = 0.1  # of max(1, |θ₀|)
 
 
 class ThetaSampler:

@@ -25,15 +25,21 @@ _THETAS, _CHANGES, _REPLICATES = 8, 4, 4
 _SUSPECTS, _MORE_REPLICATES, _LONGER = 2, 24, 3
 _FEWEST_CHANGES, _FEWEST_LAGS, _SETTLING_LAGS = 6, 4, 8
 # Shares of the reaction that are missed. Less may be what a chain has left of its start.
-_LEAST_ROUGH, _USELESS = 0.005, 0.95
+_LEAST_ROUGH, _TOO_NOISY, _USELESS = 0.0051, 0.5, 0.95
 _NOISE_PENALTY = 100
 _FREE, _LEVEL = 0, 1  # the two changes in a `Reaction`
-_Share = tuple[float, float]  # an estimate and an upper limit, or NaN where no reaction shows
 
 
 class Verdict(NamedTuple):
     words: str
     roughness: float | None = None
+
+
+class _Share(NamedTuple):
+    value: float
+    """NaN where no reaction shows. Noise can only raise it."""
+    is_sharp: bool
+    """Whether the noise is a small part of it."""
 
 
 class ExposureTests:
@@ -118,32 +124,32 @@ class ExposureTests:
         missed, reacts = (significant(shifts[:, side], self._rng) for side in (_LEVEL, _FREE))
         if not missed.any():
             with contextlib.suppress(OverBudgetError):
-                missed = self._follow_up(changes, reactions)
-        share, most = _missed_share(reactions, missed | reacts)
-        if missed.any() and not most < _LEAST_ROUGH:
-            parts = [
+                missed = self._follow_up(changes, shifts[:, _LEVEL])
+        share, is_sharp = _missed_share(reactions, missed | reacts)
+        if missed.any() and share >= _LEAST_ROUGH:
+            near, far = (
                 _missed_share(list(itertools.compress(reactions, own)), missed | reacts)
                 for own in (is_near, np.logical_not(is_near))
-            ]
-            return _rough((share, most), *parts)
-        if most < 0.5:
+            )
+            return _rough(_Share(share, is_sharp), near, far)
+        if share < _TOO_NOISY:
             return Verdict(
                 f"exact, as far as could be seen: {tried} that left it alone left the samples' law "
-                f"alone, though the noise could hide a miss of {max(most, 0.01):.0%}",
+                f"alone, though the noise could hide a miss of {max(share, 0.01):.0%}",
                 0.0,
             )
         return Verdict(f"not measured, as the reaction to {tried} was lost in the samples' noise")
 
-    def _follow_up(self, changes: list[list[np.ndarray]], reactions: list[Reaction]) -> np.ndarray:
-        """The features that the suspects move under fresh noise. It replaces their `reactions`."""
-        shifts = np.array([own.shifts[_LEVEL] for own in reactions])
+    def _follow_up(self, changes: list[list[np.ndarray]], shifts: np.ndarray) -> np.ndarray:
+        """The features that the suspects move under fresh noise."""
         sizes = abs(shifts.mean(axis=1))
         sizes /= np.where(sizes.any(axis=0), sizes.max(axis=0), 1)
         suspects = np.argsort(-(evidence(shifts) * sizes).sum(axis=1))[:_SUSPECTS]
-        for done, index in enumerate(suspects):
-            sharing = (_SUSPECTS - done) * _MORE_REPLICATES
-            reactions[index] = self._react(changes[index], _MORE_REPLICATES, sharing, _LONGER)
-        return significant(np.array([reactions[i].shifts[_LEVEL] for i in suspects]), self._rng)
+        again = [
+            self._react(changes[i], _MORE_REPLICATES, left * _MORE_REPLICATES, _LONGER)
+            for i, left in zip(suspects, range(_SUSPECTS, 0, -1), strict=True)
+        ]
+        return significant(np.array([own.shifts[_LEVEL] for own in again]), self._rng)
 
     def _react(
         self, thetas: list[np.ndarray], replicates: int, sharing: float, longer: int = 1
@@ -165,35 +171,33 @@ def _missed_share(reactions: list[Reaction], features: np.ndarray) -> _Share:
 
     Each feature counts in units of its spread, and less if its shifts are noisy.
     """
-    if len(reactions) < 2:
-        return math.nan, math.nan
-    variances = np.mean(
-        [own.scales**2 + _NOISE_PENALTY * own.shifts[_FREE].var(axis=0) for own in reactions], 0
-    )[features]
+    if not reactions:
+        return _Share(math.nan, is_sharp=False)
+    shifts = np.array([own.shifts[..., features] for own in reactions])
+    squares, noise = (x.mean(axis=0) for x in (shifts.mean(axis=2) ** 2, shifts.var(2, ddof=1)))
+    variances = np.mean([own.scales[features] ** 2 for own in reactions], axis=0)
+    variances += _NOISE_PENALTY * noise.mean(axis=0)
     weights = np.divide(1, variances, out=np.zeros_like(variances), where=variances > 0)
-    whole, missed = np.transpose([own.squares[:, features] @ weights for own in reactions])
-    if not (total := max(whole.mean(), missed.mean())) > 0:
-        return math.nan, math.nan
-    estimate, error = max(missed.mean(), 0), missed.std(ddof=1) / math.sqrt(len(missed))
-    return math.sqrt(estimate / total), min(math.sqrt((estimate + 3 * error) / total), 1)
+    whole, missed = squares @ weights
+    is_sharp = noise[_LEVEL] @ weights / _REPLICATES < missed / 3
+    return _Share(math.sqrt(missed / max(whole, missed)) if whole else math.nan, bool(is_sharp))
 
 
 def _rough(overall: _Share, near: _Share, far: _Share) -> Verdict:
-    (share, most), detail = overall, ""
-    if all(0 < own and limit < 1.6 * own for own, limit in (near, far)) and far[0] - near[0] > 0.2:
-        share = (near[0] + far[0]) / 2  # or the larger changes would decide
-        detail = f" ({near[0]:.0%} near theta0, and {far[0]:.0%} further away)"
-    elif not most < 1.6 * share:
-        share = max(share, most / 2) if most > 0 else 0.5
-        detail = " (a loose figure, as the samples are noisy)"
-    if share >= _USELESS:
+    share, detail = overall.value, ""
+    if near.is_sharp and far.is_sharp and abs(far.value - near.value) > 0.2:
+        share = (near.value + far.value) / 2  # or the larger changes would decide
+        detail = f" ({near.value:.0%} near theta0, and {far.value:.0%} further away)"
+    elif not overall.is_sharp:
+        detail = ", or less, as the samples are noisy"
+    elif share >= _USELESS:
         return Verdict(
             "rough, and of no use: it sees nothing of the population's reaction, or next to "
             "nothing. Return what of θ the population reacts to",
             share,
         )
     return Verdict(
-        f"rough: it misses about {max(share, 0.01):.0%} of the population's reaction to a change "
-        f"of θ{detail}. That is allowed, but `guided` learns only the rest",
+        f"rough: it misses about {share:.0%} of the population's reaction to a change of "
+        f"θ{detail}. That is allowed, but `guided` learns only the rest",
         share,
     )
