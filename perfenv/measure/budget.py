@@ -15,7 +15,7 @@ from perfenv.envs.stepping import hold
 _STRETCH_SECONDS = 0.1
 _FAST_STRETCH = 1000  # steps
 # A sample may be a whole population. This many of its numbers show how it mixes.
-_MAX_FEATURES = 64
+MAX_FEATURES = 64
 _NUMBERS_IN_A_STRETCH = 2**21
 # A step costs more as θ or the sample grows, so past this size a full test takes fewer.
 _USUAL_SIZE = 100
@@ -52,7 +52,7 @@ class BudgetedEnv:
         chain = self.env.chain
         self.bulk = max(1, max(chain.theta.size, chain.sample.size) / _USUAL_SIZE) ** 1.5
         """The factor by which its size shortens a full test."""
-        self._watched = np.arange(min(chain.sample.size, _MAX_FEATURES))
+        self._watched = np.arange(min(chain.sample.size, MAX_FEATURES))
         if self.budget.seconds < math.inf:
             self._time_some_steps()
 
@@ -93,7 +93,7 @@ class BudgetedEnv:
 
     def watch(self, preferred: np.ndarray) -> None:
         """Of a long sample, `features` is to give first the numbers that this mask marks."""
-        self._watched = np.sort(np.argsort(~preferred, kind="stable")[:_MAX_FEATURES])
+        self._watched = np.sort(np.argsort(~preferred, kind="stable")[:MAX_FEATURES])
 
     def after_switch(
         self, first: np.ndarray, second: np.ndarray, steps: int, seed: int, reseed: int

@@ -1,6 +1,5 @@
 """Changes of θ that leave an exposure alone."""
 
-import functools
 from collections.abc import Callable
 
 import numpy as np
@@ -13,7 +12,8 @@ _DIFFERENCE_STEP = 1e-4  # of the region's width: long enough for an exposure in
 _RANK_TOLERANCE = 1e-6
 # The exposure is restored if this share of its change is left, or only rounding.
 _RESTORED, _ROUNDING = 1e-5, 1e-12
-_SHRINKING, _ATTEMPTS, _DETOUR = 2, 10, 0.3
+_HALVINGS, _ITERATIONS = 10, 40
+_DETOUR = 0.3  # of the step
 
 
 class LevelSet:
@@ -53,7 +53,7 @@ class LevelSet:
     def towards(self, target: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
         """A θ on the way to `target`, and one near that on the level set. None if there is none."""
         free = None
-        for reach in self._reach / _SHRINKING ** np.arange(_ATTEMPTS):
+        for reach in self._reach / 2 ** np.arange(_HALVINGS):
             point = self.theta + reach * (target - self.theta)
             drift = np.linalg.norm(self._drift(point))
             if drift <= _ROUNDING:  # an exposure with steps, as of a sign, needs the longer change
@@ -76,18 +76,18 @@ class LevelSet:
         return (self._exposure(theta) - self._level) / self._sizes
 
     def _restored(self, point: np.ndarray, drift: float) -> np.ndarray | None:
-        """By Newton's method along the Jacobian's rows, as a curved level set leaves any line."""
-        from scipy.optimize import root
-
-        def corrected(shares: np.ndarray) -> np.ndarray:
-            return self._sampler.project(point + self._inverse @ (drift * shares))
-
-        def left_by(shares: np.ndarray) -> np.ndarray:
-            return self._drift(corrected(shares)) / drift
-
-        is_small = functools.partial(np.allclose, 0, rtol=0)
-        shares = -self._drift(point) @ self._moving / drift
-        if len(shares) and not is_small(left_by(shares), atol=_ROUNDING):
-            options = {"maxfev": 50 + 5 * len(shares), "xtol": 1e-12, "eps": 1e-7, "factor": 1}
-            shares = root(lambda own: left_by(own) @ self._moving, shares, options=options).x
-        return corrected(shares) if is_small(left_by(shares), atol=_RESTORED) else None
+        """By Broyden's method along the Jacobian's rows, as a curved level set leaves any line."""
+        residual = self._drift(point) @ self._moving
+        shares, inverse = np.zeros(len(residual)), np.eye(len(residual))
+        least, best = _RESTORED * drift, None
+        for _ in range(_ITERATIONS):
+            shares = shares + (step := -inverse @ residual)
+            corrected = self._sampler.project(point + self._inverse @ shares)
+            size = float(np.linalg.norm(left := self._drift(corrected)))
+            if size < least:
+                least, best = size, corrected
+            change, residual = inverse @ (left @ self._moving - residual), left @ self._moving
+            if not (1e-10 * drift < size < 10 * drift and step @ change):
+                break
+            inverse += np.outer(step - change, step @ inverse) / (step @ change)
+        return best

@@ -61,7 +61,7 @@ def settling_steps(problem: Problem, samples: float = math.inf) -> int:
 def measure_mixing(env: BudgetedEnv, seed: int) -> Mixing:
     mixing = Mixing()
     try:
-        if (other := _theta_that_moves(env)) is not None:
+        if (other := theta_that_moves(env)) is not None:
             _respond(env, other, np.random.default_rng(seed), mixing)
             if mixing.rate and _may_hide_its_lag(env.problem, mixing.rate):
                 with contextlib.suppress(ValueError, TypeError):  # a state that is not numbers
@@ -73,7 +73,8 @@ def measure_mixing(env: BudgetedEnv, seed: int) -> Mixing:
     return mixing
 
 
-def _theta_that_moves(env: BudgetedEnv) -> np.ndarray | None:
+def theta_that_moves(env: BudgetedEnv) -> np.ndarray | None:
+    """One that moves the samples from those of θ₀. `env` then watches the numbers that moved."""
     sampler, steps = ThetaSampler(env.problem), int(np.clip(env.steps_left / 50, 8, 1000))
     theta0, low, high = sampler.start, sampler.low, sampler.high
     far = np.where(high - theta0 >= theta0 - low, high, low)

@@ -2,14 +2,16 @@
 
 import contextlib
 import itertools
+import warnings
 from collections.abc import Iterator
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from perfenv.core.differences import are_slow, warn_of_differences
 from perfenv.core.generators import global_generators, global_states
-from perfenv.core.members import Truth, declared
-from perfenv.core.problem import Problem, shaped_start, start
+from perfenv.core.members import Truth, declared, exposure_of
+from perfenv.core.problem import Problem, polytope, shaped_start, start
 from perfenv.core.user_code import users_line
 from perfenv.envs.env import PerformativeEnv
 from perfenv.envs.stepping import hold
@@ -121,6 +123,20 @@ def env_contract(problem: Problem, seed: int) -> Iterator[str]:
         check_env(PerformativeEnv(problem), skip_render_check=True)
     except AssertionError as error:
         yield f"Gymnasium's checker says what to change: {error}"
+
+
+def slow_differences(problem: Problem) -> list[str]:
+    """The warnings that agents would give, where a derivative is not declared."""
+    exposure, region = exposure_of(problem), polytope(problem)
+    lacking = {
+        "loss": declared(problem).loss_gradient is None,
+        "exposure": exposure is not None and exposure.given_jacobian is None,
+    }
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        for name in filter(lacking.get, lacking):
+            if are_slow(region.low, region.high, compiled=problem.compiled and name == "loss"):
+                warn_of_differences(name, region.low, region.high)
+    return [str(own.message) for own in caught or ()]
 
 
 def _steps_each(env: BudgetedEnv, holds: float) -> int:

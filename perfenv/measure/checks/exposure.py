@@ -23,7 +23,7 @@ _CORNERS, _JACOBIAN_AXES = 8, 32
 _THETAS, _CHANGES, _REPLICATES = 8, 4, 4
 # The changes that seem most to move the samples are tried again, with more and longer replicates.
 _SUSPECTS, _MORE_REPLICATES, _LONGER = 2, 24, 3
-_FEWEST_CHANGES, _FEWEST_LAGS, _SETTLING_LAGS = 6, 4, 8
+_FEWEST_CHANGES, _FEWEST_LAGS, _SETTLING_LAGS = 6, 1, 8
 # Shares of the reaction that are missed. Less may be what a chain has left of its start.
 _LEAST_ROUGH, _TOO_NOISY, _USELESS = 0.0051, 0.5, 0.95
 _NOISE_PENALTY = 100
@@ -51,7 +51,7 @@ class ExposureTests:
         self._jacobian = functools.partial(self._env.call, exposure.jacobian)
         self._sampler = sampler = ThetaSampler(self._env.problem)
         self._rng = rng = np.random.default_rng(simulator.seed)
-        self._draws = functools.partial(sampler.near, rng), lambda n: sampler.inside(rng, n, 0.8)
+        self._draws = functools.partial(sampler.near, rng), lambda n: sampler.inside(rng, n, 0.95)
         self._thetas = [self._draws[i % 2](1)[0] for i in range(_THETAS)]
 
     def form(self) -> Iterator[str]:
@@ -158,10 +158,10 @@ class ExposureTests:
         simulator = self._simulator
         lag = simulator.shortest // BATCHES
         full = simulator.full_length() / (_THETAS * _CHANGES * _REPLICATES)
-        wanted = longer * max(full, 2 * _SETTLING_LAGS * lag)
+        wanted = longer * max(full, 2 * _SETTLING_LAGS * lag / self._env.bulk)
         affordable = simulator.affordable(len(thetas) * sharing)
-        steps = int(max(min(wanted, affordable), _FEWEST_LAGS * lag))
-        settling = min(steps // 2, _SETTLING_LAGS * lag)
+        steps = int(max(min(wanted, affordable), _FEWEST_LAGS * lag, 2))
+        settling = min(steps // 2, max(steps // 4, _SETTLING_LAGS * lag))
         seeds = self._rng.integers(2**32, size=replicates).tolist()
         return react(self._env, thetas, settling, steps - settling, seeds)
 
@@ -180,7 +180,10 @@ def _missed_share(reactions: list[Reaction], features: np.ndarray) -> _Share:
     weights = np.divide(1, variances, out=np.zeros_like(variances), where=variances > 0)
     whole, missed = squares @ weights
     is_sharp = noise[_LEVEL] @ weights / _REPLICATES < missed / 3
-    return _Share(math.sqrt(missed / max(whole, missed)) if whole else math.nan, bool(is_sharp))
+    # A correction may undo some of the reaction, and yet cause as much of its own.
+    lasting = shifts.mean(axis=2).prod(axis=1).mean(axis=0) @ weights
+    missed = min(missed, max(lasting, whole / 2), whole)
+    return _Share(math.sqrt(missed / whole) if whole else math.nan, bool(is_sharp))
 
 
 def _rough(overall: _Share, near: _Share, far: _Share) -> Verdict:
@@ -189,7 +192,7 @@ def _rough(overall: _Share, near: _Share, far: _Share) -> Verdict:
         share = (near.value + far.value) / 2  # or the larger changes would decide
         detail = f" ({near.value:.0%} near theta0, and {far.value:.0%} further away)"
     elif not overall.is_sharp:
-        detail = ", or less, as the samples are noisy"
+        detail = " at most, and perhaps far less, as the samples are noisy"
     elif share >= _USELESS:
         return Verdict(
             "rough, and of no use: it sees nothing of the population's reaction, or next to "

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from perfenv.core import autograd
 from perfenv.core.constraints import Polytope
 from perfenv.core.problem import Problem
 from perfenv.measure.checks.behaviour import mismatch, show
@@ -39,7 +40,12 @@ class WrongSlope(NamedTuple):
             f"{self.claimed:.6g} along {self.direction}, but differences of {source} give "
             f"{self.found:.6g}"
         )
-        return mismatch(name, self.theta, fault)
+        if getattr(getattr(problem, name), "__module__", "") != autograd.__name__:
+            return mismatch(name, self.theta, fault)
+        return (
+            f"at theta={show(self.theta)} torch {fault}. Something in {source} hides θ from "
+            "autograd, such as .detach(), .item(), torch.no_grad() or torch.tensor(...)."
+        )
 
 
 def central_slopes(

@@ -6,8 +6,8 @@ import math
 import numpy as np
 
 from perfenv.core.problem import start
-from perfenv.measure.budget import BudgetedEnv, OverBudgetError
-from perfenv.measure.mixing import Mixing
+from perfenv.measure.budget import MAX_FEATURES, BudgetedEnv, OverBudgetError
+from perfenv.measure.mixing import Mixing, theta_that_moves
 from perfenv.measure.simulation import standard_error
 from perfenv.measure.theta_sampler import ThetaSampler
 
@@ -26,6 +26,8 @@ def looks_right(env: BudgetedEnv, claimed: float, seed: int) -> bool:
     horizon, rng = max(math.ceil(_LAGS / claimed), 4), np.random.default_rng(seed)
     if horizon > _LONGEST or 4 * _PAIRS * horizon > env.steps_left:
         return False
+    if env.env.chain.sample.size > MAX_FEATURES:
+        theta_that_moves(env)
     sampler = ThetaSampler(env.problem)
     other = max(sampler.inside(rng, 8, 0.8), key=lambda x: abs(x - sampler.start).sum())
     seeds = rng.integers(2**32, size=(_PAIRS, 2)).tolist()

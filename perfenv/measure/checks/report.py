@@ -154,28 +154,30 @@ class _Checker:
         if not self._run("the first step", lambda _: behaviour.first_step(problem, seed)):
             return self._report
         names = truth.claims_of(problem)
+        self._report.notes += behaviour.slow_differences(problem)
         self._budget = Budget(seconds)  # only now, or compiling could leave no time to check
         repeats = self._run("seeding", functools.partial(behaviour.seeding, problem, seed))
         if not self._prepare(names):
             return self._report
         exposure = self._sound_exposure()
-        simulates = bool(names or exposure)
         if self._claimed_rate is None:  # no figure can be simulated without one
-            self._run("mixing", self._mixing, _MIXING_SHARE if simulates else 1 - _FINITE_SHARE)
+            share = _MIXING_SHARE if names or exposure else 1 - _FINITE_SHARE
+            self._run("mixing", self._mixing, share)
         if seconds < math.inf:
             self._coarse_tests()
         cut = 1 if all(test.tested for test in self._tests.values()) else _WHILE_UNTESTED
+        if exposure:
+            roughness = functools.partial(self._roughness, exposure)
+            share = _EXPOSURE_SHARE * (cut if self._rate_is_tested else _WHILE_UNTESTED)
+            self._run("what the exposure misses", roughness, share)
         finite = functools.partial(behaviour.finite_values, problem, seed)
-        last = self._claimed_rate is None and not simulates
+        last = self._claimed_rate is None and not names
         self._run("finite values", finite, 0.9 if last else cut * _FINITE_SHARE)
         self._repeating_checks(repeats)
         if self._claimed_rate is not None:
             share = _MIXING_SHARE * (cut if self._rate_is_tested else 1)
-            self._run("mixing", self._mixing, share if simulates else 1)
+            self._run("mixing", self._mixing, share if names else 1)
             self._report.untested += [] if self._rate_is_tested else ["mixing_rate"]
-        if exposure:
-            roughness = functools.partial(self._roughness, exposure)
-            self._run("what the exposure misses", roughness, _EXPOSURE_SHARE if names else 1)
         for index, name in enumerate(names):
             later = [self._tests[other] for other in names[index + 1 :]]
             share = _BEFORE_A_SUSPECT if any(test.fault for test in later) else _CLAIM_SHARE

@@ -314,7 +314,8 @@ class Claims:
         count = max(4, min(steps, _STEPS_TO_SAMPLE, _NUMBERS_TO_KEEP / chain.sample.size))
         self._env.reset(self._simulator.seed)
         losses, rows = self._env.call(hold, self._env.env, theta, int(count))
-        chosen = dict.fromkeys([*range(len(rows) - 3, len(rows)), losses.argmin(), losses.argmax()])
+        last = range(len(rows) - (1 if self._is_wide else 3), len(rows))
+        chosen = dict.fromkeys([*last, losses.argmin(), losses.argmax()])
         return [chain.layout.sample(rows[i]) for i in chosen]
 
     def _loss_on(self, sample: Sample) -> Callable[[np.ndarray], float]:
