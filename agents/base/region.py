@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from agents.saving.state import Shape, Vector
 from perfenv.compiled import helper
 from perfenv.compiled.projection import CompiledPolytope
+from perfenv.core.arguments import brief, outside
 from perfenv.core.constraints import Constraints, Polytope
 from perfenv.core.errors import UnsuitableError
 from perfenv.core.extent import extent_of
@@ -82,7 +83,9 @@ class Region:
             self.low, self.high = extent.low, extent.high
         half_widths = self.high / 2 - self.low / 2
         if not (free := half_widths > 0).any():
-            raise UnsuitableError(f"only θ = {self.start} is allowed, so there is nothing to learn")
+            raise UnsuitableError(
+                f"only θ = {brief(self.start)} is allowed, so there is nothing to learn"
+            )
         self.half_width = float(half_widths[free].min())
         """The largest radius that fits in the box: infinite in an open one."""
         open_scale = max(1.0, float(np.linalg.norm(self.start)))
@@ -160,16 +163,15 @@ class Region:
         try:
             start = np.array(theta0, dtype=float)
         except (TypeError, ValueError):
-            raise ValueError(f"theta0 must be an array of numbers, got {theta0!r}") from None
+            raise ValueError(f"theta0 must be an array of numbers, got {brief(theta0)}") from None
         if start.shape not in ((), self.shape, (self.size,)):
             raise ValueError(f"theta0 must have the space's shape {self.shape}, got {start.shape}")
         start = np.broadcast_to(start.ravel(), self.size)
         rounded = start.astype(self.dtype)
-        if not (np.isfinite(start) & (self.low <= rounded) & (rounded <= self.high)).all():
-            raise ValueError(
-                f"theta0 must be finite and within the bounds {self.low} to {self.high}, "
-                f"got {start}"
-            )
+        within = np.isfinite(start) & (self.low <= rounded) & (rounded <= self.high)
+        if not within.all():
+            flat = start, self.low, self.high, within
+            raise outside("theta0", *(own.reshape(self.shape) for own in flat))
         self.polytope.require(start, "theta0")
         return self.polytope.project(start)
 

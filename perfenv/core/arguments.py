@@ -11,6 +11,8 @@ import numpy as np
 
 # Years of work at any speed, and still exact as a float.
 MAX_COUNT = 10**15
+MOST_SHOWN = 24
+"""The most numbers that a message or a page lists in full."""
 
 
 def whole_number(name: str, value: object, minimum: int = 1, maximum: float = MAX_COUNT) -> int:
@@ -65,13 +67,15 @@ def vector(name: str, value: object, size: int | None = None, *, finite: bool = 
     try:
         array = np.array(value, dtype=float)
     except (TypeError, ValueError):
-        raise ValueError(f"{name} must be a number or a list of numbers, got {value!r}") from None
+        raise ValueError(
+            f"{name} must be a number or a list of numbers, got {brief(value)}"
+        ) from None
     if array.ndim == 0:
         array = np.full(size or 1, array)
     if array.ndim != 1 or array.size == 0 or size not in (None, array.size):
         raise ValueError(f"{name} must have length {size or '1 or more'}, got shape {array.shape}")
     if not (np.isfinite(array) if finite else ~np.isnan(array)).all():
-        raise ValueError(f"{name} must hold {'finite ' * finite}numbers, got {value!r}")
+        raise ValueError(f"{name} must hold {'finite ' * finite}numbers, got {brief(value)}")
     return array
 
 
@@ -103,6 +107,26 @@ def reward_number(reward: Any) -> float:
         if not isinstance(reward, str | bytes):
             return float(reward.item() if isinstance(reward, np.ndarray) else reward)
     raise ValueError(f"reward must be a finite number, got {reward!r}")
+
+
+def brief(value: object) -> str:
+    """For a message: `value` on a line or two, however many numbers it holds."""
+    with np.printoptions(threshold=MOST_SHOWN):
+        text = " ".join((str(value) if isinstance(value, np.ndarray) else repr(value)).split())
+    return text if len(text) <= 300 else f"{text[:80]} ... {text[-40:]}"
+
+
+def outside(
+    name: str, theta: np.ndarray, low: np.ndarray, high: np.ndarray, within: np.ndarray
+) -> ValueError:
+    """The error for a θ that is not `within` its bounds. All are in θ's shape."""
+    rule = f"{name} must be finite and within the bounds"
+    if theta.ndim <= 1 and theta.size <= MOST_SHOWN:
+        return ValueError(f"{rule} {low} to {high}, got {theta}")
+    at = tuple(np.argwhere(~within)[0].tolist())
+    return ValueError(
+        f"{rule}, but theta{list(at)} is {theta[at]}, outside {low[at]} to {high[at]}"
+    )
 
 
 def unknown(kind: str, name: object, known: Iterable[str]) -> ValueError:

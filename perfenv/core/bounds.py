@@ -36,8 +36,11 @@ def read_bounds(bounds: Any, theta0: np.ndarray) -> Sides:
     if not (boxes := [box for box in readings if (box[0] <= box[1]).all()]):
         raise ValueError(
             "bounds must be (low, high) with low < high, or equal to pin a coordinate, got "
-            f"{bounds!r}{meaning}"
+            f"{arguments.brief(bounds)}{meaning}"
         )
+    if theta0.size > arguments.MOST_SHOWN:
+        low, high = boxes[0]
+        raise arguments.outside("theta0", theta0, low, high, (low <= theta0) & (theta0 <= high))
     raise ValueError(
         f"theta0 must lie within bounds {bounds}, the box {' or '.join(map(_shown, boxes))}, "
         f"got {theta0.tolist() if theta0.ndim == 1 else theta0}{meaning}"
@@ -78,7 +81,7 @@ def _readings(bounds: Any, shape: tuple[int, ...]) -> list[Sides]:
         return [_sides(bounds[0], bounds[1], shape), by_pairs]
     if count or not _is_sequence(bounds) or len(bounds) != 2:
         own = f"length {size}" if len(shape) == 1 else f"shape {shape}"
-        raise ValueError(f"bounds must be {_FORMS}. θ has {own}, and got {bounds!r}")
+        raise ValueError(f"bounds must be {_FORMS}. θ has {own}, and got {arguments.brief(bounds)}")
     return [_sides(bounds[0], bounds[1], shape)]
 
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 import numpy as np
 
+from perfenv.core.arguments import brief
 from perfenv.core.blocks import Block, Sums, blocks_of
 
 if TYPE_CHECKING:
@@ -145,7 +146,7 @@ class Polytope:
         row = int(self._broken(theta, ROUNDING).argmax())
         return ValueError(
             f"{name} breaks {self.describe(row)}: the sum is {self.matrix[row] @ theta:.9g} "
-            f"at {theta.reshape(self.shape)}"
+            f"at {brief(theta.reshape(self.shape))}"
         )
 
     def name(self, coordinate: int) -> str:

@@ -1,7 +1,6 @@
 """Self-contained HTML pages, rendered from Jinja templates."""
 
 import base64
-import functools
 import io
 import json
 import warnings
@@ -9,6 +8,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import jinja2
+
+from perfenv.core.arguments import MOST_SHOWN
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -26,9 +27,20 @@ def render(template: Path, **values: object) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters["as_json"] = functools.partial(json.dumps, ensure_ascii=False)
+    environment.filters["as_json"] = lambda value: json.dumps(_abridged(value), ensure_ascii=False)
     environment.filters["as_base64"] = lambda content: base64.b64encode(content).decode()
     return environment.get_template(template.name).render(values)
+
+
+def _abridged(value: Any) -> Any:
+    """With only the first entries of each long list, such as the weights of a network."""
+    if isinstance(value, dict):
+        return {key: _abridged(own) for key, own in value.items()}
+    if not isinstance(value, list):
+        return value
+    if len(value) > MOST_SHOWN:
+        value = [*value[:3], f"and {len(value) - 3:,} more"]
+    return list(map(_abridged, value))
 
 
 def figure_bytes(figure: "Figure", format: str = "png", **options: Any) -> bytes:

@@ -10,6 +10,7 @@ import numpy as np
 from gymnasium.spaces import Box, Discrete, MultiBinary, MultiDiscrete
 
 from perfenv.compiled.projection import CompiledPolytope, confine
+from perfenv.core.arguments import brief
 from perfenv.core.constraints import Polytope
 from perfenv.core.contracts import Sample
 from perfenv.core.errors import UnsuitableError
@@ -74,7 +75,7 @@ class Scaling:
         box = Polytope.of(low, high)  # which knows the largest float32 for an open side
         if not np.isfinite([box.low, box.high]).all():
             raise UnsuitableError(
-                f"a policy needs a finite box of actions, got {space}: set bounds="
+                f"a policy needs a finite box of actions, got {brief(space)}: set bounds="
             )
         theta0 = (low + high) / 2 if problem is None else start(problem).reshape(space.shape)
         return cls(low, theta0.astype(space.dtype), high, constraints=constraints)

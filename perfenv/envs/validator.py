@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from perfenv.compiled import Kernel, Struct
+from perfenv.core.arguments import brief, outside
 from perfenv.core.constraints import ROUNDING, Polytope
 
 
@@ -45,7 +46,7 @@ class ActionValidator:
         try:
             theta = np.asarray(action, float)
         except (TypeError, ValueError):
-            raise ValueError(f"action must be an array of numbers, got {action!r}") from None
+            raise ValueError(f"action must be an array of numbers, got {brief(action)}") from None
         if theta.shape != self._shape:
             raise ValueError(f"action must have shape {self._shape}, got {theta.shape}")
         self.proposal[...] = theta
@@ -61,17 +62,9 @@ class ActionValidator:
         allowed, theta = self._allowed, theta.ravel()
         if self._within_bounds(theta):
             return allowed.refusal(theta, "action")
-        low, high = allowed.low, allowed.high
-        if allowed.table:  # too much to read through
-            at = int(((self.struct.floor <= theta) & (theta <= self.struct.ceiling)).argmin())
-            low, high, theta = low[at], high[at], theta[at]
-            return ValueError(
-                f"action must be finite and within the bounds, but {allowed.name(at)} is {theta}, "
-                f"outside {low} to {high}"
-            )
-        return ValueError(
-            f"action must be finite and within the bounds {low} to {high}, got {theta}"
-        )
+        within = (self.struct.floor <= theta) & (theta <= self.struct.ceiling)
+        flat = theta, allowed.low, allowed.high, within
+        return outside("action", *(own.reshape(allowed.shape) for own in flat))
 
     def _within_bounds(self, thetas: np.ndarray) -> np.ndarray:
         return ((self.struct.floor <= thetas) & (thetas <= self.struct.ceiling)).all(axis=-1)

@@ -9,7 +9,7 @@ import gymnasium as gym
 import numpy as np
 from numpy.typing import ArrayLike
 
-from perfenv.core.arguments import real_number, reward_number, whole_number
+from perfenv.core.arguments import brief, real_number, reward_number, whole_number
 from perfenv.core.contracts import Sample
 from perfenv.core.members import declared
 from perfenv.core.samples import Layout
@@ -153,10 +153,10 @@ class PolicyWrapper(Episodes):
         action = np.asarray(action, dtype=float)
         if action.shape != scaling.low.shape or not abs(action).max() <= _ACTION_LIMIT:
             if np.isnan(action).any():
-                raise ValueError(f"action is {action}: the policy's training has diverged")
+                raise ValueError(f"action is {brief(action)}: the policy's training has diverged")
             raise ValueError(
-                f"action must have shape {scaling.low.shape} and lie in [-1, 1], got {action}. "
-                "For a θ in the env's own units, use perfenv.Episodes."
+                f"action must have shape {scaling.low.shape} and lie in [-1, 1], got "
+                f"{brief(action)}. For a θ in the env's own units, use perfenv.Episodes."
             )
         return scaling.theta(action)
 

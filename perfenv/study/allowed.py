@@ -3,6 +3,7 @@
 import gymnasium as gym
 import numpy as np
 
+from perfenv.core.arguments import brief
 from perfenv.core.constraints import Polytope
 from perfenv.measure.checks.behaviour import show
 
@@ -29,7 +30,7 @@ class Allowed:
 
     def require_recommended(self, theta: np.ndarray) -> None:
         if not np.isfinite(theta).all():
-            raise ArithmeticError(f"the recommendation is not finite: {theta}")
+            raise ArithmeticError(f"the recommendation is not finite: {brief(theta)}")
         self.require(theta, "`theta` is")
 
     def require(self, given: object, what: str) -> None:

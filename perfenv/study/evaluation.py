@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, cast
 import gymnasium as gym
 import numpy as np
 
-from perfenv.core.arguments import seed_number, whole_number
+from perfenv.core.arguments import brief, seed_number, whole_number
 from perfenv.core.contracts import EpisodicLearner, Learner, theta_of
 from perfenv.core.episodes import Objective, objective_named
 from perfenv.core.generators import global_generators
@@ -302,5 +302,5 @@ def _fitted(value: Any, space: gym.Space) -> np.ndarray:
         raise ValueError(f"θ must have the shape of an action, {space.shape}, got {theta.shape}")
     theta = theta.astype(space.dtype).reshape(space.shape)
     if not (np.isfinite(theta) & (space.low <= theta) & (theta <= space.high)).all():
-        raise ValueError(f"θ must be finite and lie in {space}, got {value!r:.200}")
+        raise ValueError(f"θ must be finite and lie in {brief(space)}, got {brief(value)}")
     return theta

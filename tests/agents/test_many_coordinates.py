@@ -71,3 +71,24 @@ def test_status_says_when_there_is_nothing_to_gain(name):
     for _ in range(100):
         agent.tell(-1.0, agent.ask())
     assert re.search("was 0|least at the start|no refit did better", agent.status)
+
+
+STRAY = np.where(np.arange(1000) == 500, 11.0, 0.0)
+
+
+@pytest.mark.parametrize(
+    ("mistake", "message"),
+    [
+        (lambda env: env.step(STRAY), r"theta\[500\] is 11.0, outside -10.0 to 10.0"),
+        (lambda env: env.step(["a"] * 1000), "array of numbers"),
+        (lambda env: agent_for("keep", env, theta0=STRAY), r"theta\[500\] is 11"),
+        (lambda env: gym.make(env.spec.id, theta0=STRAY), r"theta\[500\] is 11"),
+        (lambda env: gym.make(env.spec.id, theta0=STRAY * np.nan), "finite"),
+        (lambda env: gym.make(env.spec.id, bounds=(STRAY + 1, STRAY)), "low < high"),
+        (lambda env: perfenv.evaluate(STRAY, env), "lie in"),
+    ],
+)
+def test_a_message_does_not_list_a_thousand_numbers(mistake, message):
+    with pytest.raises(ValueError, match=message) as refusal:
+        mistake(make("WideRegression", features=1000))
+    assert len(str(refusal.value)) < 400

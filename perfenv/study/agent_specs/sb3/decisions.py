@@ -38,7 +38,7 @@ class Decisions(gym.Wrapper):
         if not (budget := self.budget).left:
             raise BudgetSpentError
         if not np.isfinite(action).all():
-            raise ArithmeticError(f"training made the policy's action {action}")
+            raise ArithmeticError(f"training made the policy's action {brief(action)}")
         rewards = []
         for _ in range(int(min(self.repeat, budget.left))):
             sample, reward, terminated, truncated, info = self.env.step(action)
