@@ -19,7 +19,6 @@ from agents.parts.schedules import (
 )
 from agents.saving.state import Count, Shape, Vector
 from perfenv.core.contracts import Loss, LossGradient
-from perfenv.core.differences import DIFFERENCE_STEP
 
 _CONSTANT = 1e-12  # an input that varies by no more than this share of its size is only rounded
 
@@ -117,13 +116,7 @@ class _PerformativeDescent(LocationAgent):
 
     def _descend(self, jacobian: np.ndarray, samples: np.ndarray) -> None:
         theta, gradient = self.iterate, self.oracle.gradient(self.iterate, samples)
-        steps = DIFFERENCE_STEP * self.region.scales
-        for i, shift in enumerate(jacobian.T * steps[:, np.newaxis]):  # Jᵀ mean ∇_zℓ
-            above, below = (
-                self.oracle.loss(theta, self.oracle.shifted(samples, side))
-                for side in (shift, -shift)
-            )
-            gradient[i] += (above - below) / (2 * steps[i])
+        gradient += self.oracle.through_samples(theta, samples, jacobian)
         self._state.steps += 1
         eta = step_constant(self._settings.eta, self._state.sizes, float(gradient.dot(gradient)))
         eta /= 1 if self._settings.eta.given else self._state.steps**0.5

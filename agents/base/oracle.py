@@ -11,9 +11,11 @@ import numpy as np
 from agents.base.region import Region
 from perfenv.compiled import Kernel, Struct, helper
 from perfenv.compiled.agreement import may_compile
+from perfenv.compiled.functions import in_place_of
 from perfenv.compiled.methods import Methods, made_by
 from perfenv.compiled.steps import on_rows
 from perfenv.compiled.structs import DEBUGGING
+from perfenv.core.arguments import brief
 from perfenv.core.contracts import Loss, LossGradient, Sample
 from perfenv.core.differences import DIFFERENCE_STEP, are_slow, either_side, warn_of_differences
 from perfenv.core.members import flat_gradient
@@ -24,6 +26,7 @@ from perfenv.core.user_code import names_in
 
 _either_side = helper(either_side)
 _SLOW_SECONDS = 0.1  # for the differences of one sample
+_BLOCK = 32  # samples that are shifted at once: few enough to stay in the cache
 _WRONG_LENGTH = "loss_gradient must return one entry for each entry of theta"
 
 Body = Callable[[Struct], float]
@@ -95,14 +98,26 @@ class Oracle:
 
     def shifted(self, samples: np.ndarray, shift: np.ndarray) -> np.ndarray:
         """Each sample plus `shift`. Whole-number parts of a tuple or dict, as labels are, stay."""
-        if self.layout is not None:
-            leaves = self.layout.leaves
-            shift = shift * np.concatenate(
-                [np.full(math.prod(leaf.shape), leaf.dtype.kind == "f") for leaf in leaves]
-            )
-        return samples + shift.reshape(samples.shape[1:])
+        return samples + self._of_real_parts(shift).reshape(samples.shape[1:])
 
-    def answer(self, what: str, theta: np.ndarray, samples: np.ndarray) -> np.ndarray:
+    def through_samples(
+        self, theta: np.ndarray, samples: np.ndarray, jacobian: np.ndarray
+    ) -> np.ndarray:
+        """Jᵀ mean ∇_zℓ by differences, where θ shifts `shifted` samples at the rate J."""
+        steps = DIFFERENCE_STEP * self.region.scales
+        shifts = np.ascontiguousarray(self._of_real_parts(jacobian.T * steps[:, np.newaxis]))
+        return self.answer("rises", theta, samples, shifts) / (2 * steps)
+
+    def _of_real_parts(self, shift: np.ndarray) -> np.ndarray:
+        if self.layout is None:
+            return shift
+        return shift * np.concatenate(
+            [np.full(math.prod(leaf.shape), leaf.dtype.kind == "f") for leaf in self.layout.leaves]
+        )
+
+    def answer(
+        self, what: str, theta: np.ndarray, samples: np.ndarray, shifts: np.ndarray | None = None
+    ) -> np.ndarray:
         # A global or a field may have changed, or the problem in force.
         if self._bound_to != (now := (Methods.revision, id(self.problem))):
             self._bound, self._bound_to = {}, now
@@ -112,13 +127,15 @@ class Oracle:
             self._bound[key] = self.bind(what, *first, upcoming=False)
         compiled, body, question = self._bound[key]
         question.theta[:] = theta
+        if shifts is not None:
+            question.shifts = shifts
         if len(samples) == len(question.samples) == 1:  # one is quicker to copy than to lend
             question.samples[:] = samples
         else:
             is_lent = len(samples) > 1 and samples.flags.carray  # they are only read
             question.samples = samples if is_lent else samples.copy()
         if not (compiled.call(question.address, 0.0) if compiled else body(question)):
-            raise ValueError(f"the loss or its gradient is not finite at theta={theta}")
+            raise ValueError(f"the loss or its gradient is not finite at theta={brief(theta)}")
         return question.answer.copy()
 
     def bind(
@@ -131,7 +148,7 @@ class Oracle:
         upcoming: bool = True,
     ) -> tuple[Kernel | None, Body, Struct]:
         """A routine that reads `theta` and `samples` and fills `answer`, with its kernel if any."""
-        factory: Callable[..., Body] = _mean_loss if what == "loss" else _mean_differences
+        factory = {"loss": _mean_loss, "gradient": _mean_differences, "rises": _mean_rises}[what]
         name, function = "loss", _method(self.given_loss, upcoming)
         if what == "gradient" and self._gradient is not None:
             factory, name = _mean_gradient, "loss_gradient"
@@ -150,8 +167,10 @@ class Oracle:
             return flat_gradient(value, shape) if name == "loss_gradient" else value
 
         def question(fields: Struct) -> Struct:
-            box = {"low": self.region.low, "high": self.region.high}
-            return Struct(fields=fields, theta=theta, samples=samples, answer=answer, **box)
+            more = {"low": self.region.low, "high": self.region.high}
+            if what == "rises":
+                more = {"shifts": np.zeros((1, 1)), "moved": np.zeros((_BLOCK, *samples.shape[1:]))}
+            return Struct(fields=fields, theta=theta, samples=samples, answer=answer, **more)
 
         plain = (_mean_gradient_in_numpy if factory is _mean_gradient else factory)(in_python)
         if factory is _mean_differences:
@@ -230,6 +249,39 @@ def _mean_gradient_in_numpy(loss_gradient: Callable) -> Body:
         return math.isfinite(answer.sum())
 
     return mean_gradient
+
+
+def _shift_in_numpy(samples: np.ndarray, sign: int, shift: np.ndarray, out: np.ndarray) -> None:
+    out[: len(samples)] = samples + sign * shift.reshape(samples.shape[1:])
+
+
+@in_place_of(_shift_in_numpy)
+def _shift(samples: np.ndarray, sign: int, shift: np.ndarray, out: np.ndarray) -> None:
+    for t in range(len(samples)):
+        for j in range(len(shift)):
+            out.flat[t * len(shift) + j] = samples.flat[t * len(shift) + j] + sign * shift[j]
+
+
+def _mean_rises(loss: Callable) -> Body:
+    """For each shift, the mean loss of the samples plus it, less that of the samples minus it."""
+
+    def mean_rises(question: Struct) -> float:
+        samples, shifts, moved = question.samples, question.shifts, question.moved
+        totals = np.zeros((len(shifts), 2))
+        for first in range(0, len(samples), _BLOCK):
+            block = samples[first : first + _BLOCK]
+            for i in range(len(shifts)):
+                for side in range(2):
+                    _shift(block, 1 - 2 * side, shifts[i], moved)
+                    total = totals[i, side]
+                    for t in range(len(block)):
+                        total += loss(question.fields, question.theta, moved[t])
+                    totals[i, side] = total
+        for i in range(len(shifts)):
+            question.answer[i] = totals[i, 0] / len(samples) - totals[i, 1] / len(samples)
+        return math.isfinite(question.answer.sum())
+
+    return mean_rises
 
 
 def _mean_differences(loss: Callable) -> Body:

@@ -6,6 +6,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 from helpers import agent_for, make
+from numpy.testing import assert_allclose
 
 import agents
 import perfenv
@@ -92,3 +93,18 @@ def test_a_message_does_not_list_a_thousand_numbers(mistake, message):
     with pytest.raises(ValueError, match=message) as refusal:
         mistake(make("WideRegression", features=1000))
     assert len(str(refusal.value)) < 400
+
+
+@pytest.mark.parametrize("compiled", [True, False])
+def test_the_slope_through_the_samples_is_that_of_the_closed_form(compiled):
+    env, rng = make("Pricing", base_demand=np.ones(30)), np.random.default_rng(0)
+    python = {} if compiled else {"loss": lambda theta, sample: -theta @ sample}
+    theta, samples, jacobian = (rng.normal(size=shape) for shape in (30, (70, 30), (30, 30)))
+    slope = agent_for("perfgd", env, **python).oracle.through_samples(theta, samples, jacobian)
+    assert_allclose(slope, -theta @ jacobian, atol=1e-8)
+
+
+def test_two_stage_finds_the_optimum_of_many_coordinates():
+    env = make("Pricing", base_demand=np.linspace(-5, 5, 30), noise_std=0, mixing_rate=1)
+    theta = perfenv.run(agent_for("two-stage", env, base_samples=40), env, 11_000, seed=0).theta
+    assert_allclose(theta, env.unwrapped.problem.optimum, atol=1e-4)

@@ -11,6 +11,7 @@ from typer.testing import CliRunner
 from perfenv.cli import app
 from perfenv.study import comparison, reproduction
 from perfenv.study.report import digits, drawing, plots, tables
+from perfenv.study.report.exhibits import Exhibit
 from perfenv.study.results import Study
 
 LABEL = "=1+1 <b>_$x^$ & 5% | λ"
@@ -242,3 +243,15 @@ def test_reproduce_reports_claims_that_fail_too(tmp_path, monkeypatch):
         5,
     ]
     assert (tmp_path / "figure1.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_a_page_says_why_a_wide_theta_stayed_and_does_not_list_it(tmp_path, monkeypatch):
+    monkeypatch.setattr(
+        Exhibit, "files", lambda self, styles: dict.fromkeys(self.names(self.stem), b"")
+    )
+    options = {"samples": 20, "seeds": 1, "jobs": 1, "out": tmp_path, "progress": False}
+    comparison.compare("perfenv/WideRegression-v0", ["perfgd"], **options)
+    page = (tmp_path / "report.html").read_text("utf-8")
+    assert "a fit to 1,003 rounds, which is 1,047,132 samples" in page
+    assert "and 997 more" in page
+    assert page.count("0.0,") < 30

@@ -8,6 +8,8 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from perfenv.core.arguments import brief
+
 
 class BudgetSpentError(Exception):
     """Stops an algorithm that ignores its callbacks, as ARS does."""
