@@ -6,7 +6,7 @@ python benchmarks/copies.py [--quick] [--seeds 20] [--jobs 2]
 import gymnasium as gym
 import numpy as np
 import pandas as pd
-from seeds import SEED_OPTIONS, over_seeds, shown
+from seeds import SEED_OPTIONS, SMALL_BUILT_INS, over_seeds, shown
 
 import agents
 import perfenv
@@ -18,7 +18,6 @@ AGENTS = {
     "spsa": agents.SPSA,
     "cma": agents.CMA,
 }
-BUILT_INS = [name for name in gym.registry if name.startswith("perfenv/")]
 
 
 def excesses(seed, name, copies, samples):
@@ -43,7 +42,7 @@ def main():
     print(f"\nMedian excess of {COPIES} copies for {steps:,} steps, over that of one copy")
     print(f"| Env | {' | '.join(AGENTS)} |")
     ratios = []
-    for name in BUILT_INS:
+    for name in SMALL_BUILT_INS:
         one, many = (
             over_seeds(excesses, name, copies, COPIES * steps).median(axis=1)
             for copies in (1, COPIES)

@@ -1,6 +1,6 @@
 """How often the 95% range of `perfenv.evaluate` holds the true risk.
 
-On each built-in it scores the start, the optimum, and what dfo-plus recommends after a short run.
+On each small built-in it scores the start, the optimum, and where a short run of dfo-plus ends.
 The hard cases are slow chains, and losses whose mean is far from normal. Each run has its own seed.
 A refusal counts as a miss.
 """
@@ -14,11 +14,11 @@ import zlib
 import gymnasium as gym
 import joblib
 import numpy as np
+from seeds import SMALL_BUILT_INS
 
 import agents
 import perfenv
 from perfenv.core.problem import start
-from perfenv.envs.registry import registered
 from perfenv.problems import Parking, Pricing, Queue
 
 BUDGETS = (100_000, 1000)
@@ -147,7 +147,7 @@ def main():
     options = parser.parse_args()
     heads = " | ".join(f"% held at {budget:,} | Samples taken" for budget in BUDGETS)
     print(f"| Env | Runs | {heads} |\n|---|--:|--:|--:|--:|--:|")
-    for id in registered():
+    for id in SMALL_BUILT_INS:
         if re.search(options.only, id):
             row(f"`{id.removeprefix('perfenv/')}`", *points(id), options)
     for name, (problem, theta) in HARD.items():

@@ -1,7 +1,7 @@
 """How often each kind of range holds the truth, and how often one of two equal agents wins.
 
-Each built-in agent gets a pool of short runs on each built-in env that suits it: two on each of the
-env's seeds, which differ in the agent's seed. Studies are drawn from the pool with replacement,
+Each agent of ours gets a pool of short runs on each small built-in that suits it: two on each of
+the env's seeds, which differ in the agent's seed. Studies are drawn from the pool with replacement,
 and the truth is the pool's own median, or for Student's t its mean.
 """
 
@@ -16,10 +16,10 @@ import joblib
 import numpy as np
 import pandas as pd
 from scipy import stats
+from seeds import SMALL_BUILT_INS
 
 import agents
 import perfenv
-from perfenv.envs.registry import registered
 from perfenv.study.agent_specs.model import ModelSpec
 from perfenv.study.plan import make_plan
 from perfenv.study.report.tables import markdown
@@ -144,7 +144,7 @@ if __name__ == "__main__":
     parser.add_argument("--csv", help="a file for each pairing's figures")
     options = parser.parse_args()
     few = [RIVAL, "auto", "keep"]
-    envs = ["perfenv/Pricing-v0", "perfenv/Queue-v0"] if options.quick else registered()
+    envs = ["perfenv/Pricing-v0", "perfenv/Queue-v0"] if options.quick else SMALL_BUILT_INS
     studies = [(env, few if options.quick else list(agents.STUDY_NAMES)) for env in envs]
     jobs = (joblib.delayed(measure_env)(*own, options.pool) for own in [*studies, (Unscored, few)])
     rows = [row for own in joblib.Parallel(options.jobs)(jobs) for row in own]

@@ -5,9 +5,11 @@ import argparse
 import joblib
 import pandas as pd
 
+from perfenv.envs.registry import registered
 from perfenv.study.report.digits import with_range
 from perfenv.study.statistics import interval
 
+SMALL_BUILT_INS = [id for id in registered() if id != "perfenv/WideRegression-v0"]
 SEED_OPTIONS = argparse.ArgumentParser(add_help=False)
 SEED_OPTIONS.add_argument("--seeds", type=int, default=20)
 SEED_OPTIONS.add_argument("--quick", action="store_true", help="two seeds")

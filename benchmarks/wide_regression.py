@@ -40,7 +40,7 @@ BUDGETS = {
 }
 GRIDS = {
     "dfo-plus": {"radius": (0.15, 0.3), "gain": (0.03, 0.1, 0.3, 1)},
-    "sgd-gd": {"gain": (1, 2, 4, 10)},
+    "sgd-gd": {"gain": (0.5, 1, 2, 4, 10)},
     "ppo": {"exploration": (0.003, 0.02), "peak_learning_rate": (1e-5, 1e-4)},
 }
 PPO_TUNING = D, 10_000  # the one size and the budget at which ppo is tuned

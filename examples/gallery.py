@@ -7,8 +7,8 @@ from matplotlib.figure import Figure
 from perfenv.envs.registry import registered
 from perfenv.envs.rendering import draw_risk
 
-figure = Figure(figsize=(12, 8), layout="constrained")
-cells = list(figure.subplots(3, 4).flat)
+figure = Figure(figsize=(14, 8), layout="constrained")
+cells = list(figure.subplots(3, 5).flat)
 for spare in cells[len(registered()) :]:
     spare.remove()
 for axes, (id, cls) in zip(cells, registered().items(), strict=False):

@@ -38,7 +38,7 @@ def test_a_refusal_for_size_advises_agents_that_take_the_env(kind, advised, miss
         _, advice, *condition = str(refusal.value).split(". ")
         assert re.findall(r"\((.+?)\)", advice) == advised
         assert re.findall(r"`(\w+)`", "".join(condition)) == missing
-    for name in set(advised) & agents.STUDY_NAMES.keys():
+    for name in advised:
         assert agent_for(name, env).ask() in env.action_space
 
 
