@@ -148,7 +148,8 @@ class Oracle:
         upcoming: bool = True,
     ) -> tuple[Kernel | None, Body, Struct]:
         """A routine that reads `theta` and `samples` and fills `answer`, with its kernel if any."""
-        factory = {"loss": _mean_loss, "gradient": _mean_differences, "rises": _mean_rises}[what]
+        of_loss = {"loss": _mean_loss, "gradient": _mean_differences, "rises": _mean_rises}
+        factory: Callable[..., Body] = of_loss[what]
         name, function = "loss", _method(self.given_loss, upcoming)
         if what == "gradient" and self._gradient is not None:
             factory, name = _mean_gradient, "loss_gradient"
