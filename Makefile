@@ -5,7 +5,7 @@ NUMBA_VERSIONS ?= 0.66 0.67 0.68
 # pip speaks only if it fails.
 INSTALL = @$(@D)/bin/pip install $(1) > $(@D)/pip.log 2>&1 || { cat $(@D)/pip.log; exit 1; }
 # One interpreter for all the examples, since starting it takes as long as most of them.
-RUN_EACH = import runpy, sys; [runpy.run_path(path, run_name='__main__') for path in sys.argv[1:]]
+RUN_EACH = import runpy, sys; paths, sys.argv[1:] = sys.argv[1:], []; [runpy.run_path(path, run_name='__main__') for path in paths]
 
 .PHONY: demo test test-slow test-all test-lowest test-numba lint docs examples
 

@@ -3,8 +3,8 @@
 python examples/gamed_network.py [TABLE.csv]
 
 The table is I-Cheng Yeh's "Default of Credit Card Clients", from the UCI Machine Learning
-Repository (DOI 10.24432/C55S3H, CC BY 4.0). Without it the applicants are synthetic. Their reaction
-is a model: no table records it.
+Repository (DOI 10.24432/C55S3H, CC BY 4.0). Without it the applicants are synthetic, and the
+runs are too short to rank the agents. The reaction is a model: no table records it.
 """
 
 import sys
@@ -16,7 +16,7 @@ import torch
 from torch import nn
 
 import perfenv
-from agents import GreedySGD
+from agents import GreedySGD, Guided
 
 LABEL, FEATURES, HIDDEN, BATCH = "default payment next month", 23, 40, 32
 
@@ -38,7 +38,7 @@ class GamedNetwork(perfenv.Problem):
     """Those who will default move down the score's slope at their own centre."""
 
     table: str | None = None
-    reach: float = 1.0  # the farthest that they move, in standard deviations
+    reach: float = 0.5  # the farthest that they move, in standard deviations
     network_seed: int = 0
     mixing_rate: float = 0.1
     bounds: tuple[float, float] = (-3.0, 3.0)
@@ -80,10 +80,10 @@ class GamedNetwork(perfenv.Problem):
 
 
 if __name__ == "__main__":
-    tables = [word for word in sys.argv[1:] if word.endswith(".csv")]
-    problem = GamedNetwork(*tables)
-    env, samples = perfenv.PerformativeEnv(problem), 100_000 if tables else 2000
+    table = sys.argv[1] if len(sys.argv) > 1 else None
+    problem = GamedNetwork(table)
+    env, samples = perfenv.PerformativeEnv(problem), 30_000 if table else 600
     print(f"Risk at the start: {problem.risk(problem.theta0):.3f}")
-    for kind in (GreedySGD,):
-        theta = perfenv.run(kind.for_env(env, seed=0), env, samples, seed=0).theta
-        print(f"{kind.__name__}, after {samples:,} samples: {problem.risk(theta):.3f}")
+    for agent in (GreedySGD.for_env(env, gain=300), Guided.for_env(env, seed=0)):
+        risk = problem.risk(perfenv.run(agent, env, samples, seed=0).theta)
+        print(f"{type(agent).__name__}, after {samples:,} samples: {risk:.3f}")

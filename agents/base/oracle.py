@@ -27,7 +27,6 @@ from perfenv.core.user_code import names_in
 _either_side = helper(either_side)
 _SLOW_SECONDS = 0.1  # for the differences of one sample
 _BLOCK = 32  # samples that are shifted at once: few enough to stay in the cache
-_WRONG_LENGTH = "loss_gradient must return one entry for each entry of theta"
 
 Body = Callable[[Struct], float]
 
@@ -173,7 +172,7 @@ class Oracle:
                 more = {"shifts": np.zeros((1, 1)), "moved": np.zeros((_BLOCK, *samples.shape[1:]))}
             return Struct(fields=fields, theta=theta, samples=samples, answer=answer, **more)
 
-        plain = (_mean_gradient_in_numpy if factory is _mean_gradient else factory)(in_python)
+        plain = factory(in_python)
         if factory is _mean_differences:
             plain = self._timed(plain)
         if not (own and problem.compiled) or DEBUGGING:
@@ -221,6 +220,12 @@ def _mean_loss(loss: Callable) -> Body:
     return mean_loss
 
 
+@in_place_of(lambda total, gradient, count: np.add(total, gradient / count, out=total))
+def _add_share(total: np.ndarray, gradient: np.ndarray, count: int) -> None:
+    for i in range(len(total)):
+        total[i] += gradient[i] / count
+
+
 def _mean_gradient(loss_gradient: Callable) -> Body:
     def mean_gradient(question: Struct) -> float:
         answer, count = question.answer, len(question.samples)
@@ -228,25 +233,8 @@ def _mean_gradient(loss_gradient: Callable) -> Body:
         for t in range(count):
             gradient = loss_gradient(question.fields, question.theta, question.samples[t])
             if len(gradient) != len(answer):
-                raise ValueError(_WRONG_LENGTH)
-            for i in range(len(answer)):
-                answer[i] += gradient[i] / count
-        return math.isfinite(answer.sum())
-
-    return mean_gradient
-
-
-def _mean_gradient_in_numpy(loss_gradient: Callable) -> Body:
-    """The same sums in the same order. Compiled, they would allocate an array for each sample."""
-
-    def mean_gradient(question: Struct) -> float:
-        answer, count = question.answer, len(question.samples)
-        answer.fill(0.0)
-        for sample in question.samples:
-            gradient = loss_gradient(question.fields, question.theta, sample)
-            if len(gradient) != len(answer):
-                raise ValueError(_WRONG_LENGTH)
-            answer += gradient / count
+                raise ValueError("loss_gradient must return one entry for each entry of theta")
+            _add_share(answer, gradient, count)
         return math.isfinite(answer.sum())
 
     return mean_gradient
