@@ -51,3 +51,6 @@ class Bowl(Problem):
 
     def loss_gradient(self, theta: np.ndarray, sample: np.ndarray) -> np.ndarray:
         return self.steepness * (theta - sample.reshape(theta.shape))
+
+    def exposure(self, theta: np.ndarray) -> np.ndarray:
+        return theta.ravel()

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from perfenv.core.differences import are_slow, warn_of_differences
 from perfenv.core.generators import global_generators, global_states
 from perfenv.core.members import Truth, declared, exposure_of
-from perfenv.core.problem import Problem, polytope, shaped_start, start
+from perfenv.core.problem import Problem, box, shaped_start, start
 from perfenv.core.user_code import users_line
 from perfenv.envs.env import PerformativeEnv
 from perfenv.envs.stepping import hold
@@ -127,15 +127,12 @@ def env_contract(problem: Problem, seed: int) -> Iterator[str]:
 
 def slow_differences(problem: Problem) -> list[str]:
     """The warnings that agents would give, where a derivative is not declared."""
-    exposure, region = exposure_of(problem), polytope(problem)
-    lacking = {
-        "loss": declared(problem).loss_gradient is None,
-        "exposure": exposure is not None and exposure.given_jacobian is None,
-    }
+    exposure, sides = exposure_of(problem), box(problem)
     with warnings.catch_warnings(record=True, action="always") as caught:
-        for name in filter(lacking.get, lacking):
-            if are_slow(region.low, region.high, compiled=problem.compiled and name == "loss"):
-                warn_of_differences(name, region.low, region.high)
+        if declared(problem).loss_gradient is None and are_slow(*sides, compiled=problem.compiled):
+            warn_of_differences("loss", *sides)
+        if exposure is not None:
+            exposure.warn_if_slow()
     return [str(own.message) for own in caught or ()]
 
 

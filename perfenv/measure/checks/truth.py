@@ -84,7 +84,8 @@ class Claims:
         if (best := self._if_allowed("optimum")) is not None:
             points.append(best)
         if self._is_wide:  # where the reaction is not lost among the terms of all the weights
-            points[3:5] = [self._sampler.project(points[0] + 0.1 * x) for x in self._exposed[:2]]
+            exposed = self._sampler.project(points[0] + 0.3 * self._exposed[:3])
+            points[2 : 2 + len(exposed)] = exposed
         claims = np.array([self._declared_risk(theta) for theta in points])
         scale = np.ptp(np.append(claims[np.isfinite(claims)], claims[0]))
 
@@ -164,7 +165,8 @@ class Claims:
             over = f", over {length:,} samples"
             return Outcome(
                 f"the risk is {own.mean():.6g} at {show(best)}, but {own.mean() - lead.mean:.6g} "
-                f"at {show(theta)}{'' if exact else over}. Correct `optimum`, or remove it."
+                f"at {show(theta)}{self._largest(theta - best, 'change')}{'' if exact else over}. "
+                "Correct `optimum`, or remove it."
             )
 
         far = [self._sampler.start, *self._inside]
@@ -245,8 +247,9 @@ class Claims:
             if is_still and not (self._is_wide and descends(batches, length)):
                 return Outcome(precise=bool((slack < np.maximum(change(), abs(found.mean))).any()))
             return Outcome(
-                f"the mean gradient of the loss at {show(point)} is {show(found.mean)}, so "
-                "retraining would move on. Correct `stable_point`, or remove it."
+                f"the mean gradient of the loss at {show(point)} is {show(found.mean)}"
+                f"{self._largest(left, 'entry')}, so retraining would move on. Correct "
+                "`stable_point`, or remove it."
             )
 
         return [Comparison(compare, 3, _GRADIENTS * stride)]
@@ -295,6 +298,12 @@ class Claims:
         _, values, axes = np.linalg.svd(np.vstack([self._exposed, ends - point]) * is_free, False)
         axes, step = axes[values > 1e-9 * values[0]], FINE_STEP * sampler.units.min()
         return lambda theta, sample: central_slopes(self._loss_on(sample), theta, axes, step) @ axes
+
+    def _largest(self, vector: np.ndarray, what: str) -> str:
+        """For a message that shows only the start of so long a vector."""
+        index = int(abs(vector).argmax())
+        name = self._sampler.polytope.name(index)
+        return f" (the largest {what} is {vector[index]:.3g}, in {name})" * self._is_wide
 
     def _declared_risk(self, theta: np.ndarray) -> float:
         return float(self._env.call(self._truth.risk, theta))
