@@ -183,7 +183,7 @@ def member(problem: object, name: str) -> Any:
 def _require_usable_autograd(problem: Problem) -> None:
     cls = type(problem)
     if not isinstance(cls.autograd, bool) or problem.autograd is not cls.autograd:
-        raise TypeError(f"{cls.__name__} must say `autograd = True` or False in its class's body")
+        raise TypeError(f"{cls.__name__} must say `autograd = True` or False, with no annotation")
     if problem.autograd and problem.compiled:
         raise ValueError(
             f"{cls.__name__} says both `autograd = True` and `compiled = True`, but Numba cannot "

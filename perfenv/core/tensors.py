@@ -60,11 +60,11 @@ def derivative(problem: Problem, name: str, theta: Any, *sample: Any) -> np.ndar
         if name == "loss" and len(values) != 1:
             raise ValueError(f"{type(problem).__name__}.loss must return one number, got {values}")
         if rows is None or (history.derivatives + 1).bit_count() == 1:
-            low, high = (side.reshape(theta.shape) for side in box(problem))
+            sides = [side.reshape(theta.shape) for side in box(problem)]
             with LenientMode():  # float32 would swamp a difference
-                if rows is None and _varies_untracked(function, theta, low, high):
+                if rows is None and _varies_untracked(function, theta, sides):
                     raise _lost(problem, name, "changes with theta, but torch has no gradient")
-                if _is_mistaken(function, theta, low, high):
+                if _is_mistaken(function, theta, sides):
                     raise _lost(problem, name, "changes with theta otherwise than torch finds")
     history.derivatives += 1
     rows = np.zeros((len(values), *theta.shape)) if rows is None else rows
@@ -157,9 +157,10 @@ def _jacobian(function: Function, theta: np.ndarray) -> tuple[np.ndarray, np.nda
 
 
 def _points_near(
-    theta: np.ndarray, low: np.ndarray, high: np.ndarray, reach: float
+    theta: np.ndarray, sides: list[np.ndarray], reach: float
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Random points in the box, and with each a small step that stays there both ways."""
+    low, high = sides
     rng, scale = np.random.default_rng(0), np.minimum(np.maximum(abs(theta), 1), high - low)
     margin = _STEP * scale
     for _ in range(_TRIES):
@@ -170,10 +171,10 @@ def _points_near(
         yield point, margin * rng.uniform(-1, 1, theta.shape)
 
 
-def _varies_untracked(function: Function, theta: np.ndarray, *sides: np.ndarray) -> bool:
+def _varies_untracked(function: Function, theta: np.ndarray, sides: list[np.ndarray]) -> bool:
     """A constant does not, nor does a branch that is flat where the others have gradients."""
     here = _jacobian(function, theta)[0]
-    for point, _ in _points_near(theta, *sides, reach=1.0):  # type: ignore[misc]
+    for point, _ in _points_near(theta, sides, reach=1.0):
         with contextlib.suppress(ValueError, ArithmeticError):  # it may be undefined there
             there, rows = _jacobian(function, point)
             if rows is None and (abs(there - here) > 0).any():
@@ -181,9 +182,9 @@ def _varies_untracked(function: Function, theta: np.ndarray, *sides: np.ndarray)
     return False
 
 
-def _is_mistaken(function: Function, theta: np.ndarray, *sides: np.ndarray) -> bool:
+def _is_mistaken(function: Function, theta: np.ndarray, sides: list[np.ndarray]) -> bool:
     """Whether differences contradict torch at several points. θ itself may be on a kink."""
-    for point, step in _points_near(theta, *sides, reach=_NEARBY):  # type: ignore[misc]
+    for point, step in _points_near(theta, sides, reach=_NEARBY):
         try:
             values, rows = _jacobian(function, point)
             above, below = (

@@ -97,7 +97,8 @@ class TorchModel:
         tensor = self._take(theta, x)
 
         def total(inputs: "torch.Tensor") -> "torch.Tensor":
-            return self._forward(inputs.clone(), tensor).sum()  # the first layer may work in place
+            # The first layer may work in place, and θ may have been made in inference mode.
+            return self._forward(inputs.clone(), None if tensor is None else tensor.clone()).sum()
 
         try:
             gradient = _gradient(total, _tensor_of(x), tensor)

@@ -79,6 +79,7 @@ def test_a_costly_loss_earns_one_at_any_size(seconds, count, monkeypatch):
     assert len(found) == count
 
 
-def test_a_study_warns_once(tmp_path):
+def test_a_study_warns_once(tmp_path, monkeypatch):
+    monkeypatch.setattr("perfenv.study.comparison.write_outputs", lambda study: None)  # slow
     options = {"samples": 3, "seeds": 2, "jobs": 1, "out": tmp_path, "progress": False}
     assert len(cautions(lambda: perfenv.compare(Wide, ["sgd-gd", "lazy-sgd"], **options))) == 1

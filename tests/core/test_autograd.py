@@ -3,6 +3,7 @@
 import copy
 import math
 import pickle
+import subprocess
 import sys
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -301,6 +302,17 @@ def test_a_built_in_may_be_given_a_loss_in_torch():
 def test_mistakes_are_named(members, message):
     with pytest.raises((TypeError, ValueError), match=message):
         perfenv.PerformativeEnv(like(ByHand, **members)())
+
+
+def test_torch_is_imported_only_when_a_method_is_called():
+    source = (
+        "import sys, perfenv\n"
+        "class Mine(perfenv.Problem):\n"
+        "    autograd = True\n"
+        "    def loss(self, theta, sample): ...\n"
+        "assert Mine.loss_gradient and 'torch' not in sys.modules"
+    )
+    subprocess.run([sys.executable, "-c", source], check=True)
 
 
 def test_without_torch_the_extra_is_named(monkeypatch):

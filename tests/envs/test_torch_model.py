@@ -286,4 +286,6 @@ def test_an_array_comes_back_unless_a_tensor_is_needed(network):
     assert isinstance(model(THETA, x), np.ndarray)
     assert model(torch.tensor(THETA).float(), X).dtype == torch.float64
     model(THETA, x.requires_grad_()).sum().backward()
-    assert_allclose(x.grad, model.input_gradient(THETA, X))
+    with torch.inference_mode():
+        assert_allclose(x.grad, model.input_gradient(THETA, X))
+        assert_allclose(x.grad, model.input_gradient(torch.tensor(THETA), X))
