@@ -1,6 +1,6 @@
 """How often `check` calls an exact exposure rough, and a rough one exact.
 
-python benchmarks/exposure_check.py [--seeds 20] [--quick] [part of a name ...]
+python benchmarks/exposure_check.py [--seeds 10] [--quick] [part of a name ...]
 """
 
 import argparse
@@ -105,7 +105,7 @@ class Gamed(perfenv.Problem):
 CASES = {
     f"{kind}, missing {missed:.0%}": functools.partial(Linear, kind=kind, missed=missed)
     for kind in SAMPLES
-    for missed in (0, 0.1, 0.5)
+    for missed in (0, 0.2)
 } | {
     f"{name} network, {'rough' if rough else 'exact'}": functools.partial(
         Gamed, relu=name == "ReLU", rough=rough
@@ -126,7 +126,7 @@ def roughness(problem, seed):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", default=[""])
-    parser.add_argument("--seeds", type=int, default=20)
+    parser.add_argument("--seeds", type=int, default=10)
     parser.add_argument("--quick", action="store_true")
     given = parser.parse_args()
     names = [name for name in CASES if any(part in name for part in given.names)]

@@ -71,7 +71,7 @@ def significant(shifts: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     beat that of the best feature under random signs (Westfall and Young's max-T).
     """
     varied = _normalised(shifts[..., shifts.any(axis=(0, 1))]).astype(np.float32)
-    signs = rng.choice(np.float32([-1, 1]), (len(shifts), _FLIPS, shifts.shape[1]))
+    signs = rng.choice(np.array([-1, 1], np.float32), (len(shifts), _FLIPS, shifts.shape[1]))
     by_chance = [
         sum((own @ pair) ** 2 for own, pair in zip(part, varied, strict=True)).max(1, initial=0)  # type: ignore[union-attr]
         for part in np.split(signs, 40, axis=1)

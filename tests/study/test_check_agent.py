@@ -175,3 +175,16 @@ def test_our_special_agents_raise_no_alarm(name, reason):
     report = check(name)
     assert report.ok
     assert reason in report.skipped[-1]
+
+
+def test_an_exposure_among_the_settings_is_the_one_that_resumes():
+    report = check("guided", {"exposure": lambda theta: theta[:1] + theta[1:2]})
+    assert "resuming" in report.passed
+
+
+def test_an_agent_that_cannot_do_without_an_exposure_gets_the_bowls():
+    class Insistent(agents.Guided):
+        def __init__(self, space, theta0=None, *, exposure, **shared):
+            super().__init__(space, theta0, exposure=exposure, **shared)
+
+    assert check(Insistent).problems == []

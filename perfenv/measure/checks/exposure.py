@@ -89,15 +89,16 @@ class ExposureTests:
         """Each change of θ is made twice: freely, and with the exposure then restored."""
         jacobian = self._jacobian if trusts_jacobian else None
         trials: list[tuple[list[np.ndarray], Reaction, bool]] = []
-        is_free = False
+        is_free, follow_up = False, _SUSPECTS * _MORE_REPLICATES
         try:
             for index, theta in enumerate(self._thetas):
                 level_set = LevelSet(self._exposure, jacobian, self._sampler, theta)
-                is_free |= level_set.dimension > 0
-                targets = self._draws[index % 2](_CHANGES) if level_set.dimension else []
+                if not level_set.dimension:
+                    continue
+                is_free, targets = True, self._draws[index % 2](_CHANGES)
                 for pair in filter(None, map(level_set.towards, targets)):
                     left = _REPLICATES * (_THETAS * _CHANGES - len(trials))
-                    reaction = self._react([theta, *pair], _REPLICATES, 1.5 * left)
+                    reaction = self._react([theta, *pair], _REPLICATES, left + follow_up)
                     trials.append(([theta, *pair], reaction, index % 2 == 0))
         except OverBudgetError:
             if len(trials) < _FEWEST_CHANGES:

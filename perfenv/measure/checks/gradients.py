@@ -31,7 +31,7 @@ class WrongSlope(NamedTuple):
         """From the changes over the whole of `axis`."""
         moved, *others = np.flatnonzero(axis)
         length = np.linalg.norm(axis) if others else axis[moved]
-        direction = show(axis / length) if others else box.name(moved)
+        direction = show(axis / length) if others else box.name(int(moved))
         return cls(theta, direction, claimed / length, found / length)
 
     def words(self, name: str, source: str, problem: Problem) -> str:

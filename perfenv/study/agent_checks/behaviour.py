@@ -15,6 +15,7 @@ import agents
 from agents.base.hints import start_of
 from perfenv import engine
 from perfenv.core.contracts import Learner, theta_of
+from perfenv.core.exposure import Exposure
 from perfenv.measure.budget import Budget
 from perfenv.measure.checks.behaviour import show
 from perfenv.problems.bowl import Bowl
@@ -166,7 +167,11 @@ def _reloaded(agent: Any, trial: Trial, env: gym.Env, file: Path) -> Learner:
             agent.save(file)
         except TypeError as error:
             raise SkippedError(f"it cannot be saved: {error}") from None
-        return agents.load(file, env)
+        # A file holds no functions, and those that the agent was given need not be the env's.
+        given = {name: trial.spec.settings.get(name) for name in ("loss", "loss_gradient")}
+        if isinstance(own := getattr(agent, "_exposure", None), Exposure):
+            given |= {"exposure": own.function, "exposure_jacobian": own.given_jacobian}
+        return agents.load(file, env, **given)
     try:
         for method in (agent.save, agent.load):
             inspect.signature(method).bind(file)
