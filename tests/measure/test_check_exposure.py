@@ -201,13 +201,13 @@ def test_faults_that_a_random_direction_hides_are_found_and_told_briefly(check):
 @pytest.mark.parametrize(
     "fault",
     [
-        {"stable_point": TARGET + UNSEEN / 4, "exposure": None, "exposure_jacobian": None},
+        {"stable_point": TARGET + UNSEEN / 4, "risk": None, "optimum": None},
         {"stable_point": TARGET - SEEN, "loss_gradient": None},
         {"risk": lambda self, theta: theta @ theta / 2 - theta @ TARGET, "optimum": None},
     ],
 )
 def test_a_small_error_spread_over_every_weight_is_found(check, fault):
-    (problem,) = check(Wide, 12_000, **fault).problems
+    (problem,) = check(Wide, 20_000, **fault).problems
     assert problem.startswith(next(iter(fault)))
 
 
