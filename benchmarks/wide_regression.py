@@ -3,6 +3,7 @@
 The targets for `guided`: an excess under 0.05 after 2×10^5 samples, and a sample that costs at most
 twice the problem's own step and gradient. Each seed draws its own problem. `guided` runs at its
 defaults. The others also run "tuned": at the best point of a grid, on a problem of another seed.
+`ppo` is tuned at d = 1,000 alone, and for want of time has far fewer samples: see BUDGETS.
 
 Each run is kept in --cache, and is not repeated. After changing an agent, give it --fresh.
 """
@@ -36,12 +37,12 @@ BUDGETS = {
     "guided": (2_000_000,) * 5,
     "dfo-plus": (2_000_000, 1_000_000, SAMPLES, 100_000, 50_000),
     "sgd-gd": (SAMPLES, SAMPLES, SAMPLES, 100_000, 50_000),
-    "ppo": (20_000, 20_000, SAMPLES, 5000, 5000),
+    "ppo": (5000, 5000, 100_000, 2000, 1000),
 }
 GRIDS = {
     "dfo-plus": {"radius": (0.15, 0.3), "gain": (0.03, 0.1, 0.3, 1)},
     "sgd-gd": {"gain": (0.5, 1, 2, 4, 10)},
-    "ppo": {"exploration": (0.003, 0.02), "peak_learning_rate": (1e-5, 1e-4)},
+    "ppo": {"exploration": (0.01, 0.02), "peak_learning_rate": (1e-5, 1e-4)},
 }
 PPO_TUNING = D, 10_000  # the one size and the budget at which ppo is tuned
 STAY = 1.5  # a run ends once it has been under both levels from n samples to this many times n
@@ -57,6 +58,10 @@ def learn(name, fields, samples, seed, settings):
         entries = {"id": ID, "fields": fields}, [{"name": name, "settings": settings}]
         options = {"seeds": 1, "seed": seed, "jobs": 1, "score_samples": 4000, "progress": False}
         rows = perfenv.compare(*entries, samples=samples, **options).frame
+        if (last := rows.iloc[-1]).status == "diverged":
+            return [samples], [math.inf]
+        if math.isnan(last.excess_risk):
+            raise RuntimeError(f"ppo has no score on {fields}: {last.status} {last.error}")
         rows = rows.dropna(subset="excess_risk")
         return rows.samples.tolist(), rows.excess_risk.tolist()
     env, marks, excesses = gym.make(ID, **fields), [], []
@@ -113,6 +118,8 @@ class Runs:
 
 def median(values):
     """With its range, or where there are too few seeds for one, with the lowest and the highest."""
+    if min(values) == math.inf:
+        return "diverged"
     if len(values) > PPO_SEEDS:
         return shown(pd.DataFrame([values]))[0]
     return f"{np.median(values):.3g} ({min(values):.3g} to {max(values):.3g})"
@@ -129,15 +136,14 @@ def print_head(title, *cells):
 
 
 def at_the_defaults(runs, names):
-    samples = min(SAMPLES, runs.budget("guided", D))
-    print_head(f"The excess after {samples:,} samples", "Agent", "Settings", "Excess")
+    print_head("At the problem's defaults", "Agent", "Settings", "Samples", "Excess")
     met = True
     for name in names:
-        tuned = runs.tuned(name, D)
+        tuned, samples = runs.tuned(name, D), min(SAMPLES, runs.budget(name, D))
         for settings in [{}, tuned] if tuned and name != "ppo" else [tuned]:
             ends = [np.interp(samples, *curve) for curve in runs.curves(name, D, K, settings)]
             chosen = ", ".join(f"{key} {value}" for key, value in settings.items())
-            print_row(f"`{name}`", chosen or "defaults", median(ends))
+            print_row(f"`{name}`", chosen or "defaults", f"{samples:,}", median(ends))
             met &= name != "guided" or np.median(ends) < min(LEVELS)
     return met
 
