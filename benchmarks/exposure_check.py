@@ -81,7 +81,7 @@ class Gamed(perfenv.Problem):
     def slope(self, theta, at):
         weights = theta[:960].reshape(32, 30)
         inputs = weights @ at + theta[960:992]
-        return (theta[992:] * (inputs > 0 if self.relu else np.cosh(inputs) ** -2)) @ weights
+        return (theta[992:] * (inputs > 0 if self.relu else 1 - np.tanh(inputs) ** 2)) @ weights
 
     def initial_state(self, rng):
         return np.zeros(30)

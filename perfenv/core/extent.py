@@ -10,6 +10,7 @@ from perfenv.core.constraints import PRECISION, Polytope
 
 # Room below this share of the region's width is within the solver's tolerance, so is none.
 _FLAT = 1e-7
+_LARGE_BLOCK, _FEW_JUMPS = 100, 8
 
 
 class _Shape(NamedTuple):
@@ -64,15 +65,19 @@ class Extent:
             return self.centre.copy()
         return self._point(linprog(slope, *self._walls[:2], bounds=(None, None)).x)
 
-    def points(self, rng: np.random.Generator, count: int) -> np.ndarray:
-        """Random rows, roughly uniform: each block jumps again and again along a random chord."""
+    def points(self, rng: np.random.Generator, count: int, *, brief: bool = False) -> np.ndarray:
+        """Random rows, roughly uniform: each block jumps again and again along a random chord.
+
+        With `brief`, a large block takes only a few jumps, as enough would take seconds a row.
+        """
         if not self.dimension:
             return np.tile(self.centre, (count, 1))
         normals, room, firsts = self._walls
         sizes = [shape.basis.shape[1] for shape in self.shapes if shape.basis.shape[1]]
         here, points = np.zeros(self.dimension), np.empty((count, self.centre.size))
+        jumps = _FEW_JUMPS if brief and max(sizes) > _LARGE_BLOCK else 5 + 2 * max(sizes)
         for point in points:
-            for direction in rng.standard_normal((5 + 2 * max(sizes), self.dimension)):
+            for direction in rng.standard_normal((jumps, self.dimension)):
                 nearness = normals @ direction / np.maximum(room - normals @ here, PRECISION)
                 back, on = (side.reduceat(nearness, firsts) for side in (np.minimum, np.maximum))
                 here = here + direction * np.repeat(rng.uniform(1 / back, 1 / on), sizes)

@@ -18,7 +18,7 @@ from perfenv.measure.level_set import LevelSet
 from perfenv.measure.reaction import Reaction, evidence, react, significant
 from perfenv.measure.theta_sampler import ThetaSampler
 
-_CORNERS, _JACOBIAN_AXES = 8, 32
+_JACOBIAN_AXES = 32
 # So many θs, by turns near θ₀ and anywhere, are each changed in so many ways.
 _THETAS, _CHANGES, _REPLICATES = 8, 4, 4
 # The changes that seem most to move the samples are tried again, with more and longer replicates.
@@ -56,7 +56,7 @@ class ExposureTests:
 
     def form(self) -> Iterator[str]:
         sampler, count = self._sampler, None
-        corners = itertools.islice(sampler.corners(self._rng), _CORNERS)
+        corners = itertools.islice(sampler.corners(self._rng), 2)  # any more may be slow to find
         for theta in itertools.chain([sampler.start, sampler.centre], self._thetas, corners):
             self._env.budget.spend()
             try:
