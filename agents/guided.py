@@ -18,14 +18,15 @@ from perfenv.core.errors import UnsuitableError
 from perfenv.core.exposure import MAX_EXPOSURE, Exposure, OfTheta
 
 _LAGS, _LEAST_HOLD = 3, 4  # a hold's length at first, in lags and in samples
-_HOLD_GROWTH = 0.25  # times √n, so that it comes to outlast a lag that nobody declared
-_STEP, _SEEN_STEP = 1.5, 0.25  # over √rounds: the whole step, and the part that moves the exposure
-_RATES = np.array([0.7, 0.2, 0.06, 0.02, 0.0])  # at which each φ learns. The last stays 0
-_PROBE_COST, _WIDEST = 0.25, 4.0  # probes widen while they add under this share of the noise
-_LENGTH_GROWTH = 0.2  # of the way that θ has come. At 0.3 a random walk would feed itself
-_STALE = 0.3  # over ⁴√rounds: the relative error at which H is taken again
+_HOLD_GROWTH = 0.2  # times √n, so that it comes to outlast a lag that nobody declared
+_STEP, _SEEN_STEP = 1.5, 0.35  # over √rounds: the whole step, and the part that moves h
+_RATES = np.array([1.0, 0.3, 0.1, 0.03, 0.0])  # at which each φ learns. The last is retraining's
+_NARROWING = 0.3  # the power of the rounds by which probes narrow, after about 100
+_CHEAP, _WIDEST = 0.25, 8.0  # they widen while they add under this share of the loss's noise
+_GROWTH, _SEEN_GROWTH = 0.2, 0.7  # of the way come. With more, a random walk would feed itself
+_STALE, _CHECKED_EVERY = 0.3, 4  # H is taken again if it errs by this share, over ⁴√rounds
 _RIDGE = 1e-4  # of the largest eigenvalue of HHᵀ
-_RECENT = 4  # running means weigh round i by about i to this power
+_RECENT, _LATEST = 3, 20  # running means weigh round i by i to this power; those of errors, this
 
 
 @dataclass(frozen=True)
@@ -113,7 +114,7 @@ class Guided(HoldingAgent):
         exposure_jacobian: OfTheta | None = None,
         mixing_rate: float | None = None,
         gain: float = 1.0,
-        radius: float = 0.25,
+        radius: float = 0.3,
     ) -> None:
         shared = {"constraints": constraints, "loss": loss, "loss_gradient": loss_gradient}
         super().__init__(space, theta0, seed=seed, **shared)
@@ -122,7 +123,7 @@ class Guided(HoldingAgent):
             gain=settings.number("gain", gain),
             radius=settings.number("radius", radius),
             rho=settings.lag_factor(mixing_rate),
-            units=np.minimum(self.region.scales, max(1, norm(start))),
+            units=np.minimum(self.region.scales, max(1.0, float(norm(start)))),
             has_exposure=exposure is not None,
         )
         self._expose(exposure, exposure_jacobian)
@@ -148,12 +149,10 @@ class Guided(HoldingAgent):
         moved = self._exposure(s.probes[0]) - self._exposure(s.probes[1])
         difference = (s.first[0] - level) / _share_seen(self._settings.rho, late.start, hold)
         mean, s.first, s.rounds = (s.first + reading) / 2, None, s.rounds + 1
-        weight = (_RECENT + 1) / (s.rounds + _RECENT)
-        reaction = self._fit_reaction(moved, difference, weight)
-        self._step(mean[3:] * self._settings.units + reaction @ s.jacobian, weight)
-        is_cheap = abs(mean[1]) < _PROBE_COST * mean[2]
+        self._step(mean[3:] * self._settings.units + self._reaction(moved, difference))
+        is_cheap = abs(mean[1]) < _CHEAP * mean[2]
         s.widening = min(max(s.widening * 1.05 ** (1 if is_cheap else -1), 1.0), _WIDEST)
-        if self._is_stale():
+        if s.rounds % _CHECKED_EVERY == 0 and self._is_stale():
             s.jacobian, s.whitening = self._linearised(s.point)
         self._begin_round()
 
@@ -166,25 +165,30 @@ class Guided(HoldingAgent):
         hold = math.ceil(max(_LEAST_HOLD, lags, _HOLD_GROWTH * math.sqrt(self.samples)))
         self.deploy(s.probes[0], batch=min(hold, settings.MAX_BATCH))
 
-    def _fit_reaction(self, moved: np.ndarray, difference: float, weight: float) -> np.ndarray:
-        """Normalised least mean squares at each rate. Returns the φ that has predicted best."""
+    def _reaction(self, moved: np.ndarray, difference: float) -> np.ndarray:
+        """Normalised least mean squares at each rate. Returns Hᵀφ for the best predictor."""
         s = self._state
         misses, white = difference - s.slopes @ moved, s.whitening @ moved
-        s.errors += weight * (misses**2 - s.errors)
+        s.errors += (misses**2 - s.errors) * (_LATEST + 1) / (s.rounds + _LATEST)
         way = white @ s.whitening / max(white @ white, self._radius**2)
         s.slopes += np.outer(_RATES * misses, way)
-        return s.slopes[s.errors.argmin()]
+        return s.slopes[s.errors.argmin()] @ s.jacobian
 
-    def _step(self, gradient: np.ndarray, weight: float) -> None:
+    def _step(self, gradient: np.ndarray) -> None:
         """φ is learnt a direction at a time, so h must move slowly enough for φ to keep up."""
         s, fixed = self._state, self._settings
-        seen = s.whitening @ (s.jacobian @ gradient)
-        s.sizes += weight * ([gradient @ gradient, seen @ seen] - s.sizes)
+        weight = (_RECENT + 1) / (s.rounds + _RECENT)
+        s.sizes += weight * (self._squares(gradient) - s.sizes)
         size = math.sqrt(max(s.sizes / [_STEP**2, _SEEN_STEP**2]) * s.rounds) or math.inf
         s.point = self._allowed(s.point - fixed.gain * s.length / size * gradient * fixed.units)
         self.iterate += weight * (s.point - self.iterate)
-        way = norm((self.iterate - self.region.start) / fixed.units)
-        s.length = max(1.0, _LENGTH_GROWTH * float(way))
+        way = self._squares((self.iterate - self.region.start) / fixed.units)
+        s.length = math.sqrt(max(1.0, *way * [_GROWTH**2, _SEEN_GROWTH**2]))
+
+    def _squares(self, vector: np.ndarray) -> np.ndarray:
+        """Its squared length, and that of its part that moves h."""
+        seen = self._state.whitening @ (self._state.jacobian @ vector)
+        return np.array([vector @ vector, seen @ seen])
 
     def _is_stale(self) -> bool:
         """Whether H misjudges a short random move. That costs far less than H itself."""
@@ -207,7 +211,7 @@ class Guided(HoldingAgent):
     @property
     def _radius(self) -> float:
         s = self._state
-        return self._settings.radius * s.length * s.widening / (1 + s.rounds / 100) ** 0.0
+        return self._settings.radius * s.length * s.widening / (1 + s.rounds / 100) ** _NARROWING
 
     def _allowed(self, theta: np.ndarray) -> np.ndarray:
         return self.region.polytope.project(theta, self._settings.units)
