@@ -1,4 +1,4 @@
-"""Gamed networks, compiled and with hand-made gradients, and the methods that bound Guided's result.
+"""Gamed networks, compiled and with hand-made gradients, and what to measure Guided against.
 
 One class moves down the score's slope at its own centre. θ is laid out as torch lays out
 Sequential(Linear, Tanh, Linear).
@@ -75,7 +75,9 @@ class Network(perfenv.Problem):
 
     def forward(self, theta, x):
         weights, biases, outer = self.layers(theta)
-        units = 2 / (1 + np.exp(np.minimum(-2 * (x @ weights.T + biases), 99.0))) - 1  # a quick tanh
+        units = (
+            2 / (1 + np.exp(np.minimum(-2 * (x @ weights.T + biases), 99.0))) - 1
+        )  # a quick tanh
         return units, units @ outer + theta[-1]
 
     def loss(self, theta, sample):

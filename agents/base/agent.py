@@ -260,7 +260,7 @@ class Agent(Persistent):
             )
         return UnsuitableError(
             f"{cls.__name__} cannot keep to constraints or pinned coordinates: choose an agent "
-            "that can, such as DFOPlus or AutoDFO"
+            "that can, such as DFOPlus"
         )
 
     def _connect(self, loss: Loss | None, loss_gradient: LossGradient | None) -> None:

@@ -12,7 +12,7 @@ from agents.base.hold import Hold, Progress
 from agents.base.oracle import Oracle
 from agents.base.rewards import losses_of
 from perfenv.compiled.holding import Sampler
-from perfenv.core.arguments import whole_number
+from perfenv.core.arguments import brief, whole_number
 from perfenv.core.contracts import Sample
 
 _PROPERTIES = ("theta", "iterate", "probe", "rng", "oracle", "hold", "samples")
@@ -77,7 +77,7 @@ class HoldingAgent(Agent, metaclass=_Constructing):
         hold.given[...] = probe if is_plain else self.__flat("probe", probe)
         if not hold.call(hold.to_held, 0.0):
             self.__nearest()  # the cause may be that θ has blown up
-            raise ValueError(f"probe must be finite, got {probe!r}")
+            raise ValueError(f"probe must be finite, got {brief(probe)}")
         hold.left, hold.batch = wait + batch, batch
         hold.probe = hold.losses = hold.samples = None
 
@@ -107,7 +107,7 @@ class HoldingAgent(Agent, metaclass=_Constructing):
         hold = self.__hold
         if not hold.lent:
             if not np.isfinite(flat := self.__flat("theta", theta)).all():
-                raise ValueError(f"theta must be finite, got {theta!r}")
+                raise ValueError(f"theta must be finite, got {brief(theta)}")
             hold.iterate = flat
             flat[...] = self.__nearest()
         elif type(theta) is _ARRAY and theta.shape == hold.shape and theta.dtype is _FLOAT:

@@ -176,7 +176,7 @@ class Polytope:
         if self.table and theta.shape == self.table:
             return self.project(theta.ravel(), units).reshape(self.table)
         clipped = np.minimum(np.maximum(theta, self.low), self.high)
-        if not self._broken(clipped, PRECISION).any():
+        if not (len(self.matrix) and self._broken(clipped, PRECISION).any()):
             return clipped
         if theta.ndim > 1:
             return np.array([self.project(row, units) for row in theta])
