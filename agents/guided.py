@@ -16,7 +16,7 @@ from perfenv.core.constraints import Constraints
 from perfenv.core.contracts import Loss, LossGradient
 from perfenv.core.exposure import Exposure, OfTheta
 
-_LAGS, _HOLD_GROWTH = 3, 0.2  # a hold lasts so many lags, or this times √n: a lag may be undeclared
+_LAGS, _HOLD_GROWTH = 3, 0.2  # a hold lasts so many lags, or this times √n: twice if none is known
 _RATES = np.array([1.0, 0.3, 0.1, 0.03, 0.0])  # at which each φ learns. The last is retraining's
 _STEPS = np.array([1.5, 0.35])  # over √rounds: the whole step, and its part that changes h
 _GROWTHS = np.array([0.2, 0.7])  # likewise of the way come. With more, a random walk feeds itself
@@ -33,6 +33,7 @@ class Settings:
     gain: float
     radius: float
     rho: float
+    hold_growth: float
     units: Vector
     has_exposure: bool
 
@@ -82,7 +83,7 @@ class Guided(HoldingAgent):
         exposure_jacobian: H(θ), a row for each number. Without it, differences of h are taken.
         mixing_rate: Sets the shortest hold, of three lags. 0.1 if unknown.
         gain: Scales the steps.
-        radius: ‖u‖ at first, as a share of max(1, ‖θ₀‖), or of the box's half-widths if less.
+        radius: ‖u‖ at first, as a share of max(1, ‖θ₀‖), or of what the box allows.
 
     Raises:
         UnsuitableError: If there is no loss, or θ has over 200 coordinates and no exposure.
@@ -116,9 +117,11 @@ class Guided(HoldingAgent):
         functions: dict[str, Any] = {"loss": loss, "loss_gradient": loss_gradient}
         super().__init__(space, theta0, seed=seed, constraints=constraints, **functions)
         start, rho = self.region.start, settings.lag_factor(mixing_rate)
-        units = np.minimum(self.region.scales, max(1, math.hypot(*start)))
+        scales = self.region.scales  # the more coordinates, the less a box says of θ's size
+        units = np.clip(max(1, math.hypot(*start)), scales / (10 * len(start)), scales)
         gain, radius = settings.number("gain", gain), settings.number("radius", radius)
-        self._settings = Settings(gain, radius, rho, units, has_exposure=exposure is not None)
+        growth = _HOLD_GROWTH * (2 if mixing_rate is None else 1)
+        self._settings = Settings(gain, radius, rho, growth, units, exposure is not None)
         self._exposure = exposure_in(self.region, exposure, exposure_jacobian)
         sight = Linearisation.of(self._exposure, start, units)
         shapes = (len(_RATES), len(sight.jacobian)), len(_RATES), 2, (2, len(start))
@@ -221,7 +224,8 @@ class Guided(HoldingAgent):
     @property
     def _hold_length(self) -> int:
         lags = _LAGS * settings.steps_per_e_fold(self._settings.rho)
-        return math.ceil(min(max(4, lags, _HOLD_GROWTH * self.samples**0.5), settings.MAX_BATCH))
+        grown = self._settings.hold_growth * math.sqrt(self.samples)
+        return math.ceil(min(max(4, lags, grown), settings.MAX_BATCH))
 
     def _expose(self, exposure: OfTheta | None, jacobian: OfTheta | None) -> None:
         if not self._settings.has_exposure:
