@@ -16,16 +16,18 @@ from perfenv.core.constraints import Constraints
 from perfenv.core.contracts import Loss, LossGradient
 from perfenv.core.exposure import Exposure, OfTheta
 
-_LAGS, _HOLD_GROWTH = 3, 0.2  # a hold lasts so many lags, or this times √n: twice if none is known
+_LAGS = 3  # in a hold, which also lasts some share of √n:
+_HOLD_GROWTH, _IF_UNDECLARED = 0.07, 0.3  # more if the lag is not known, so as to outlast it
 _RATES = np.array([1.0, 0.3, 0.1, 0.03, 0.0])  # at which each φ learns. The last is retraining's
-_STEPS = np.array([1.5, 0.35])  # over √rounds: the whole step, and its part that changes h
-_GROWTHS = np.array([0.2, 0.7])  # likewise of the way come. With more, a random walk feeds itself
+_STEPS = np.array([1.5, 0.25])  # over √rounds: the whole step, and its part that changes h
+_GROWTHS = np.array([0.1, 0.7])  # likewise of the way come. With more, a random walk feeds itself
 _NARROWING = 0.3  # the power of the rounds by which probes narrow, after about 100
-_CHEAP, _WIDEST = 0.25, 8.0  # they widen while they add under this share of the loss's noise
-_RECENT, _LATEST = 3, 20  # powers of i by which running means weigh round i: of θ, and of errors
+_CHEAP, _WIDEST = 0.25, 12.0  # they widen while they add under this share of the loss's noise
+_RECENT, _LATEST = 3, 60  # powers of i by which running means weigh round i: of θ, and of errors
 _STALE = 0.3  # over ⁴√rounds: the share by which H may err before it is taken again
 _EPOCH = 0.15  # the share of the rounds between trials, and the holds in a trial for each of those
 _LOST = 3  # standard errors by which a trial must fail, for the search to go back
+_SIDES = np.array([[1.0], [-1.0]])
 
 
 @dataclass(frozen=True)
@@ -47,9 +49,9 @@ class State:
     sight: Linearisation
     slopes: Annotated[np.ndarray, Shape(len(_RATES), "k")]
     """A φ for each rate. `errors` says how badly each has been predicting."""
-    errors: Annotated[np.ndarray, Shape(len(_RATES))]
-    sizes: Annotated[np.ndarray, Shape(2)]
     probes: Annotated[np.ndarray, Shape(2, "d")]
+    errors: Annotated[np.ndarray, Shape(len(_RATES))] = field(default_factory=lambda: 0 * _RATES)
+    sizes: Annotated[np.ndarray, Shape(2)] = field(default_factory=lambda: np.zeros(2))
     first: Annotated[np.ndarray, Shape(lambda d: d + 3)] | None = None
     """What the round's first hold gave."""
     trial: list[float] = field(default_factory=list)
@@ -112,7 +114,7 @@ class Guided(HoldingAgent):
         exposure_jacobian: OfTheta | None = None,
         mixing_rate: float | None = None,
         gain: float = 1.0,
-        radius: float = 0.3,
+        radius: float = 0.2,
     ) -> None:
         functions: dict[str, Any] = {"loss": loss, "loss_gradient": loss_gradient}
         super().__init__(space, theta0, seed=seed, constraints=constraints, **functions)
@@ -120,13 +122,12 @@ class Guided(HoldingAgent):
         scales = self.region.scales  # the more coordinates, the less a box says of θ's size
         units = np.clip(max(1, math.hypot(*start)), scales / (10 * len(start)), scales)
         gain, radius = settings.number("gain", gain), settings.number("radius", radius)
-        growth = _HOLD_GROWTH * (2 if mixing_rate is None else 1)
+        growth = _IF_UNDECLARED if mixing_rate is None else _HOLD_GROWTH
         self._settings = Settings(gain, radius, rho, growth, units, exposure is not None)
         self._exposure = exposure_in(self.region, exposure, exposure_jacobian)
         sight = Linearisation.of(self._exposure, start, units)
-        shapes = (len(_RATES), len(sight.jacobian)), len(_RATES), 2, (2, len(start))
-        test = candidates.new_test(start)
-        self._state = State(start.copy(), start.copy(), test, sight, *map(np.zeros, shapes))
+        test, slopes = candidates.new_test(start), np.zeros((len(_RATES), len(sight.jacobian)))
+        self._state = State(start.copy(), start.copy(), test, sight, slopes, _SIDES * start)
         self._begin_round()
 
     @property
@@ -162,11 +163,11 @@ class Guided(HoldingAgent):
     def _begin_round(self) -> None:
         s, units = self._state, self._settings.units
         if s.rounds % 4 == 0:  # a test of H costs far less than H, but more than a round's algebra
-            above, below = self._either_side(1e-3 * random_direction(self.rng, len(units)))
+            above, below = self._moved(1e-3 * _SIDES * random_direction(self.rng, len(units)))
             change = self._exposure(above) - self._exposure(below)
             if s.sight.misjudges((above - below) / units, change, _STALE / (1 + s.rounds) ** 0.25):
                 s.sight = Linearisation.of(self._exposure, s.point, units)
-        s.probes = self._either_side(self._radius * s.sight.draw(self.rng))
+        s.probes = self._moved(self._radius * _SIDES * s.sight.draw(self.rng))
         self.deploy(s.probes[0], batch=self._hold_length)
 
     def _reaction(self, change: np.ndarray, difference: float) -> np.ndarray:
@@ -183,9 +184,10 @@ class Guided(HoldingAgent):
         s, fixed = self._state, self._settings
         weight = (_RECENT + 1) / (s.rounds + _RECENT)
         s.sizes += weight * (s.sight.squares(gradient) - s.sizes)
-        size = math.sqrt(max(s.sizes / _STEPS**2) * s.rounds) or math.inf
-        step = fixed.gain * s.length / size * gradient * fixed.units
-        s.point = self.region.polytope.project(s.point - step, fixed.units)
+        whole, seen = np.sqrt(s.sizes * s.rounds) / (_STEPS * fixed.gain * s.length)
+        if whole:  # projected first, or what presses on a bound would leak into other coordinates
+            move = (self._moved(-gradient / max(whole, seen)) - s.point) / fixed.units
+            s.point = self._moved(move + max(seen / whole - 1, 0) * s.sight.unseen(move))
         s.average += weight * (s.point - s.average)
         way = s.sight.squares((s.average - self.region.start) / fixed.units)
         s.length = math.sqrt(max(1.0, *way * _GROWTHS**2))
@@ -212,9 +214,9 @@ class Guided(HoldingAgent):
         self.iterate = test.incumbent
         return self._begin_round()
 
-    def _either_side(self, move: np.ndarray) -> np.ndarray:
-        point, units = self._state.point, self._settings.units
-        return self.region.polytope.project(point + np.outer((1, -1), move * units), units)
+    def _moved(self, move: np.ndarray) -> np.ndarray:
+        units = self._settings.units
+        return self.region.polytope.project(self._state.point + move * units, units)
 
     @property
     def _radius(self) -> float:

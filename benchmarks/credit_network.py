@@ -9,6 +9,7 @@ after changing it.
 """
 
 import argparse
+import functools
 import json
 import math
 import sys
@@ -16,6 +17,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import joblib
+import networks
 import numpy as np
 import pandas as pd
 import torch
@@ -26,10 +28,10 @@ import perfenv
 
 ROOT = Path(__file__).resolve().parents[1]
 sys.path.insert(0, str(ROOT / "examples"))
-from gamed_network import BATCH, FEATURES, GamedNetwork  # noqa: E402
+from gamed_network import BATCH, FEATURES, HIDDEN, GamedNetwork  # noqa: E402
 
 TABLE = ROOT.parent / "shared" / "data" / "taiwan_default.csv"
-TRUE_DESCENT, DESCENT_BATCH = "descent through the true response", 256
+TRUE_DESCENT = "descent through the true response"
 
 
 @dataclass(frozen=True)
@@ -44,64 +46,47 @@ class Useless(GamedNetwork):
         return torch.as_tensor(np.random.default_rng(0).normal(size=(FEATURES, len(theta)))) @ theta
 
 
-def adam(theta0, rate, steps, gradient):
-    """Its rate falls to 0 along a cosine. `gradient` takes an array, and returns one."""
-    theta = torch.tensor(theta0)
-    optimiser = torch.optim.Adam([theta], rate)
-    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, steps)
-    for _ in range(steps):
-        theta.grad = torch.as_tensor(gradient(theta.numpy().copy()))
-        optimiser.step()
-        schedule.step()
-        theta.clamp_(*GamedNetwork.bounds)
-    return theta.numpy()
+def twin(table, network_seed):
+    """The same problem, compiled. Methods that need no exposure run on it, 15 times as fast."""
+    own = GamedNetwork(table, network_seed=network_seed)
+    shared = {
+        name: getattr(own, name) for name in ("x", "reach", "mixing_rate", "theta0", "bounds")
+    }
+    same = networks.Network(y=1.0 * own.defaults, hidden=HIDDEN, batch=BATCH, **shared)
+    theta = own.theta0 + np.random.default_rng(0).normal(0, 0.3, len(own.theta0))
+    assert math.isclose(same.risk(theta), own.risk(theta), rel_tol=1e-9)
+    return same
 
 
 def retrain_by_adam(problem, samples, seed, rate):
     env = perfenv.PerformativeEnv(problem)
     env.reset(seed=seed)
-    return adam(
-        problem.theta0,
-        rate,
-        samples,
-        lambda theta: problem.loss_gradient(theta, env.step(theta)[0]),
+    return networks.adam(
+        problem, rate, samples, lambda theta: problem.loss_gradient(theta, env.step(theta)[0])
     )
 
 
 def descend(problem, samples, seed):
     """It knows the settled shift, and sees as many applicants as the agents do."""
-    rng = np.random.default_rng(seed)
-
-    def gradient(theta):
-        theta = torch.tensor(theta, requires_grad=True)
-        rows = rng.integers(len(problem.x), size=DESCENT_BATCH)
-        x, defaults = torch.tensor(problem.x[rows]), problem.defaults[rows]
-        moved = x + torch.tensor(defaults)[:, None] * problem.settled_shift(theta)
-        return torch.autograd.grad(problem.loss(theta, (moved, defaults)), theta)[0]
-
-    return adam(problem.theta0, 0.02, samples * BATCH // DESCENT_BATCH, gradient)
+    return networks.true_descent(problem, samples * BATCH // networks.DESCENT_BATCH, seed)
 
 
 def by_agent(kind):
-    def learn(problem, samples, seed, **settings):
-        env = perfenv.PerformativeEnv(problem)
-        return perfenv.run(kind.for_env(env, seed=seed, **settings), env, samples, seed=seed).theta
-
-    return learn
+    return functools.partial(networks.learnt, kind)
 
 
 METHODS = {
-    "sgd-gd": (GamedNetwork, by_agent(agents.GreedySGD)),
-    "lazy-sgd": (GamedNetwork, by_agent(agents.LazySGD)),
-    "Adam": (GamedNetwork, retrain_by_adam),
-    "dfo-plus": (GamedNetwork, by_agent(agents.DFOPlus)),
+    "sgd-gd": (twin, by_agent(agents.GreedySGD)),
+    "lazy-sgd": (twin, by_agent(agents.LazySGD)),
+    "Adam": (twin, retrain_by_adam),
+    "dfo-plus": (twin, by_agent(agents.DFOPlus)),
     "guided, exact exposure": (GamedNetwork, by_agent(agents.Guided)),
     "guided, rough exposure": (Rough, by_agent(agents.Guided)),
     "guided, useless exposure": (Useless, by_agent(agents.Guided)),
-    TRUE_DESCENT: (GamedNetwork, descend),
+    TRUE_DESCENT: (twin, descend),
 }
 RETRAINING = {
-    "sgd-gd": [{"gain": gain} for gain in (100, 300, 1000)],
+    "sgd-gd": [{"gain": gain} for gain in (30, 100, 300, 1000)],
     "lazy-sgd": [{"gain": gain} for gain in (100, 500, 2500)],
     "Adam": [{"rate": rate} for rate in (0.003, 0.01, 0.03)],
 }
@@ -111,10 +96,7 @@ def risk_of(run):
     torch.set_num_threads(1)
     kind, learn = METHODS[run["method"]]
     problem = kind(run["table"], network_seed=run["seed"])
-    try:
-        return problem.risk(learn(problem, run["samples"], run["seed"], **run["settings"]))
-    except perfenv.DivergedError:
-        return math.inf
+    return learn(problem, run["samples"], run["seed"], **run["settings"])
 
 
 def risks(cases, options):

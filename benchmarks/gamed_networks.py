@@ -17,7 +17,7 @@ from seeds import shown
 
 import agents
 
-FIRST_SEED, GAINS, SIGHTS = 1000, (10, 30, 100, 300), ("exact", "rough", "useless")
+FIRST_SEED, GAINS, SIGHTS = 1000, (15, 50, 150, 500), ("exact", "rough", "useless")
 
 
 def retrained(seed, samples, gain):

@@ -12,7 +12,7 @@ import numpy as np
 import agents
 import perfenv
 
-ROWS = 4000
+ROWS, DESCENT_BATCH = 4000, 512
 
 
 @dataclass(frozen=True)
@@ -168,10 +168,10 @@ def adam(problem, rate, steps, gradient):
 
 
 def true_descent(problem, steps, seed):
-    """Adam through the true response, on batches of 512 rows."""
+    """Adam through the true response."""
     rng = np.random.default_rng(seed)
 
     def gradient(theta):
-        return problem.risk_gradient(theta, rng.integers(len(problem.y), size=512))
+        return problem.risk_gradient(theta, rng.integers(len(problem.y), size=DESCENT_BATCH))
 
     return adam(problem, 0.02, steps, gradient)

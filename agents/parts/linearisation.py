@@ -47,6 +47,10 @@ class Linearisation:
         seen = self.whitening @ (self.jacobian @ move)
         return np.array([move @ move, seen @ seen])
 
+    def unseen(self, move: np.ndarray) -> np.ndarray:
+        """The part of a move that leaves h alone."""
+        return move - self.whitening @ (self.jacobian @ move) @ self.whitening @ self.jacobian
+
     def misjudges(self, move: np.ndarray, change: np.ndarray, share: float) -> bool:
         """Whether it errs by over this share about the `change` of h that a short move made."""
         error = self.whitening @ (change - self.jacobian @ move)
