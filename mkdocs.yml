@@ -61,6 +61,7 @@ nav:
       - docs/dfo-plus.md
       - docs/autodfo.md
       - docs/thrifty.md
+      - docs/large-models.md
       - docs/parts.md
       - docs/ablation.md
       - docs/feedback.md

@@ -13,11 +13,12 @@ import joblib
 import networks
 import numpy as np
 import pandas as pd
+from networks import SIGHTS
 from seeds import shown
 
 import agents
 
-FIRST_SEED, GAINS, SIGHTS = 1000, (15, 50, 150, 500), ("exact", "rough", "useless")
+FIRST_SEED, GAINS = 1000, (15, 50, 150, 500)
 
 
 def retrained(seed, samples, gain):

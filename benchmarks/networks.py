@@ -13,6 +13,7 @@ import agents
 import perfenv
 
 ROWS, DESCENT_BATCH = 4000, 512
+SIGHTS = "exact", "rough", "useless"
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Each rule of `dfo-plus`, `auto` and `thrifty`, and the edit to `agents/` that turns it off.
+"""Each rule of our own agents, and the edit to `agents/` that turns it off.
 
 The agents have no switches for these, which would double their length.
 """
@@ -92,5 +92,18 @@ RULES = [
         ("Doubting the curvature", "_MIN_PROVEN = 0.3", "_MIN_PROVEN = 1.0"),
         ("Narrow probes off a face", "_ON_A_FACE = 0.01", "_ON_A_FACE = -1.0"),
         ("Halving the age", "if fit.inflation > 1", "if False"),
+    ),
+    *in_file(
+        "guided.py",
+        ("guided",),
+        ("Several rates for φ", "else s.errors.argmin()", "else 1"),
+        ("Short steps where h changes", "[1.5, 0.25]", "[1.5, 1.5]"),
+        ("Long steps elsewhere", "[1.5, 0.25]", "[0.25, 0.25]"),
+        ("Lengths that grow", "[0.1, 0.7]", "[0.0, 0.0]"),
+        ("Narrowing probes", "_NARROWING = 0.3", "_NARROWING = 0.0"),
+        ("Widening cheap probes", "0.25, 12.0", "0.25, 1.0"),
+        ("Holds of √n", "0.07, 0.3", "0.0, 0.0"),
+        ("Allowing for the transient", "1 - left * (3 - rho**hold) / 2", "1.0"),
+        ("Trials", "error / candidates.SIGNIFICANT", "1e300"),
     ),
 ]

@@ -108,12 +108,11 @@ class Agent(Persistent):
             known["loss"] = hints.loss
             if "loss" not in options:  # the problem's gradient is not that of the caller's loss
                 known["loss_gradient"] = hints.loss_gradient
-        parameters = inspect.signature(cls).parameters
-        if "mixing_rate" in parameters:
+        if "mixing_rate" in inspect.signature(cls).parameters:
             known["mixing_rate"] = hints.mixing_rate
         if hints.exposure is not None and "exposure" not in options:
             offered = {"exposure": hints.exposure, "exposure_jacobian": hints.exposure_jacobian}
-            known |= {name: own for name, own in offered.items() if name in parameters}
+            known |= {name: own for name, own in offered.items() if _takes(cls, name)}
         if hints.constraints is not None:
             known["constraints"] = hints.constraints
         known |= options
@@ -290,6 +289,14 @@ def takes_constraints(cls: type[Agent]) -> bool:
     return cls.keeps_constraints and any(
         own.name == "constraints" or own.kind is own.VAR_KEYWORD for own in parameters
     )
+
+
+def _takes(cls: type, name: str) -> bool:
+    """Whether its constructor names this argument, or passes keywords on to one that does."""
+    parameters = inspect.signature(cls).parameters
+    passes_on = any(own.kind is own.VAR_KEYWORD for own in parameters.values())
+    parents = [base for base in cls.__bases__ if issubclass(base, Agent)]
+    return name in parameters or (passes_on and any(_takes(base, name) for base in parents))
 
 
 def _stream(seed: int | None) -> np.random.Generator:

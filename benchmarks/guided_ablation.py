@@ -1,0 +1,69 @@
+"""What each rule of `guided` gains, as the table of docs/ablation.md.
+
+python benchmarks/guided_ablation.py [--seeds N] [--quick]
+
+A figure is the geometric mean, over paired seeds of 10^5 samples, of the excess without the rule
+over that with it. On networks it is of the risk, and each seed is another network.
+"""
+
+import argparse
+import itertools
+import sys
+import types
+from pathlib import Path
+
+import networks
+import numpy as np
+from rules import RULES
+
+import agents
+from perfenv import problems
+
+OPEN, FLOOR, CLEAR = (-np.inf, np.inf), 1e-5, 2.5
+KNOWN = {
+    "Wide": problems.WideRegression(200),
+    "Wide, k = 40": problems.WideRegression(200, 40),
+    "Undeclared lag": problems.WideRegression(200, mixing_rate=0.02),
+    "Far optimum": problems.GaussianMean(bounds=OPEN),
+    "Quartic": problems.Quartic(),
+}
+
+
+def guided_without(rule):
+    source = Path(agents.guided.__file__).read_text()
+    module = sys.modules["edited"] = types.ModuleType("edited")
+    exec(rule.turned_off(source) if rule else source, vars(module))
+    return module.Guided
+
+
+def logarithms(kind, seeds, samples):
+    """A row for each task, and a column for each seed."""
+    rows = []
+    for name, problem in KNOWN.items():
+        hidden = {"mixing_rate": None} if name == "Undeclared lag" else {}
+        ends = [networks.learnt(kind, problem, samples, seed, **hidden) for seed in range(seeds)]
+        rows.append(np.array(ends) - problem.risk(problem.optimum))
+    # Of one shape, which is compiled once, and apart from those that gamed_networks.py reports on.
+    shapes = ((seed, networks.drawn(seed)) for seed in range(100, 1000))
+    alike = (seed for seed, own in shapes if (own.features, own.batch) == (30, 8))
+    chosen = list(itertools.islice(alike, seeds))
+    for sight in networks.SIGHTS:
+        rows.append([networks.learnt(kind, networks.drawn(s, sight), samples, s) for s in chosen])
+    return np.log(np.clip(rows, FLOOR, 100))
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seeds", type=int, default=6)
+    parser.add_argument("--quick", action="store_true", help="2 seeds of 2,000 samples")
+    options = parser.parse_args()
+    budget = (2, 2000) if options.quick else (options.seeds, 100_000)
+    whole, names = logarithms(guided_without(None), *budget), [*KNOWN, *networks.SIGHTS]
+    print("| Rule |", " | ".join(name.capitalize() for name in names), "|")
+    print("|---" + "|--:" * len(names) + "|")
+    for rule in (rule for rule in RULES if "guided" in rule.agents):
+        logs = logarithms(guided_without(rule), *budget) - whole
+        means, errors = logs.mean(axis=1), logs.std(axis=1, ddof=1) / budget[0] ** 0.5
+        marks = ["**" * bool(sure) for sure in abs(means) > CLEAR * errors]
+        cells = (f"{mark}{x:,.2f}{mark}" for mark, x in zip(marks, np.exp(means), strict=True))
+        print(f"| {rule.name} |", " | ".join(cells), "|", flush=True)
