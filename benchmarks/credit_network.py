@@ -58,14 +58,6 @@ def twin(table, network_seed):
     return same
 
 
-def retrain_by_adam(problem, samples, seed, rate):
-    env = perfenv.PerformativeEnv(problem)
-    env.reset(seed=seed)
-    return networks.adam(
-        problem, rate, samples, lambda theta: problem.loss_gradient(theta, env.step(theta)[0])
-    )
-
-
 def descend(problem, samples, seed):
     """It knows the settled shift, and sees as many applicants as the agents do."""
     return networks.true_descent(problem, samples * BATCH // networks.DESCENT_BATCH, seed)
@@ -78,7 +70,7 @@ def by_agent(kind):
 METHODS = {
     "sgd-gd": (twin, by_agent(agents.GreedySGD)),
     "lazy-sgd": (twin, by_agent(agents.LazySGD)),
-    "Adam": (twin, retrain_by_adam),
+    "Adam": (twin, networks.retrain_by_adam),
     "dfo-plus": (twin, by_agent(agents.DFOPlus)),
     "guided, exact exposure": (GamedNetwork, by_agent(agents.Guided)),
     "guided, rough exposure": (Rough, by_agent(agents.Guided)),
@@ -86,7 +78,7 @@ METHODS = {
     TRUE_DESCENT: (twin, descend),
 }
 RETRAINING = {
-    "sgd-gd": [{"gain": gain} for gain in (30, 100, 300, 1000)],
+    "sgd-gd": [{"gain": gain} for gain in (100, 300, 1000, 3000)],
     "lazy-sgd": [{"gain": gain} for gain in (100, 500, 2500)],
     "Adam": [{"rate": rate} for rate in (0.003, 0.01, 0.03)],
 }

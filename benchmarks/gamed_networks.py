@@ -1,10 +1,10 @@
-"""Guided on random gamed networks that had no say in its defaults.
+"""Guided on random gamed networks. Its defaults were chosen on other draws of the same family.
 
 python benchmarks/gamed_networks.py [--networks N] [--quick] [--jobs N] [--cache FOLDER] [--fresh]
 
 Each seed draws a table, a network and a reaction (networks.py), and has 10^5 samples. Retraining is
-the best of a grid of `sgd-gd` on that very network. The gap is from there to descent through the
-true response. Runs are kept in --cache: after changing Guided, give --fresh.
+the best of a grid of `sgd-gd` and of Adam, on that very network. The gap is from there to descent
+through the true response. Runs are kept in --cache: after changing Guided, give --fresh.
 """
 
 import argparse
@@ -18,11 +18,15 @@ from seeds import shown
 
 import agents
 
-FIRST_SEED, GAINS = 1000, (15, 50, 150, 500)
+FIRST_SEED, GAINS, RATES = 1000, (15, 50, 150, 500), (0.003, 0.02)
 
 
 def retrained(seed, samples, gain):
     return networks.learnt(agents.GreedySGD, networks.drawn(seed), samples, seed, gain=gain)
+
+
+def retrained_by_adam(seed, samples, rate):
+    return networks.retrain_by_adam(networks.drawn(seed), samples, seed, rate)
 
 
 def descended(seed, samples):
@@ -35,32 +39,41 @@ def guided(seed, samples, sight):
 
 def risks(seed, samples, memory):
     problem = networks.drawn(seed)
-    by_gain = {gain: memory.cache(retrained)(seed, samples, gain) for gain in GAINS}
+    by_sgd = min(memory.cache(retrained)(seed, samples, gain) for gain in GAINS)
+    by_adam = min(memory.cache(retrained_by_adam)(seed, samples, rate) for rate in RATES)
     return {
         "start": problem.risk(np.array(problem.theta0)),
-        "gain": min(by_gain, key=by_gain.get),
-        "retraining": min(by_gain.values()),
+        "sgd-gd": by_sgd,
+        "Adam": by_adam,
         "true descent": memory.cache(descended)(seed, samples),
         **{sight: memory.cache(guided)(seed, samples, sight) for sight in SIGHTS},
     }
 
 
 def report(table):
-    print(table.to_string(float_format="{:.4g}".format), end="\n\n")
-    gap, over = table.retraining - table["true descent"], table.useless / table.retraining
-    for sight in SIGHTS[:2]:
-        closed = 100 * (table.retraining - table[sight]) / gap
-        print(f"{sight}: closes {shown(pd.DataFrame([closed]))[0]}% of the gap;", end=" ")
-        print(f"80% on {(closed >= 80).sum()} of {len(table)}; at worst {closed.min():.0f}%")
-    print(f"useless: {shown(pd.DataFrame([over]))[0]} times retraining's risk;", end=" ")
-    print(f"within 1.1 on {(over <= 1.1).sum()} of {len(table)}; at worst {over.max():.2f}")
-    lost = table[list(SIGHTS)].gt(table.start, axis=0).sum(axis=None)
-    print(f"Runs of guided that diverged, or ended above their start: {np.sum(lost)}")
+    print(table.to_string(float_format="{:.4g}".format))
+    rivals = {"sgd-gd": table["sgd-gd"], "sgd-gd or Adam": table[["sgd-gd", "Adam"]].min(axis=1)}
+    for name, retraining in rivals.items():
+        gap = (retraining - table["true descent"]).loc[lambda gap: gap > 0]
+        print(f"\nAgainst the best {name}, which leaves a gap on {len(gap)} networks:")
+        for sight in SIGHTS[:2]:
+            closed = (100 * (retraining - table[sight]) / gap).dropna()
+            print(f"{sight}: closes {median(closed)}% of it; 80% on {sum(closed >= 80)}", end="")
+            print(f"; at worst {closed.min():.0f}%")
+        over = table.useless / retraining
+        print(f"useless: {median(over)} times its risk; within 1.1 on {sum(over <= 1.1)}", end="")
+        print(f"; at worst {over.max():.2f}")
+    lost = table[list(SIGHTS)].gt(table.start, axis=0).to_numpy().sum()
+    print(f"\nRuns of guided that diverged, or ended above their start: {lost}")
+
+
+def median(values):
+    return shown(pd.DataFrame([values]))[0] if len(values) else "nan"
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--networks", type=int, default=20)
+    parser.add_argument("--networks", type=int, default=12)
     parser.add_argument("--quick", action="store_true", help="one network, and 2,000 samples")
     parser.add_argument("--jobs", type=int, default=1, help="processes")
     parser.add_argument("--cache", default="runs/gamed_networks")

@@ -168,6 +168,14 @@ def adam(problem, rate, steps, gradient):
     return problem.risk(theta)
 
 
+def retrain_by_adam(problem, samples, seed, rate):
+    env = perfenv.PerformativeEnv(problem)
+    env.reset(seed=seed)
+    return adam(
+        problem, rate, samples, lambda theta: problem.loss_gradient(theta, env.step(theta)[0])
+    )
+
+
 def true_descent(problem, steps, seed):
     """Adam through the true response."""
     rng = np.random.default_rng(seed)
