@@ -10,23 +10,23 @@ from agents.base import settings
 from agents.base.holding import HoldingAgent
 from agents.parts import candidates
 from agents.parts.directions import random_direction
+from agents.parts.filters import Filters
 from agents.parts.linearisation import Linearisation, exposure_in
+from agents.parts.trials import FIRST_DUE, LEAST_HOLDS, Outcome, Trials
 from agents.saving.state import Count, Shape, Vector
 from perfenv.core.constraints import Constraints
 from perfenv.core.contracts import Loss, LossGradient
 from perfenv.core.exposure import Exposure, OfTheta
 
-_LAGS = 3  # in a hold, which also lasts some share of √n:
-_HOLD_GROWTH, _IF_UNDECLARED = 0.07, 0.3  # more if the lag is not known, so as to outlast it
-_RATES = np.array([1.0, 0.3, 0.1, 0.03, 0.0])  # at which each φ learns. The last is retraining's
-_STEPS = np.array([1.5, 0.25])  # over √rounds: the whole step, and its part that changes h
-_GROWTHS = np.array([0.1, 0.7])  # likewise of the way come. With more, a random walk feeds itself
+_LAGS, _WAIT = 3, 2  # the lags in a hold, and the holds that a trial waits
+_HOLD_GROWTH, _IF_UNDECLARED = 0.07, 0.3  # or this times √n: more, to outlast a lag not declared
+# Each pair is for the whole of a move, and for its part that changes h.
+_STEPS = np.array([1.5, 0.25])  # in lengths, over √rounds
+_GROWTHS = np.array([0.1, 0.7])  # of the distance come: with more, a random walk feeds itself
 _NARROWING = 0.3  # the power of the rounds by which probes narrow, after about 100
 _CHEAP, _WIDEST = 0.25, 12.0  # they widen while they add under this share of the loss's noise
-_RECENT, _LATEST = 3, 60  # powers of i by which running means weigh round i: of θ, and of errors
+_RECENCY = 3  # a running mean weighs round i by i to this power
 _STALE = 0.3  # over ⁴√rounds: the share by which H may err before it is taken again
-_EPOCH = 0.15  # the share of the rounds between trials, and the holds in a trial for each of those
-_LOST = 3  # standard errors by which a trial must fail, for the search to go back
 _SIDES = np.array([[1.0], [-1.0]])
 
 
@@ -41,25 +41,29 @@ class Settings:
 
 
 @dataclass
+class Reading:
+    """Of a hold: mean ℓ(θ; Z), what the probe added to that, its noise, and mean ∇ℓ(θ; Z)."""
+
+    level: float
+    cost: float
+    noise: float
+    gradient: Vector
+
+
+@dataclass
 class State:
     point: Vector
-    """θ. Its running `average` is the candidate of the next trial."""
     average: Vector
-    test: candidates.CandidateTest
-    sight: Linearisation
-    slopes: Annotated[np.ndarray, Shape(len(_RATES), "k")]
-    """A φ for each rate. `errors` says how badly each has been predicting."""
     probes: Annotated[np.ndarray, Shape(2, "d")]
-    errors: Annotated[np.ndarray, Shape(len(_RATES))] = field(default_factory=lambda: 0 * _RATES)
-    sizes: Annotated[np.ndarray, Shape(2)] = field(default_factory=lambda: np.zeros(2))
-    first: Annotated[np.ndarray, Shape(lambda d: d + 3)] | None = None
-    """What the round's first hold gave."""
-    trial: list[float] = field(default_factory=list)
+    linear: Linearisation
+    filters: Filters
+    trials: Trials
+    mean_squares: Annotated[np.ndarray, Shape(2)] = field(default_factory=lambda: np.zeros(2))
+    upper: Reading | None = None
     rounds: Count = 0
-    next_trial: Count = 8
-    retrains: bool = False
     length: float = 1.0
     widening: float = 1.0
+    retrains: bool = False
 
 
 class Guided(HoldingAgent):
@@ -68,11 +72,15 @@ class Guided(HoldingAgent):
     If the population reacts to the k numbers h(θ), whose Jacobian is H, then ∇L = E∇ℓ + Hᵀφ. The
     first term is taken as it is, and only φ, of k entries, is probed for. Each round:
 
-    1. holds θ + u and then θ − u, for a random u that changes h;
-    2. corrects φ by the difference of the two late means of ℓ(θ; Z), taken at the unmoved θ;
-    3. steps against mean ∇ℓ + Hᵀφ, by a length that is bounded most tightly where it changes h.
+    1. holds θ + u and then θ − u, for a random u that changes h (`parts/linearisation.py`). Probes
+       narrow with time, and widen while they cost little;
+    2. corrects φ by the difference of the two late means of ℓ(θ; Z) (`parts/filters.py`);
+    3. steps against mean ∇ℓ + Hᵀφ, scaled by its recent size, and least far where that changes h.
+       Steps and probes lengthen with the distance that θ has come.
 
-    From time to time θ's running average is held, and recommended unless it does worse.
+    Now and then θ's running average is held, and recommended unless it does worse
+    (`parts/trials.py`). With a poor exposure the two terms can pull against each other. So after a
+    clear failure the search goes back, and drops φ for as long as that gains.
 
     Args:
         space: As for `Agent`.
@@ -85,7 +93,7 @@ class Guided(HoldingAgent):
         exposure_jacobian: H(θ), a row for each number. Without it, differences of h are taken.
         mixing_rate: Sets the shortest hold, of three lags. 0.1 if unknown.
         gain: Scales the steps.
-        radius: ‖u‖ at first, as a share of max(1, ‖θ₀‖), or of what the box allows.
+        radius: ‖u‖ at first, as a share of max(1, ‖θ₀‖), or of the box's half-widths if less.
 
     Raises:
         UnsuitableError: If there is no loss, or θ has over 200 coordinates and no exposure.
@@ -119,99 +127,86 @@ class Guided(HoldingAgent):
         functions: dict[str, Any] = {"loss": loss, "loss_gradient": loss_gradient}
         super().__init__(space, theta0, seed=seed, constraints=constraints, **functions)
         start, rho = self.region.start, settings.lag_factor(mixing_rate)
-        scales = self.region.scales  # the more coordinates, the less a box says of θ's size
-        units = np.clip(max(1, math.hypot(*start)), scales / (10 * len(start)), scales)
+        units = np.minimum(self.region.scales, max(1, math.hypot(*start)))  # a box may be far wider
         gain, radius = settings.number("gain", gain), settings.number("radius", radius)
         growth = _IF_UNDECLARED if mixing_rate is None else _HOLD_GROWTH
         self._settings = Settings(gain, radius, rho, growth, units, exposure is not None)
         self._exposure = exposure_in(self.region, exposure, exposure_jacobian)
-        sight = Linearisation.of(self._exposure, start, units)
-        test, slopes = candidates.new_test(start), np.zeros((len(_RATES), len(sight.jacobian)))
-        self._state = State(start.copy(), start.copy(), test, sight, slopes, _SIDES * start)
+        linear = Linearisation.of(self._exposure, start, units)
+        filters, trials = Filters.at_zero(len(linear.jacobian)), Trials(candidates.new_test(start))
+        self._state = State(start.copy(), start.copy(), _SIDES * start, linear, filters, trials)
         self._begin_round()
 
     @property
     def status(self) -> str:
-        if not candidates.measured(test := self._state.test):
-            return f"its first trial ends after {28 * self._hold_length:,} samples or more"
+        if not candidates.measured(test := self._state.trials.test):
+            holds = 2 * (FIRST_DUE + _WAIT + LEAST_HOLDS)
+            return f"its first trial ends after {holds * self._hold_length:,} samples or more"
         return "no θ that it tried did better" if (test.incumbent == test.origin).all() else ""
 
     def learn(self, losses: np.ndarray, samples: np.ndarray) -> None:
         s, hold = self._state, len(losses)
-        if s.test.holding != candidates.PROBE:
-            return self._go_on_with_trial(losses)
+        if s.trials.is_under_way:
+            return self._follow(s.trials.add(losses), hold)
         late = losses[hold // 3 :]
-        level, paid = self.oracle.loss(s.point, samples[hold // 3 :]), late.sum() / len(late)
+        level, paid = self.oracle.loss(s.point, samples[hold // 3 :]), float(late.sum()) / len(late)
         noise = math.sqrt((late - paid) @ (late - paid) / len(late))
         gradient = self.oracle.gradient(s.point, samples) * self._settings.units
-        reading = np.concatenate([(level, paid - level, noise), gradient])
-        if s.first is None:
-            s.first = reading
+        reading = Reading(level, paid - level, noise, gradient)
+        if s.upper is None:
+            s.upper = reading
             return self.deploy(s.probes[1], batch=hold)
-        change = self._exposure(s.probes[0]) - self._exposure(s.probes[1])
-        difference = (s.first[0] - level) / _settled_share(self._settings.rho, hold)
-        mean, s.first, s.rounds = (s.first + reading) / 2, None, s.rounds + 1
-        self._step(mean[3:] + self._reaction(change, difference))
-        is_cheap = abs(mean[1]) < _CHEAP * mean[2]
-        s.widening = min(max(s.widening * 1.05 ** (1 if is_cheap else -1), 1.0), _WIDEST)
-        if s.rounds < s.next_trial:
+        self._end_round(s.upper, reading, hold)
+        if s.rounds < s.trials.due:
             return self._begin_round()
-        s.next_trial += max(16, int(_EPOCH * s.rounds))
-        candidates.propose(s.test, s.average)
-        return self.deploy(s.average, wait=2 * hold, batch=hold)
+        s.trials.begin(s.average)
+        return self.deploy(s.average, wait=_WAIT * hold, batch=hold)
 
     def _begin_round(self) -> None:
         s, units = self._state, self._settings.units
         if s.rounds % 4 == 0:  # a test of H costs far less than H, but more than a round's algebra
             above, below = self._moved(1e-3 * _SIDES * random_direction(self.rng, len(units)))
             change = self._exposure(above) - self._exposure(below)
-            if s.sight.misjudges((above - below) / units, change, _STALE / (1 + s.rounds) ** 0.25):
-                s.sight = Linearisation.of(self._exposure, s.point, units)
-        s.probes = self._moved(self._radius * _SIDES * s.sight.draw(self.rng))
+            if s.linear.misjudges((above - below) / units, change, _STALE / (1 + s.rounds) ** 0.25):
+                s.linear = Linearisation.of(self._exposure, s.point, units)
+        s.probes = self._moved(self._radius * _SIDES * s.linear.draw(self.rng))
         self.deploy(s.probes[0], batch=self._hold_length)
 
-    def _reaction(self, change: np.ndarray, difference: float) -> np.ndarray:
-        """Hᵀφ. Each φ is a normalised least-mean-squares filter, and the best predictor speaks."""
+    def _end_round(self, upper: Reading, lower: Reading, hold: int) -> None:
         s = self._state
-        misses, white = difference - s.slopes @ change, s.sight.whitening @ change
-        s.errors += (misses**2 - s.errors) * (_LATEST + 1) / (s.rounds + _LATEST)
-        way = white @ s.sight.whitening / max(white @ white, self._radius**2)
-        s.slopes += (_RATES * misses)[:, np.newaxis] * way
-        return s.slopes[-1 if s.retrains else s.errors.argmin()] @ s.sight.jacobian
+        change = self._exposure(s.probes[0]) - self._exposure(s.probes[1])
+        rise = (upper.level - lower.level) / _settled_share(self._settings.rho, hold)
+        s.upper, s.rounds = None, s.rounds + 1
+        s.filters.add(change, rise, s.linear.least_slope(change, self._radius), s.rounds)
+        reaction = 0 if s.retrains else s.filters.best @ s.linear.jacobian
+        self._step((upper.gradient + lower.gradient) / 2 + reaction)
+        is_cheap = abs(upper.cost + lower.cost) < _CHEAP * (upper.noise + lower.noise)
+        s.widening = min(max(s.widening * 1.05 ** (1 if is_cheap else -1), 1.0), _WIDEST)
 
     def _step(self, gradient: np.ndarray) -> None:
         """φ is learnt a direction at a time, so h must change slowly enough for φ to keep up."""
         s, fixed = self._state, self._settings
-        weight = (_RECENT + 1) / (s.rounds + _RECENT)
-        s.sizes += weight * (s.sight.squares(gradient) - s.sizes)
-        whole, seen = np.sqrt(s.sizes * s.rounds) / (_STEPS * fixed.gain * s.length)
+        weight = (_RECENCY + 1) / (s.rounds + _RECENCY)
+        s.mean_squares += weight * (s.linear.squares(gradient) - s.mean_squares)
+        whole, seen = np.sqrt(s.mean_squares * s.rounds) / (_STEPS * fixed.gain * s.length)
         if whole:  # projected first, or what presses on a bound would leak into other coordinates
             move = (self._moved(-gradient / max(whole, seen)) - s.point) / fixed.units
-            s.point = self._moved(move + max(seen / whole - 1, 0) * s.sight.unseen(move))
+            s.point = self._moved(move + max(seen / whole - 1, 0) * s.linear.unseen(move))
         s.average += weight * (s.point - s.average)
-        way = s.sight.squares((s.average - self.region.start) / fixed.units)
-        s.length = math.sqrt(max(1.0, *way * _GROWTHS**2))
+        distances = s.linear.squares((s.average - self.region.start) / fixed.units)
+        s.length = math.sqrt(max(1.0, *distances * _GROWTHS**2))
 
-    def _go_on_with_trial(self, losses: np.ndarray) -> None:
-        """With a poor exposure, φ and ∇ℓ can pull against each other while the risk climbs. After a
-        clear failure the search goes back, and turns to plain retraining for as long as that gains.
-        """
-        s, test, hold = self._state, self._state.test, len(losses)
-        s.trial.append(float(losses.mean()))
-        if len(s.trial) < max(4, _EPOCH * (s.next_trial - s.rounds)):
+    def _follow(self, outcome: Outcome, hold: int) -> None:
+        s, incumbent = self._state, self._state.trials.test.incumbent
+        if outcome is Outcome.UNDER_WAY:
             return self.deploy(self.probe, batch=hold)
-        means, s.trial, before = np.array(s.trial), [], test.incumbent_loss
-        error = float(means.std(ddof=1)) * math.sqrt(2 / len(means))
-        candidates.judge(test, float(means.mean()), error / candidates.SIGNIFICANT)
-        if test.holding != candidates.PROBE:
-            return self.deploy(test.incumbent, wait=2 * hold, batch=hold)
-        if test.candidate_loss > test.incumbent_loss + _LOST * error:
-            s.point, s.average = test.incumbent.copy(), test.incumbent.copy()
-            s.sight = Linearisation.of(self._exposure, s.point, self._settings.units)
-            s.retrains = not s.retrains
-        else:
-            s.retrains &= test.candidate_loss < before
-        self.iterate = test.incumbent
+        if outcome is Outcome.RECHECKING:
+            return self.deploy(incumbent, wait=_WAIT * hold, batch=hold)
+        if outcome is Outcome.LOST:
+            s.point, s.average = incumbent.copy(), incumbent.copy()
+            s.linear = Linearisation.of(self._exposure, s.point, self._settings.units)
+        s.retrains = outcome is (Outcome.GAINED if s.retrains else Outcome.LOST)
+        self.iterate = incumbent
         return self._begin_round()
 
     def _moved(self, move: np.ndarray) -> np.ndarray:
@@ -235,7 +230,7 @@ class Guided(HoldingAgent):
         elif exposure is None:
             raise ValueError("a saved Guided needs its exposure: pass env= or exposure=")
         self._exposure = exposure_in(self.region, exposure, jacobian)
-        if (count := len(self._exposure(self._state.point))) != len(self._state.sight.jacobian):
+        if (count := len(self._exposure(self._state.point))) != len(self._state.linear.jacobian):
             raise ValueError(f"this Guided was not saved with an exposure of {count} numbers")
 
 

@@ -2,7 +2,7 @@
 
 python benchmarks/guided_ablation.py [--seeds N] [--quick]
 
-A figure is the geometric mean, over paired seeds of 10^5 samples, of the excess without the rule
+A figure is the geometric mean, over paired seeds of 50,000 samples, of the excess without the rule
 over that with it. On networks it is of the risk, and each seed is another network.
 """
 
@@ -57,7 +57,7 @@ if __name__ == "__main__":
     parser.add_argument("--seeds", type=int, default=6)
     parser.add_argument("--quick", action="store_true", help="2 seeds of 2,000 samples")
     options = parser.parse_args()
-    budget = (2, 2000) if options.quick else (options.seeds, 100_000)
+    budget = (2, 2000) if options.quick else (options.seeds, 50_000)
     whole, names = logarithms(guided_without(None), *budget), [*KNOWN, *networks.SIGHTS]
     print("| Rule |", " | ".join(name.capitalize() for name in names), "|")
     print("|---" + "|--:" * len(names) + "|")

@@ -96,7 +96,7 @@ RULES = [
     *in_file(
         "guided.py",
         ("guided",),
-        ("Several rates for φ", "else s.errors.argmin()", "else 1"),
+        ("Several rates for φ", "s.filters.best", "s.filters.slopes[1]"),
         ("Short steps where h changes", "[1.5, 0.25]", "[1.5, 1.5]"),
         ("Long steps elsewhere", "[1.5, 0.25]", "[0.25, 0.25]"),
         ("Lengths that grow", "[0.1, 0.7]", "[0.0, 0.0]"),
@@ -104,6 +104,6 @@ RULES = [
         ("Widening cheap probes", "0.25, 12.0", "0.25, 1.0"),
         ("Holds of √n", "0.07, 0.3", "0.0, 0.0"),
         ("Allowing for the transient", "1 - left * (3 - rho**hold) / 2", "1.0"),
-        ("Trials", "error / candidates.SIGNIFICANT", "1e300"),
+        ("Trials", "if s.rounds < s.trials.due:", "self.iterate = s.average\n        if True:"),
     ),
 ]

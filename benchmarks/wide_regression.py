@@ -45,7 +45,7 @@ GRIDS = {
     "ppo": {"exploration": (0.01, 0.02), "peak_learning_rate": (1e-5, 1e-4)},
 }
 PPO_TUNING = D, 10_000  # the one size and the budget at which ppo is tuned
-STAY = 1.5  # a run ends once it has been under both levels from n samples to this many times n
+STAY = 1.2  # a run ends once it has been under both levels from n samples to this many times n
 
 
 def agent_for(name, env, seed, **settings):
@@ -214,7 +214,7 @@ def cost(sizes, samples):
         peak = peak_bytes(d, k, samples)
         figures = *(f"{ratio:.2f}" for ratio in ratios), f"{peak / 1e6:.1f}"
         print_row(f"{d:,}", str(k), *figures, f"{peak / (8 * d * k):.0f}")
-        met &= (d, k) != (D, K) or ratios.max() <= COST_TARGET
+        met &= ratios.max() <= COST_TARGET
     return met
 
 

@@ -339,7 +339,8 @@ def load(
         if loss is None and loss_gradient is None:
             loss, loss_gradient = hints.loss, hints.loss_gradient
         if exposure is None:
-            exposure, exposure_jacobian = hints.exposure, hints.exposure_jacobian
+            exposure = hints.exposure
+            exposure_jacobian = exposure_jacobian or hints.exposure_jacobian
     if agent.needs in _NEEDS_A_LOSS and loss is None and loss_gradient is None:
         raise ValueError(f"a saved {type(agent).__name__} needs its loss: pass env= or loss=")
     agent._connect(loss, loss_gradient)

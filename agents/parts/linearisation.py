@@ -51,6 +51,11 @@ class Linearisation:
         """The part of a move that leaves h alone."""
         return move - self.whitening @ (self.jacobian @ move) @ self.whitening @ self.jacobian
 
+    def least_slope(self, change: np.ndarray, reach: float) -> np.ndarray:
+        """The φ with the shortest Hᵀφ and φ·change = 1. Less, for a move shorter than `reach`."""
+        white = self.whitening @ change
+        return white @ self.whitening / max(white @ white, reach**2)
+
     def misjudges(self, move: np.ndarray, change: np.ndarray, share: float) -> bool:
         """Whether it errs by over this share about the `change` of h that a short move made."""
         error = self.whitening @ (change - self.jacobian @ move)
