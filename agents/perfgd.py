@@ -3,7 +3,7 @@
 import math
 from abc import abstractmethod
 from dataclasses import dataclass, field
-from typing import Annotated, ClassVar
+from typing import Annotated, Any, ClassVar, Self
 
 import gymnasium as gym
 import numpy as np
@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from agents.base import settings
 from agents.base.location import LocationAgent
+from agents.base.shifted_differences import shifted_differences, warn_if_slow
 from agents.parts.schedules import (
     Sizes,
     StepRule,
@@ -19,6 +20,7 @@ from agents.parts.schedules import (
 )
 from agents.saving.state import Count, Shape, Vector
 from perfenv.core.contracts import Loss, LossGradient
+from perfenv.core.samples import Layout
 
 _CONSTANT = 1e-12  # an input that varies by no more than this share of its size is only rounded
 
@@ -44,6 +46,7 @@ class State:
 class _PerformativeDescent(LocationAgent):
     search_space: ClassVar = {"gain": (0.01, 1.0), "noise": (0.01, 0.5), "batch": (5, 5000)}
     remedy = "lower eta"
+    _takes_gradient = True
     _default_batch: ClassVar[int]
     _fits_the_lag: ClassVar[bool] = False
     _settings: Settings
@@ -79,6 +82,13 @@ class _PerformativeDescent(LocationAgent):
         self._state = State(probes=np.empty((0, d)), means=np.empty((0, 0)))
         self._begin_round()
 
+    @classmethod
+    def for_env(cls, env: Any, **options: Any) -> Self:
+        agent = super().for_env(env, **options)
+        leaves = Layout.of_space(env.observation_space).leaves
+        warn_if_slow(agent.oracle, sum(math.prod(leaf.shape) for leaf in leaves))
+        return agent
+
     @property
     def status(self) -> str:
         if self._state.steps:
@@ -107,6 +117,7 @@ class _PerformativeDescent(LocationAgent):
     def learn(self, losses: np.ndarray, samples: np.ndarray) -> None:
         s, kept = self._state, self._settings.history
         mean = np.einsum("ij->j", samples.reshape(len(samples), -1), dtype=float) / len(samples)
+        warn_if_slow(self.oracle, mean.size)  # if it was made with no env
         s.probes = np.concatenate([s.probes, self.probe[np.newaxis]])[-kept:]
         s.means = np.concatenate([s.means.reshape(-1, mean.size), mean[np.newaxis]])[-kept:]
         if len(s.probes) >= self._rounds_to_fit:
@@ -116,7 +127,7 @@ class _PerformativeDescent(LocationAgent):
 
     def _descend(self, jacobian: np.ndarray, samples: np.ndarray) -> None:
         theta, gradient = self.iterate, self.oracle.gradient(self.iterate, samples)
-        gradient += self.oracle.through_samples(theta, samples, jacobian)
+        gradient += shifted_differences(self.oracle, theta, samples, jacobian)
         self._state.steps += 1
         eta = step_constant(self._settings.eta, self._state.sizes, float(gradient.dot(gradient)))
         eta /= 1 if self._settings.eta.given else self._state.steps**0.5

@@ -58,6 +58,7 @@ class RepeatedRiskMinimization(HoldingAgent):
 
     needs = "loss"
     keeps_constraints = False
+    _takes_gradient = True
     search_space: ClassVar = {
         "batch": (100, 20_000),
         "damping": (0.03, 1.0),

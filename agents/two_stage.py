@@ -15,7 +15,6 @@ from perfenv.core.contracts import Loss, LossGradient
 _IDLE_HOLD = 10_000
 # By default the draws take about this many samples, but each coordinate gets a few of them.
 _DRAW_SAMPLES, _MAX_DRAWS, _DRAWS_PER_COORDINATE = 60_000, 10_000, 10
-_FEW = 20  # coordinates: for so few, SciPy's one-sided differences are as quick as the gradient
 
 
 @dataclass(frozen=True)
@@ -47,7 +46,7 @@ class TwoStage(LocationAgent):
         theta0: The start. By default the middle of the box.
         seed: Of the agent's random stream.
         loss: ℓ(θ, sample). `for_env` takes it from the env's problem.
-        loss_gradient: ∇ℓ(θ, sample), used beyond 20 coordinates. Otherwise differences are taken.
+        loss_gradient: Not used.
         draws: By default 10,000, or fewer if they would take more than 60,000 samples.
         base_samples: The samples collected at θ₀.
         wait: The samples dropped at each draw. By default, until 1% of a transient is left. As
@@ -140,9 +139,4 @@ class TwoStage(LocationAgent):
         def fitted_risk(theta: np.ndarray) -> float:
             return self.oracle.loss(theta, self.oracle.shifted(base, response @ (theta - start)))
 
-        def gradient(theta: np.ndarray) -> np.ndarray:
-            samples = self.oracle.shifted(base, response @ (theta - start))
-            direct = self.oracle.gradient(theta, samples)
-            return direct + self.oracle.through_samples(theta, samples, response)
-
-        return minimise(self.region, fitted_risk, start, gradient if len(start) > _FEW else None)
+        return minimise(self.region, fitted_risk, start)

@@ -3,8 +3,9 @@
 python examples/gamed_network.py [TABLE.csv]
 
 The table is I-Cheng Yeh's "Default of Credit Card Clients", from the UCI Machine Learning
-Repository (DOI 10.24432/C55S3H, CC BY 4.0). Without it the applicants are synthetic, and the
-runs are too short to rank the agents. The reaction is a model: no table records it.
+Repository (DOI 10.24432/C55S3H, CC BY 4.0). Without it the applicants are synthetic and
+react at once, so that seconds show both agents learning, though neither has finished. The reaction
+is a model: no table records it.
 """
 
 import sys
@@ -81,8 +82,8 @@ class GamedNetwork(perfenv.Problem):
 
 if __name__ == "__main__":
     table = sys.argv[1] if len(sys.argv) > 1 else None
-    problem = GamedNetwork(table)
-    env, samples = perfenv.PerformativeEnv(problem), 30_000 if table else 600
+    problem = GamedNetwork(table) if table else GamedNetwork(mixing_rate=1.0)
+    env, samples = perfenv.PerformativeEnv(problem), 30_000 if table else 2000
     print(f"Risk at the start: {problem.risk(problem.theta0):.3f}")
     for agent in (GreedySGD.for_env(env, gain=300), Guided.for_env(env, seed=0)):
         risk = problem.risk(perfenv.run(agent, env, samples, seed=0).theta)

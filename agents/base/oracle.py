@@ -1,6 +1,5 @@
 """ℓ and ∇ℓ averaged over samples, in compiled code where they belong to a compiled problem."""
 
-import inspect
 import math
 import time
 from collections.abc import Callable, Hashable
@@ -17,18 +16,17 @@ from perfenv.compiled.steps import on_rows
 from perfenv.compiled.structs import DEBUGGING
 from perfenv.core.arguments import brief
 from perfenv.core.contracts import Loss, LossGradient, Sample
-from perfenv.core.differences import DIFFERENCE_STEP, are_slow, either_side, warn_of_differences
+from perfenv.core.differences import DIFFERENCE_STEP, are_slow, cost_of, either_side, warn_slow
 from perfenv.core.members import flat_gradient
 from perfenv.core.problem import Problem, shape_of
 from perfenv.core.samples import Layout
 from perfenv.core.trial import sample_layout
-from perfenv.core.user_code import names_in
 
 _either_side = helper(either_side)
 _SLOW_SECONDS = 0.1  # for the differences of one sample
-_BLOCK = 32  # samples that are shifted at once: few enough to stay in the cache
 
 Body = Callable[[Struct], float]
+Factory = Callable[[Callable], Body]
 
 
 class InForce:
@@ -69,17 +67,15 @@ class Oracle:
 
     def warn_if_slow_for(self, agent: Any) -> None:
         """Warn now, if this agent will take differences along many coordinates."""
-        methods = (own for base in type(agent).__mro__ for own in vars(base).values())
-        names = (set(names_in(own.__code__)) for own in methods if inspect.isfunction(own))
-        if self._has_many_differences and (
-            agent.needs == "gradient" or any({"oracle", "gradient"} <= own for own in names)
-        ):
-            self._warn_once()
+        takes_gradient = agent.needs == "gradient" or getattr(agent, "_takes_gradient", False)
+        if takes_gradient and self._has_many_differences:
+            self.warn_once()
 
-    def _warn_once(self) -> None:
+    def warn_once(self, text: str = "") -> None:
+        """Of slow differences: by default, those that stand in for ∇ℓ."""
         if not self._has_warned:
             self._has_warned = True
-            warn_of_differences("loss", self.region.low, self.region.high)
+            warn_slow(text or cost_of("loss", self.region.low, self.region.high))
 
     @property
     def _has_many_differences(self) -> bool:
@@ -97,17 +93,10 @@ class Oracle:
 
     def shifted(self, samples: np.ndarray, shift: np.ndarray) -> np.ndarray:
         """Each sample plus `shift`. Whole-number parts of a tuple or dict, as labels are, stay."""
-        return samples + self._of_real_parts(shift).reshape(samples.shape[1:])
+        return samples + self.of_real_parts(shift).reshape(samples.shape[1:])
 
-    def through_samples(
-        self, theta: np.ndarray, samples: np.ndarray, jacobian: np.ndarray
-    ) -> np.ndarray:
-        """Jᵀ mean ∇_zℓ by differences, where θ shifts `shifted` samples at the rate J."""
-        steps = DIFFERENCE_STEP * self.region.scales
-        shifts = np.ascontiguousarray(self._of_real_parts(jacobian.T * steps[:, np.newaxis]))
-        return self.answer("rises", theta, samples, shifts) / (2 * steps)
-
-    def _of_real_parts(self, shift: np.ndarray) -> np.ndarray:
+    def of_real_parts(self, shift: np.ndarray) -> np.ndarray:
+        """With 0 for the whole-number parts."""
         if self.layout is None:
             return shift
         return shift * np.concatenate(
@@ -115,19 +104,20 @@ class Oracle:
         )
 
     def answer(
-        self, what: str, theta: np.ndarray, samples: np.ndarray, shifts: np.ndarray | None = None
+        self, what: str | Factory, theta: np.ndarray, samples: np.ndarray, **more: np.ndarray
     ) -> np.ndarray:
+        """`what` is "loss", "gradient", or makes a routine of ℓ that reads `more` arrays."""
         # A global or a field may have changed, or the problem in force.
         if self._bound_to != (now := (Methods.revision, id(self.problem))):
             self._bound, self._bound_to = {}, now
         key = what, samples.dtype, samples.shape[1:]
         if key not in self._bound:
             first = theta.copy(), samples[:1].copy(), np.zeros(len(theta))
-            self._bound[key] = self.bind(what, *first, upcoming=False)
+            self._bound[key] = self.bind(what, *first, upcoming=False, **more)
         compiled, body, question = self._bound[key]
         question.theta[:] = theta
-        if shifts is not None:
-            question.shifts = shifts
+        for name, array in more.items():
+            setattr(question, name, array)
         if len(samples) == len(question.samples) == 1:  # one is quicker to copy than to lend
             question.samples[:] = samples
         else:
@@ -139,22 +129,23 @@ class Oracle:
 
     def bind(
         self,
-        what: str,
+        what: str | Factory,
         theta: np.ndarray,
         samples: np.ndarray,
         answer: np.ndarray,
         *,
         upcoming: bool = True,
+        **more: np.ndarray,
     ) -> tuple[Kernel | None, Body, Struct]:
         """A routine that reads `theta` and `samples` and fills `answer`, with its kernel if any."""
-        of_loss = {"loss": _mean_loss, "gradient": _mean_differences, "rises": _mean_rises}
-        factory: Callable[..., Body] = of_loss[what]
+        of_loss: dict[str, Factory] = {"loss": _mean_loss, "gradient": _mean_differences}
+        factory = of_loss[what] if isinstance(what, str) else what
         name, function = "loss", _method(self.given_loss, upcoming)
         if what == "gradient" and self._gradient is not None:
             factory, name = _mean_gradient, "loss_gradient"
             function = _method(self._gradient, upcoming)
         elif what == "gradient" and self._has_many_differences:
-            self._warn_once()
+            self.warn_once()
         problem: Any = getattr(function, "__self__", None)
         own = isinstance(problem, Problem) and getattr(problem, name, None) == function
         layout = self.layout or Layout(samples.shape[1:], samples.dtype)
@@ -167,10 +158,8 @@ class Oracle:
             return flat_gradient(value, shape) if name == "loss_gradient" else value
 
         def question(fields: Struct) -> Struct:
-            more = {"low": self.region.low, "high": self.region.high}
-            if what == "rises":
-                more = {"shifts": np.zeros((1, 1)), "moved": np.zeros((_BLOCK, *samples.shape[1:]))}
-            return Struct(fields=fields, theta=theta, samples=samples, answer=answer, **more)
+            arrays = {"low": self.region.low, "high": self.region.high, **more}
+            return Struct(fields=fields, theta=theta, samples=samples, answer=answer, **arrays)
 
         plain = factory(in_python)
         if factory is _mean_differences:
@@ -194,7 +183,7 @@ class Oracle:
             is_finite = differences(question)
             is_slow = time.thread_time() - started > _SLOW_SECONDS * len(question.samples)
             if is_slow and self._was_slow:
-                self._warn_once()
+                self.warn_once()
             self._was_slow = is_slow
             return is_finite
 
@@ -238,39 +227,6 @@ def _mean_gradient(loss_gradient: Callable) -> Body:
         return math.isfinite(answer.sum())
 
     return mean_gradient
-
-
-def _shift_in_numpy(samples: np.ndarray, sign: int, shift: np.ndarray, out: np.ndarray) -> None:
-    out[: len(samples)] = samples + sign * shift.reshape(samples.shape[1:])
-
-
-@in_place_of(_shift_in_numpy)
-def _shift(samples: np.ndarray, sign: int, shift: np.ndarray, out: np.ndarray) -> None:
-    for t in range(len(samples)):
-        for j in range(len(shift)):
-            out.flat[t * len(shift) + j] = samples.flat[t * len(shift) + j] + sign * shift[j]
-
-
-def _mean_rises(loss: Callable) -> Body:
-    """For each shift, the mean loss of the samples plus it, less that of the samples minus it."""
-
-    def mean_rises(question: Struct) -> float:
-        samples, shifts, moved = question.samples, question.shifts, question.moved
-        totals = np.zeros((len(shifts), 2))
-        for first in range(0, len(samples), _BLOCK):
-            block = samples[first : first + _BLOCK]
-            for i in range(len(shifts)):
-                for side in range(2):
-                    _shift(block, 1 - 2 * side, shifts[i], moved)
-                    total = totals[i, side]
-                    for t in range(len(block)):
-                        total += loss(question.fields, question.theta, moved[t])
-                    totals[i, side] = total
-        for i in range(len(shifts)):
-            question.answer[i] = totals[i, 0] / len(samples) - totals[i, 1] / len(samples)
-        return math.isfinite(question.answer.sum())
-
-    return mean_rises
 
 
 def _mean_differences(loss: Callable) -> Body:

@@ -52,11 +52,12 @@ def _advice(hints: EnvHints | None) -> str:
     """Only agents that run on what the env offers. On a vector env (None) that is rewards alone."""
     if hints is None:
         return f"Use {ON_REWARDS_ALONE}."
-    needs = {name: getattr(hints, name) for name in ("loss", "loss_gradient", "exposure")}
-    if not (lacking := [f"`{name}`" for name, given in needs.items() if given is None]):
-        return "Use Guided (guided), which probes only the problem's exposure."
-    stable = ", or GreedySGD (sgd-gd) for the stable point" * (hints.loss_gradient is not None)
-    return (
-        f"Use {ON_REWARDS_ALONE}{stable}. Guided (guided) needs far fewer samples, but the "
-        f"problem must first give its {' and '.join(lacking)}."
-    )
+    has_gradient = hints.loss_gradient is not None
+    if lacking := [f"`{name}`" for name in ("loss", "exposure") if getattr(hints, name) is None]:
+        stable = ", or GreedySGD (sgd-gd) for the stable point" * has_gradient
+        return (
+            f"Use {ON_REWARDS_ALONE}{stable}. Guided (guided) needs far fewer samples, if it is "
+            f"given {' and '.join(lacking)}."
+        )
+    slow = " It is slow with no `loss_gradient`." * (not has_gradient)
+    return f"Use Guided (guided), which probes only the problem's exposure.{slow}"

@@ -17,7 +17,7 @@ from perfenv.core.user_code import home_of, is_ours, names_in
 DERIVATIVES = {"loss": "loss_gradient", "exposure": "exposure_jacobian"}
 
 
-def equip(cls: Any, base: type) -> None:
+def add_derivatives(cls: Any, base: type) -> None:
     """Let each method in torch take NumPy, and give it a derivative unless it has its own.
 
     Args:
@@ -33,7 +33,7 @@ def equip(cls: Any, base: type) -> None:
         if cls.autograd is not True:
             if given in _SUPPLIED.values() and not is_own:
                 setattr(cls, derivative, None)
-        elif _is_method(cls, name):
+        elif is_method(cls, name) and hasattr(inspect.getattr_static(cls, name), "__get__"):
             author: Any = cls.__mro__[_depth(cls, name)]
             is_plain = issubclass(author, base) and not author.autograd
             if is_plain and (is_ours(author.__module__) or (is_own and derivative in vars(author))):
@@ -42,6 +42,20 @@ def equip(cls: Any, base: type) -> None:
                 setattr(cls, name, _adapted(inspect.getattr_static(cls, name), name))
             if not is_own:
                 setattr(cls, derivative, _SUPPLIED[derivative])
+
+
+def is_method(cls: type, name: str) -> bool:
+    """Whether it is no field, and takes θ alone or, for the loss, θ and a sample."""
+    fields = *inspect.get_annotations(cls), *getattr(cls, "__dataclass_fields__", ())
+    if name in fields or not callable(getattr(cls, name, None)):
+        return False
+    method = inspect.getattr_static(cls, name)
+    try:
+        bound = method.__get__(object(), cls) if hasattr(method, "__get__") else method
+        inspect.signature(bound).bind(*range(2 if name == "loss" else 1))
+    except (TypeError, ValueError):
+        return False
+    return True
 
 
 def seems_to_want_tensors(error: Exception) -> bool:
@@ -93,18 +107,6 @@ def _adapted(method: Any, name: str) -> Callable[..., Any]:
 
 def _is_adapted(method: object) -> bool:
     return home_of(method)[0] == __name__
-
-
-def _is_method(cls: type, name: str) -> bool:
-    """Whether it is one of θ, or for the loss of θ and a sample."""
-    method = inspect.getattr_static(cls, name, None)
-    if not (inspect.isfunction(method) or isinstance(method, staticmethod)):
-        return False
-    try:
-        inspect.signature(method.__get__(object())).bind(*range(2 if name == "loss" else 1))
-    except (TypeError, ValueError):
-        return False
-    return name not in inspect.get_annotations(cls)
 
 
 def _depth(cls: type, name: str) -> int:

@@ -66,7 +66,7 @@ class Problem(ABC):
     def __init_subclass__(cls, **kwargs: Any) -> None:
         # Were Problem a dataclass, its fields would come first in every subclass's signature.
         super().__init_subclass__(**kwargs)
-        autograd.equip(cls, Problem)
+        autograd.add_derivatives(cls, Problem)
         declared = inspect.get_annotations(cls)
         inherited = getattr(cls, "__dataclass_fields__", {})
         shared = [
@@ -195,14 +195,7 @@ def _require_usable_autograd(problem: Problem) -> None:
 
 def has_exposure(problem: object) -> bool:
     """Whether `exposure` is a method of θ alone. In insurance, say, the word has another use."""
-    method = getattr(type(problem), "exposure", None)
-    if not callable(method) or "exposure" in getattr(problem, "__dataclass_fields__", ()):
-        return False
-    try:
-        inspect.signature(member(problem, "exposure")).bind("theta")
-    except (TypeError, ValueError):
-        return False
-    return True
+    return autograd.is_method(type(problem), "exposure")
 
 
 def _require_an_exposure_for_its_jacobian(problem: Problem) -> None:

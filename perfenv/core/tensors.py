@@ -12,8 +12,9 @@ from typing import Any
 import numpy as np
 import torch
 
+from perfenv.core.constraints import Polytope
 from perfenv.core.precision import LenientMode
-from perfenv.core.problem import Problem, box
+from perfenv.core.problem import Problem, polytope
 
 _REFUSALS = (RuntimeError, TypeError, IndexError)
 _OF_NUMPY = re.compile(r"numpy\(\)|numpy\.ndarray|\baxis=|'axis'")
@@ -60,11 +61,11 @@ def derivative(problem: Problem, name: str, theta: Any, *sample: Any) -> np.ndar
         if name == "loss" and len(values) != 1:
             raise ValueError(f"{type(problem).__name__}.loss must return one number, got {values}")
         if rows is None or (history.derivatives + 1).bit_count() == 1:
-            sides = [side.reshape(theta.shape) for side in box(problem)]
+            allowed = polytope(problem)
             with LenientMode():  # float32 would swamp a difference
-                if rows is None and _varies_untracked(function, theta, sides):
+                if rows is None and _varies_untracked(function, theta, allowed):
                     raise _lost(problem, name, "changes with theta, but torch has no gradient")
-                if _is_mistaken(function, theta, sides):
+                if _is_mistaken(function, theta, allowed):
                     raise _lost(problem, name, "changes with theta otherwise than torch finds")
     history.derivatives += 1
     rows = np.zeros((len(values), *theta.shape)) if rows is None else rows
@@ -157,10 +158,10 @@ def _jacobian(function: Function, theta: np.ndarray) -> tuple[np.ndarray, np.nda
 
 
 def _points_near(
-    theta: np.ndarray, sides: list[np.ndarray], reach: float
+    theta: np.ndarray, allowed: Polytope, reach: float
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Random points in the box, and with each a small step that stays there both ways."""
-    low, high = sides
+    """Random points that are allowed, and with each a small step that is allowed both ways."""
+    low, high = allowed.low.reshape(theta.shape), allowed.high.reshape(theta.shape)
     rng, scale = np.random.default_rng(0), np.minimum(np.maximum(abs(theta), 1), high - low)
     margin = _STEP * scale
     for _ in range(_TRIES):
@@ -168,40 +169,46 @@ def _points_near(
         move = reach * scale * rng.uniform(-1, 1, theta.shape)
         fits = (low + margin <= centre + move) & (centre + move <= high - margin)
         point = np.clip(centre + np.where(fits, move, -move), low + margin, high - margin)
-        yield point, margin * rng.uniform(-1, 1, theta.shape)
+        step = margin * rng.uniform(-1, 1, theta.shape)
+        if len(allowed.matrix):
+            end = allowed.project(point.ravel())
+            step = (allowed.project(end + 2 * step.ravel()) - end).reshape(theta.shape) / 2
+            point = end.reshape(theta.shape) + step
+        yield point, step
 
 
-def _varies_untracked(function: Function, theta: np.ndarray, sides: list[np.ndarray]) -> bool:
+def _varies_untracked(function: Function, theta: np.ndarray, allowed: Polytope) -> bool:
     """A constant does not, nor does a branch that is flat where the others have gradients."""
     here = _jacobian(function, theta)[0]
-    for point, _ in _points_near(theta, sides, reach=1.0):
-        with contextlib.suppress(ValueError, ArithmeticError):  # it may be undefined there
+    for point, _ in _points_near(theta, allowed, reach=1.0):
+        with contextlib.suppress(Exception):  # it may be undefined where nobody deploys
             there, rows = _jacobian(function, point)
-            if rows is None and (abs(there - here) > 0).any():
+            if rows is None and np.isfinite([here, there]).all() and (there != here).any():
                 return True
     return False
 
 
-def _is_mistaken(function: Function, theta: np.ndarray, sides: list[np.ndarray]) -> bool:
+def _is_mistaken(function: Function, theta: np.ndarray, allowed: Polytope) -> bool:
     """Whether differences contradict torch at several points. θ itself may be on a kink."""
-    for point, step in _points_near(theta, sides, reach=_NEARBY):
-        try:
+    contradictions = 0
+    for point, step in _points_near(theta, allowed, reach=_NEARBY):
+        # A point where it fails or is not finite says nothing.
+        with contextlib.suppress(Exception), np.errstate(all="ignore"):
             values, rows = _jacobian(function, point)
             above, below = (
                 function(_tensor(x).requires_grad_()).detach().numpy()
                 for x in (point + step, point - step)
             )
-        except (ValueError, ArithmeticError):  # it may be undefined off its constraints
-            return False
-        terms = np.zeros((1, 1)) if rows is None else (rows * step).reshape(len(values), -1)
-        with np.errstate(all="ignore"):
+            terms = np.zeros((1, 1)) if rows is None else (rows * step).reshape(len(values), -1)
             error = abs((above - below) / 2 - terms.sum(axis=1))
             bend = abs(above - 2 * values + below)
             rounding = 1e-13 * (abs(values).max() + 1e-2)
-            allowed = _TOLERANCE * np.linalg.norm(terms, axis=1) + bend + rounding
-            if not (error > allowed).any():
+            tolerance = _TOLERANCE * np.linalg.norm(terms, axis=1) + bend + rounding
+            if (error > tolerance).any():
+                contradictions += 1
+            elif np.isfinite(error).all():
                 return False
-    return True
+    return contradictions > 1
 
 
 def _lost(problem: Problem, name: str, symptom: str) -> ValueError:

@@ -228,7 +228,9 @@ class TorchModel:
         pieces, slots = {}, () if theta is None else self._slots
         if theta is not None:
             for weight, piece in zip(self._weights, theta.split(self._sizes), strict=True):
-                pieces[id(weight)] = piece if weight.ndim == 1 else piece.view(weight.shape)
+                view = piece if weight.ndim == 1 else piece.view(weight.shape)
+                # A user's own layer may clip its weights in place.
+                pieces[id(weight)] = view.clone() if self._mode else view
         try:  # as `torch.func.functional_call` does, at a fraction of its cost
             for table, name, weight in slots:
                 table[name] = pieces[id(weight)]

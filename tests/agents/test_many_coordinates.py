@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose
 
 import agents
 import perfenv
+from agents.base.shifted_differences import shifted_differences
 
 CAPPED = ["cma", "two-stage", "perfgd", "stateful-perfgd", "auto", "thrifty"]
 WIDE = 2001
@@ -26,7 +27,7 @@ ENVS = {
     [
         ("exposed", ["guided"], []),
         ("not exposed", ["dfo-plus", "sgd-gd"], ["exposure"]),
-        ("no loss", ["dfo-plus"], ["loss", "loss_gradient", "exposure"]),
+        ("no loss", ["dfo-plus"], ["loss", "exposure"]),
         ("copies", ["dfo-plus"], []),
     ],
 )
@@ -100,8 +101,31 @@ def test_the_slope_through_the_samples_is_that_of_the_closed_form(compiled):
     env, rng = make("Pricing", base_demand=np.ones(30)), np.random.default_rng(0)
     python = {} if compiled else {"loss": lambda theta, sample: -theta @ sample}
     theta, samples, jacobian = (rng.normal(size=shape) for shape in (30, (70, 30), (30, 30)))
-    slope = agent_for("perfgd", env, **python).oracle.through_samples(theta, samples, jacobian)
+    slope = shifted_differences(agent_for("perfgd", env, **python).oracle, theta, samples, jacobian)
     assert_allclose(slope, -theta @ jacobian, atol=1e-8)
+
+
+def test_a_short_sample_takes_differences_along_its_own_numbers():
+    rng, seen = np.random.default_rng(0), []
+    theta, samples, jacobian = (rng.normal(size=shape) for shape in (250, (5, 4), (4, 250)))
+    jacobian *= np.array([[1e-3], [1.0], [1e2], [0.0]])  # θ does not move the last
+    box = gym.spaces.Box(-5, 5, (250,), float)
+    agent = agents.PerfGD(box, loss=lambda t, z: seen.append(z[3]) or z @ z, loss_gradient=np.add)
+    slope = shifted_differences(agent.oracle, theta, samples, jacobian)
+    assert_allclose(slope, 2 * samples.mean(axis=0) @ jacobian, atol=1e-5)
+    assert sorted(seen) == sorted([*samples[:, 3]] * 6)
+
+
+def test_the_advice_asks_only_for_what_guided_needs():
+    env = make("WideRegression", features=WIDE)
+    with pytest.raises(agents.UnsuitableError, match=r"if it is given `exposure`\.$"):
+        agents.PerfGD(env.action_space, loss=env.unwrapped.problem.loss)
+
+    class NoGradient(type(env.unwrapped.problem)):
+        loss_gradient = None
+
+    with pytest.raises(agents.UnsuitableError, match=r"Use Guided.*slow with no `loss_gradient`"):
+        agents.PerfGD.for_env(perfenv.PerformativeEnv(NoGradient(features=WIDE)))
 
 
 def test_two_stage_finds_the_optimum_of_many_coordinates():

@@ -1,3 +1,4 @@
+import itertools
 import warnings
 from dataclasses import dataclass
 from types import SimpleNamespace
@@ -11,6 +12,7 @@ import perfenv
 from agents.base import oracle
 from agents.base.region import Region
 from perfenv.core.errors import SlowDifferencesWarning
+from perfenv.study.agent_specs.model import _warning_once
 
 
 @dataclass(frozen=True)
@@ -83,3 +85,37 @@ def test_a_study_warns_once(tmp_path, monkeypatch):
     monkeypatch.setattr("perfenv.study.comparison.write_outputs", lambda study: None)  # slow
     options = {"samples": 3, "seeds": 2, "jobs": 1, "out": tmp_path, "progress": False}
     assert len(cautions(lambda: perfenv.compare(Wide, ["sgd-gd", "lazy-sgd"], **options))) == 1
+
+
+def test_a_study_warns_once_of_a_costly_loss(tmp_path, monkeypatch):
+    monkeypatch.setattr("perfenv.study.comparison.write_outputs", lambda study: None)
+    monkeypatch.setattr(oracle, "time", SimpleNamespace(thread_time=itertools.count().__next__))
+    options = {"samples": 3, "seeds": 2, "jobs": 1, "out": tmp_path, "progress": False}
+    problem = Wide(theta0=(1.0, 1.0))
+    (caution,) = cautions(lambda: perfenv.compare(problem, ["sgd-gd", "lazy-sgd"], **options))
+    assert "4 times for each sample" in str(caution.message)
+
+
+def test_a_study_leaves_other_warnings_alone():
+    with warnings.catch_warnings(record=True, action="always") as caught, _warning_once(Wide()):
+        for category in (UserWarning, SlowDifferencesWarning) * 2:
+            warnings.warn("again", category, stacklevel=1)
+    assert [own.category for own in caught] == [UserWarning, SlowDifferencesWarning, UserWarning]
+
+
+@dataclass(frozen=True)
+class LongSample(WithGradient):
+    def initial_state(self, rng):
+        return np.zeros(300)
+
+    def transition(self, state, theta, rng):
+        return rng.normal(size=300)
+
+
+def test_perfgd_warns_once_of_hundreds_of_shifts_in_python():
+    env = perfenv.PerformativeEnv(LongSample())
+    (caution,) = cautions(lambda: agents.PerfGD.for_env(env))
+    assert "402 times for each sample" in str(caution.message)
+    agent = agents.PerfGD(env.action_space, loss=Wide().loss, loss_gradient=np.add, batch=1, wait=0)
+    assert len(cautions(lambda: [agent.tell(0.0, agent.ask()) for _ in range(3)])) == 1
+    assert not cautions(lambda: agents.PerfGD.for_env(perfenv.PerformativeEnv(WithGradient())))

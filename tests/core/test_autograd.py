@@ -319,3 +319,36 @@ def test_without_torch_the_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "torch", None)
     with pytest.raises(ValueError, match="needs the `torch` extra"):
         like(loss=lambda s, t, z: t.sum())()
+
+
+def on_a_simplex(loss):
+    members = {"theta0": (0.1,) * 10, "bounds": (0.0, 1.0), "constraints": perfenv.Simplex()}
+    return like(loss=lambda self, theta, p: loss(theta, p), **members)()
+
+
+def test_a_loss_need_only_be_defined_within_the_constraints():
+    problem = on_a_simplex(lambda theta, p: functional.binary_cross_entropy(theta @ p, p[0] ** 0))
+    p = np.linspace(0.9999, 0.99999, 10)
+    for theta in (np.full(10, 0.1), np.eye(10)[0]):
+        assert_allclose(problem.loss_gradient(theta, p), -p / (theta @ p))
+
+
+@pytest.mark.parametrize("kept", [0, 1])
+def test_a_lost_gradient_is_found_within_the_constraints(kept):
+    def loss(theta, p):
+        assert abs(theta.sum() - 1) < 1e-9
+        return theta.detach() @ p + (theta @ theta if kept else 0)
+
+    with pytest.raises(ValueError, match="gradient is lost"):
+        on_a_simplex(loss).loss_gradient(np.full(10, 0.1), np.arange(10.0))
+
+
+@pytest.mark.parametrize("elsewhere", [lambda: torch.ones(2)[5], lambda: torch.tensor(math.inf)])
+@pytest.mark.parametrize("slope", [0, 1])
+def test_a_failure_where_nobody_deploys_stops_nothing(elsewhere, slope):
+    def loss(self, theta, sample):
+        if theta.tolist() != THETA.tolist():
+            return elsewhere()
+        return theta.sum() if slope else sample.sum()
+
+    assert_array_equal(like(loss=loss)().loss_gradient(THETA, SAMPLE), [slope, slope])

@@ -289,3 +289,16 @@ def test_an_array_comes_back_unless_a_tensor_is_needed(network):
     with torch.inference_mode():
         assert_allclose(x.grad, model.input_gradient(THETA, X))
         assert_allclose(x.grad, model.input_gradient(torch.tensor(THETA), X))
+
+
+def test_a_module_may_clip_its_weights_in_place():
+    class Clipped(nn.Linear):
+        def forward(self, x):
+            with torch.no_grad():
+                self.weight.clamp_(-5, 5)
+            return super().forward(x)
+
+    model, theta = TorchModel(Clipped(2, 1)), torch.tensor([9.0, 2.0, 3.0], dtype=torch.float64)
+    assert_array_equal(model.theta_gradient(theta.numpy(), np.ones((3, 2))), [3, 3, 3])
+    assert model(theta, np.ones(2)).item() == 10
+    assert theta[0] == 9

@@ -4,6 +4,7 @@ import contextlib
 import copy
 import functools
 import inspect
+import multiprocessing
 import pickle
 import warnings
 import weakref
@@ -35,7 +36,7 @@ from perfenv.study.variants import EnvVariant
 
 _SEED_NAMES = ("seed", "random_state", "rng")
 _SHORT_RUN = 200
-_WARNED_OF: weakref.WeakValueDictionary[tuple[int, str], EnvVariant] = weakref.WeakValueDictionary()
+_WARNED_OF: weakref.WeakValueDictionary[tuple[int, str], Any] = weakref.WeakValueDictionary()
 
 
 class ModelSpec(AgentSpec[Any]):
@@ -66,7 +67,7 @@ class ModelSpec(AgentSpec[Any]):
             )
 
         objective = recorder.variant.known_objective
-        with warnings.catch_warnings(action="ignore", category=SlowDifferencesWarning):
+        with _warning_once(recorder.variant):  # only a run shows that a loss is costly
             result = engine.run(
                 agent, env, samples, seed=seeds[0], callback=at_checkpoint, objective=objective
             )
@@ -237,13 +238,20 @@ class ModelSpec(AgentSpec[Any]):
 
 @contextlib.contextmanager
 def _warning_once(variant: EnvVariant) -> Iterator[None]:
-    """However many of a study's agents give the same warning on this env."""
-    with warnings.catch_warnings(record=True) as caught:
+    """Of slow differences, however many of a study's agents take them on this env."""
+    show = warnings.showwarning
+    scope = multiprocessing.parent_process() or variant  # a worker gets a new copy with each run
+
+    def show_if_new(message: Warning | str, category: type[Warning], *place: Any) -> None:
+        if issubclass(category, SlowDifferencesWarning):
+            if (key := (id(scope), str(message))) in _WARNED_OF:
+                return
+            _WARNED_OF[key] = scope
+        show(message, category, *place)
+
+    with warnings.catch_warnings():
+        warnings.showwarning = show_if_new  # type: ignore[assignment]
         yield
-    for own in caught:
-        if (key := (id(variant), str(own.message))) not in _WARNED_OF:
-            _WARNED_OF[key] = variant
-            warnings.showwarning(own.message, own.category, own.filename, own.lineno)
 
 
 def _reseeded(agent: Learner, seed: int, shared: tuple[object, ...] = ()) -> Learner:
