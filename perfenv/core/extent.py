@@ -65,17 +65,19 @@ class Extent:
             return self.centre.copy()
         return self._point(linprog(slope, *self._walls[:2], bounds=(None, None)).x)
 
-    def points(self, rng: np.random.Generator, count: int, *, brief: bool = False) -> np.ndarray:
+    def points(
+        self, rng: np.random.Generator, count: int, *, few_jumps: bool = False
+    ) -> np.ndarray:
         """Random rows, roughly uniform: each block jumps again and again along a random chord.
 
-        With `brief`, a large block takes only a few jumps, as enough would take seconds a row.
+        With `few_jumps`, a large block takes only a few, as enough would take seconds a row.
         """
         if not self.dimension:
             return np.tile(self.centre, (count, 1))
         normals, room, firsts = self._walls
         sizes = [shape.basis.shape[1] for shape in self.shapes if shape.basis.shape[1]]
         here, points = np.zeros(self.dimension), np.empty((count, self.centre.size))
-        jumps = _FEW_JUMPS if brief and max(sizes) > _LARGE_BLOCK else 5 + 2 * max(sizes)
+        jumps = _FEW_JUMPS if few_jumps and max(sizes) > _LARGE_BLOCK else 5 + 2 * max(sizes)
         for point in points:
             for direction in rng.standard_normal((jumps, self.dimension)):
                 nearness = normals @ direction / np.maximum(room - normals @ here, PRECISION)

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any
 
 import jinja2
 
-from perfenv.core.arguments import MOST_SHOWN
-
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+_LONGEST_LIST = 500
 
 
 def render(template: Path, **values: object) -> str:
@@ -38,8 +38,8 @@ def _abridged(value: Any) -> Any:
         return {key: _abridged(own) for key, own in value.items()}
     if not isinstance(value, list):
         return value
-    if len(value) > MOST_SHOWN:
-        value = [*value[:3], f"and {len(value) - 3:,} more"]
+    if len(value) > _LONGEST_LIST:
+        value = [*value[:3], f"and {len(value) - 3:,} more, all kept in study.json"]
     return list(map(_abridged, value))
 
 

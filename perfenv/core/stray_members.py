@@ -34,6 +34,7 @@ _VALUES = (
 )
 # One letter away from these are ordinary words, such as "cost", "disk" and "theta1".
 _TOO_SHORT_TO_GUESS = ("loss", "risk", "theta0")
+_ORDINARY_WORDS = ("exposures",)
 _OTHER_NAMES = {
     "observe": ("observation", "get_observation", "get_obs"),
     "loss_gradient": ("loss_grad", "grad_loss"),
@@ -84,7 +85,7 @@ def _members(cls: type) -> dict[str, object]:
 
 
 def _remedy(name: str, value: object, declared: set[str]) -> str | None:
-    if name in _METHODS or name in _VALUES:
+    if name in (*_METHODS, *_VALUES, *_ORDINARY_WORDS):
         return None
     is_method = isinstance(value, FunctionType | staticmethod | classmethod)
     if is_method and (remedy := _ENV_METHODS.get(name.removeprefix("is_"))):

@@ -50,8 +50,8 @@ class BudgetedEnv:
         self.problem, self.env, self.budget = problem, PerformativeEnv(problem), budget or Budget()
         self._timed_steps, self._timed_seconds = 0, 0.0
         chain = self.env.chain
-        self.bulk = max(1, max(chain.theta.size, chain.sample.size) / _USUAL_SIZE) ** 1.5
-        """The factor by which its size shortens a full test."""
+        self.shortening = max(1, max(chain.theta.size, chain.sample.size) / _USUAL_SIZE) ** 1.5
+        """The factor by which its size shortens a full test, other than that of mixing."""
         self._watched = np.arange(min(chain.sample.size, MAX_FEATURES))
         if self.budget.seconds < math.inf:
             self._time_some_steps()
@@ -95,13 +95,17 @@ class BudgetedEnv:
         """Of a long sample, `features` is to give first the numbers that this mask marks."""
         self._watched = np.sort(np.argsort(~preferred, kind="stable")[:MAX_FEATURES])
 
+    def run_in(self, theta: np.ndarray, steps: int, seed: int, reseed: int) -> None:
+        """Start afresh and hold `theta`. What follows has its own seed, as θs differ in draws."""
+        self.reset(seed)
+        self.losses(theta, steps)
+        self.env.np_random = np.random.default_rng(reseed)
+
     def after_switch(
         self, first: np.ndarray, second: np.ndarray, steps: int, seed: int, reseed: int
     ) -> np.ndarray:
-        """The samples under `second`, after as many under `first`. Each part has its own seed."""
-        self.reset(seed)
-        self.losses(first, steps)
-        self.env.np_random = np.random.default_rng(reseed)  # θs may differ in the draws they use
+        """The samples under `second`, after as many under `first`."""
+        self.run_in(first, steps, seed, reseed)
         return self.features(second, steps)[:, :-1]
 
     def call(self, function: Callable[..., Any] | None, *arguments: object) -> Any:

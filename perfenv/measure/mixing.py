@@ -15,6 +15,9 @@ from perfenv.measure.simulation import correlation_time, means_of_batches, varia
 from perfenv.measure.theta_sampler import ThetaSampler
 
 HORIZONS = (32, 128, 512, 2048, 8192, 32768)
+# The measurement is good to a factor of 2, so a declared rate is wrong only well beyond that.
+TOLERANCE = 4
+_NUMBERS_TO_COMPARE = 10**7  # as two paths of whole samples are kept at once
 _FEWEST_REPLICATES, _MOST_REPLICATES = 6, 256
 _STEPS_A_REPLICATE = 6  # in horizons: three chains, each before and after the change
 _LAGS_TO_FORGET = 10
@@ -61,7 +64,7 @@ def settling_steps(problem: Problem, samples: float = math.inf) -> int:
 def measure_mixing(env: BudgetedEnv, seed: int) -> Mixing:
     mixing = Mixing()
     try:
-        if (other := theta_that_moves(env)) is not None:
+        if (other := watch_what_theta_moves(env)) is not None:
             _respond(env, other, np.random.default_rng(seed), mixing)
             if mixing.rate and _may_hide_its_lag(env.problem, mixing.rate):
                 with contextlib.suppress(ValueError, TypeError):  # a state that is not numbers
@@ -73,17 +76,15 @@ def measure_mixing(env: BudgetedEnv, seed: int) -> Mixing:
     return mixing
 
 
-def theta_that_moves(env: BudgetedEnv) -> np.ndarray | None:
-    """One that moves the samples from those of θ₀. `env` then watches the numbers that moved."""
-    sampler, steps = ThetaSampler(env.problem), int(np.clip(env.steps_left / 50, 8, 1000))
+def watch_what_theta_moves(env: BudgetedEnv, longest: int = 1000) -> np.ndarray | None:
+    """Have `env` watch those numbers of the sample. Returns the θ that moved them, if any did."""
+    sampler, steps = ThetaSampler(env.problem), int(np.clip(env.steps_left / 50, 8, longest))
     theta0, low, high = sampler.start, sampler.low, sampler.high
     far = np.where(high - theta0 >= theta0 - low, high, low)
-    steps = min(steps, max(100, int(1000 / env.bulk)))
+    steps = min(steps, max(100, _NUMBERS_TO_COMPARE // env.env.chain.sample.size))
 
     def samples_under(theta: np.ndarray) -> np.ndarray:
-        env.reset(0)
-        env.losses(theta0, steps)
-        env.env.np_random = np.random.default_rng(1)
+        env.run_in(theta0, steps, 0, 1)
         return env.samples(theta, steps)
 
     unmoved = samples_under(theta0)
@@ -100,7 +101,7 @@ def theta_that_moves(env: BudgetedEnv) -> np.ndarray | None:
 def _respond(env: BudgetedEnv, other: np.ndarray, rng: np.random.Generator, found: Mixing) -> None:
     """Watch the switch from θ₀ to `other` over longer and longer horizons, until it is over."""
     theta0, claimed = start(env.problem), declared(env.problem).mixing_rate or 1
-    effort = (2**15 if env.env.chain.kernel is None else 2**16) / env.bulk
+    effort = 2**15 if env.env.chain.kernel is None else 2**16
     found.responds, responded = True, False
     for horizon in HORIZONS:
         affordable = env.steps_left / (_STEPS_A_REPLICATE * horizon)
@@ -112,10 +113,11 @@ def _respond(env: BudgetedEnv, other: np.ndarray, rng: np.random.Generator, foun
             found.unfinished = f"a response that outlasts {horizon // 4} steps"
             found.longest_seen = 0 if found.rate else horizon // 4
             return
-        count = np.clip(
-            min(effort // horizon, affordable / 4), _FEWEST_REPLICATES, _MOST_REPLICATES
-        )
-        seeds = rng.integers(2**32, size=(int(count), 2)).tolist()
+        # Only a full measurement can refute a slow rate, so one that may do so gets more time.
+        may_refute = horizon >= 1 / claimed and (found.rate or 0) > TOLERANCE * claimed
+        full = int(np.clip(effort // horizon, _FEWEST_REPLICATES, _MOST_REPLICATES))
+        count = int(np.clip(affordable * (0.8 if may_refute else 0.25), _FEWEST_REPLICATES, full))
+        seeds = rng.integers(2**32, size=(count, 2)).tolist()
         paths = np.array(
             [
                 [env.after_switch(first, second, horizon, *pair) for pair in seeds]
@@ -134,6 +136,8 @@ def _respond(env: BudgetedEnv, other: np.ndarray, rng: np.random.Generator, foun
             found.rate = 1 / (1 + lag)
             # A small, slow response hides from a short horizon, so look as far as is declared.
             if horizon >= LAGS_TO_SEE * lag and horizon >= 1 / claimed:
+                if count < full and found.rate > TOLERANCE * claimed:
+                    found.unfinished = f"a slow response too small to show in {count} replicates"
                 return
     if responded and not found.rate:
         found.fault = (
@@ -157,9 +161,7 @@ def _rate_of_the_state(env: BudgetedEnv, other: np.ndarray, seed: int) -> float:
         raise OverBudgetError
 
     def states(first: np.ndarray, second: np.ndarray, seed: int, reseed: int) -> np.ndarray:
-        env.reset(seed)
-        env.losses(first, horizon)
-        env.env.np_random = np.random.default_rng(reseed)
+        env.run_in(first, horizon, seed, reseed)
         chain, rows = env.env.running_chain(), []
         chain.deploy(second.reshape(chain.polytope.shape))
         layout = Layout.of(chain.state)
@@ -179,7 +181,7 @@ def _rate_of_the_state(env: BudgetedEnv, other: np.ndarray, seed: int) -> float:
 
 def _settle(env: BudgetedEnv, seed: int, found: Mixing) -> None:
     """Hold θ₀, as what ignores θ may still wander off. If nothing responds, this gives the rate."""
-    wanted = max(int(_LONG_HOLD / min(env.bulk, 8)), int(500 / (found.rate or 1)))
+    wanted = max(_LONG_HOLD, int(500 / (found.rate or 1)))
     steps = int(min(wanted, max(0.7 * env.steps_left, _SHORTEST_HOLD)))
     env.reset(seed)
     series = env.features(start(env.problem), steps)[steps // 4 :].T

@@ -42,7 +42,7 @@ class ThetaSampler:
         if self._extent is None:
             points = rng.uniform(self.low, self.high, (count, self.low.size))
         else:
-            points = self._extent.points(rng, count, brief=True)
+            points = self._extent.points(rng, count, few_jumps=True)
         return self.project(self.centre + reach * (points - self.centre))
 
     def near(self, rng: np.random.Generator, count: int) -> np.ndarray:

@@ -69,6 +69,7 @@ def loss_by_a_function(problem, theta, sample):
         {"bound": 5.0, "bounds": (0, 10)},
         {"step": 0.1, "reward": 2.0, "metric": "euclidean", "observed": 3, "rounds": 5},
         {"_step": method, "cost": method, "rise": method, "theta1": 0, "constants": ()},
+        {"exposures": method},
     ],
 )
 def test_helpers_are_left_alone(members):

@@ -13,6 +13,7 @@ import perfenv
 from perfenv.core.generators import global_generators
 from perfenv.measure import budget
 from perfenv.measure.checks import behaviour
+from perfenv.measure.checks.rate import is_refuted
 from perfenv.measure.mixing import measure_mixing, settling_steps
 from perfenv.problems import Credit
 
@@ -196,6 +197,47 @@ def test_the_slowest_response_counts(later):
 def test_a_rate_declared_for_the_wrong_response_is_caught():
     assert "slowest response" in check(TwoSpeeds(mixing_rate=1.0)).problems[0]
     assert "slowest response" in check(TwoSpeeds(later=0.0)).problems[0]
+
+
+@dataclass(frozen=True)
+class Faint(perfenv.Problem):
+    """One outcome among many numbers, with a large fast response and a small slow one."""
+
+    size: int = 1
+    mixing_rate: float | None = None
+    theta0 = (0.0,)
+    bounds = (-1.0, 1.0)
+
+    def initial_state(self, rng):
+        return np.zeros(2)
+
+    def transition(self, state, theta, rng):
+        return state + np.array([0.8, 0.01]) * (theta[0] - state)
+
+    def observe(self, state, rng):
+        sample = np.zeros(self.size)
+        sample[0] = 1.0 * (rng.random() < 0.4 + 0.3 * state[0] + 0.06 * state[1])
+        return sample
+
+    def loss(self, theta, sample):
+        return sample[0]
+
+
+def test_a_long_sample_is_measured_as_closely_as_a_short_one():
+    short, long = (
+        measure_mixing(budget.BudgetedEnv(Faint(size=size), budget.Budget(steps=20_000)), 0)
+        for size in (1, 3000)
+    )
+    assert short.responds
+    assert long == short
+
+
+def test_a_shortened_measurement_does_not_refute_a_slower_rate():
+    env = budget.BudgetedEnv(Faint(mixing_rate=0.01), budget.Budget(steps=14_000))
+    mixing = measure_mixing(env, 0)
+    assert mixing.rate > 0.1  # it missed the slow part
+    assert "too small to show" in mixing.unfinished
+    assert not is_refuted(0.01, mixing)
 
 
 @pytest.mark.slow

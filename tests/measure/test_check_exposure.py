@@ -113,6 +113,12 @@ def test_a_rough_exposure_is_reported_and_does_not_fail(check, members):
     assert "exposure: rough" in str(report)
 
 
+def test_a_helper_that_is_called_exposure_is_told_to_rename(check):
+    (problem,) = check(Trailing, steps=1500, exposure=lambda self, state: state[9]).problems
+    assert "IndexError" in problem
+    assert "if it is only a helper, call it `_exposure`" in problem
+
+
 def test_a_population_that_does_not_react_leaves_nothing_to_miss(check):
     report = check(Trailing, seen=lambda self, theta: 0.0)
     assert (report.problems, report.roughness) == ([], None)

@@ -253,5 +253,6 @@ def test_a_page_says_why_a_wide_theta_stayed_and_does_not_list_it(tmp_path, monk
     comparison.compare("perfenv/WideRegression-v0", ["perfgd"], **options)
     page = (tmp_path / "report.html").read_text("utf-8")
     assert "a fit to 1,003 rounds, which is 1,047,132 samples" in page
-    assert "and 997 more" in page
+    assert "and 997 more, all kept in study.json" in page
+    assert (tmp_path / "study.json").read_text("utf-8").count("0.0,") >= 999
     assert page.count("0.0,") < 30

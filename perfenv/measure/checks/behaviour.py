@@ -101,7 +101,7 @@ def finite_values(problem: Problem, seed: int, budget: Budget | None = None) -> 
     others = (x for pair in pairs for x in pair if x is not None)  # a corner may be slow to find
     thetas = itertools.chain([sampler.start, sampler.centre], others)
     count = 2 + sampler.corner_count + _POINTS_INSIDE
-    count = min(count, max(int(count / env.bulk), _FEWEST_POINTS))
+    count = min(count, max(int(count / env.shortening), _FEWEST_POINTS))
     steps, tried = _steps_each(env, 1.5 * count), 0
     with contextlib.suppress(OverBudgetError):
         for theta in itertools.islice(thetas, count):

@@ -62,7 +62,10 @@ class ExposureTests:
             try:
                 seen, again = self._given(theta), self._given(theta)
             except Exception as error:
-                yield f"at theta={show(theta)}, fix this {explain(error)}"
+                yield (
+                    f"at theta={show(theta)}, fix this {explain(error).rstrip('.')}. `exposure` is "
+                    "called with θ: if it is only a helper, call it `_exposure`."
+                )
                 return
             if len(seen) != (count := count or len(seen)):
                 yield (
@@ -159,7 +162,7 @@ class ExposureTests:
         simulator = self._simulator
         lag = simulator.shortest // BATCHES
         full = simulator.full_length() / (_THETAS * _CHANGES * _REPLICATES)
-        wanted = longer * max(full, 2 * _SETTLING_LAGS * lag / self._env.bulk)
+        wanted = longer * max(full, 2 * _SETTLING_LAGS * lag / self._env.shortening)
         affordable = simulator.affordable(len(thetas) * sharing)
         steps = int(max(min(wanted, affordable), _FEWEST_LAGS * lag, 2))
         settling = min(steps // 2, max(steps // 4, _SETTLING_LAGS * lag))

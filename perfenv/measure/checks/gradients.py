@@ -7,6 +7,7 @@ import numpy as np
 
 from perfenv.core import autograd
 from perfenv.core.constraints import Polytope
+from perfenv.core.differences import slopes
 from perfenv.core.problem import Problem
 from perfenv.measure.checks.behaviour import mismatch, show
 
@@ -48,14 +49,6 @@ class WrongSlope(NamedTuple):
         )
 
 
-def central_slopes(
-    function: Callable[[np.ndarray], Any], theta: np.ndarray, axes: np.ndarray, step: float
-) -> np.ndarray:
-    """The change along each axis."""
-    rises = [function(theta + step * axis) - function(theta - step * axis) for axis in axes]
-    return np.array(rises, dtype=float) / (2 * step)
-
-
 def wrong_slope(
     function: Callable[[np.ndarray], Any],
     claimed: np.ndarray,
@@ -68,16 +61,16 @@ def wrong_slope(
         return None
     rows, size = np.atleast_2d(claimed), abs(np.ravel(function(theta)))
 
-    def slopes_at(step: float, own: np.ndarray) -> np.ndarray:
-        return central_slopes(function, theta, own, step).reshape(len(own), -1)
+    def slope_along(axis: np.ndarray, step: float = FINE_STEP) -> np.ndarray:
+        return slopes(lambda t: function(theta + t * axis), np.zeros(1), np.full(1, step)).ravel()
 
-    found = slopes_at(FINE_STEP, axes)
+    found = np.array([slope_along(axis) for axis in axes])
     steepest = abs(found).max(axis=0)
     # A number that θ hardly moves may be the small difference of large terms.
     slack, rounding = RELATIVE * steepest + 1e-9 * steepest.max(), 1e-13 * size / 2
 
     def misses(step: float, axis: np.ndarray) -> np.ndarray:
-        return abs(rows @ axis - slopes_at(step, axis[None])[0]) - slack - rounding / FINE_STEP
+        return abs(rows @ axis - slope_along(axis, step)) - slack - rounding / FINE_STEP
 
     excess = abs(axes @ rows.T - found) - slack - rounding / FINE_STEP
     for index in np.argsort(-excess.max(axis=1)):
@@ -91,7 +84,7 @@ def wrong_slope(
         while len(moved := np.flatnonzero(axis)) > 1 and not len(box.matrix):
             half = axis * (np.arange(len(axis)) < moved[len(moved) // 2])
             axis = max(half, axis - half, key=lambda own: misses(FINE_STEP, own)[row])
-        slope = slopes_at(FINE_STEP, axis[None])[0, row]
+        slope = slope_along(axis)[row]
         fault = WrongSlope.along(axis, theta, box, rows[row] @ axis, slope)
         return fault._replace(row=row if claimed.ndim > 1 else None)
     return None

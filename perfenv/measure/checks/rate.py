@@ -7,12 +7,10 @@ import numpy as np
 
 from perfenv.core.problem import start
 from perfenv.measure.budget import MAX_FEATURES, BudgetedEnv, OverBudgetError
-from perfenv.measure.mixing import Mixing, theta_that_moves
+from perfenv.measure.mixing import TOLERANCE, Mixing, watch_what_theta_moves
 from perfenv.measure.simulation import standard_error
 from perfenv.measure.theta_sampler import ThetaSampler
 
-# The measurement is good to a factor of 2, so a declared rate is wrong only well beyond that.
-_TOLERANCE = 4
 _PAIRS, _LAGS, _LONGEST = 6, 2, 32_768
 _STRETCHES = 256
 _SIGNIFICANT = 4  # standard errors
@@ -27,7 +25,7 @@ def looks_right(env: BudgetedEnv, claimed: float, seed: int) -> bool:
     if horizon > _LONGEST or 4 * _PAIRS * horizon > env.steps_left:
         return False
     if env.env.chain.sample.size > MAX_FEATURES:
-        theta_that_moves(env)
+        watch_what_theta_moves(env, longest=100)
     sampler = ThetaSampler(env.problem)
     other = max(sampler.inside(rng, 8, 0.8), key=lambda x: abs(x - sampler.start).sum())
     seeds = rng.integers(2**32, size=(_PAIRS, 2)).tolist()
@@ -44,7 +42,7 @@ def looks_right(env: BudgetedEnv, claimed: float, seed: int) -> bool:
     share, error = abs(left.mean(axis=0)), 2 * standard_error(left)
     most, least = (
         (1 - min(rate, 1)) ** (horizon - window)
-        for rate in (claimed / _TOLERANCE, claimed * _TOLERANCE)
+        for rate in (claimed / TOLERANCE, claimed * TOLERANCE)
     )
     return bool((share + error).max() < most and (share - error).max() >= least)
 
@@ -67,7 +65,7 @@ def is_confirmed(claimed: float, mixing: Mixing) -> bool:
     unrelated = not (
         mixing.responds or mixing.unfinished
     )  # θ moves nothing, so no wait can be wrong
-    return unrelated or 1 / _TOLERANCE <= claimed / mixing.rate <= _TOLERANCE
+    return unrelated or 1 / TOLERANCE <= claimed / mixing.rate <= TOLERANCE
 
 
 def is_refuted(claimed: float, mixing: Mixing) -> bool:

@@ -67,7 +67,7 @@ class Simulator:
 
     def full_length(self, at_most: float = math.inf) -> int:
         wanted = _FULL_IN_PYTHON if self.env.env.chain.kernel is None else _FULL_COMPILED
-        wanted = int(max(wanted / self.env.bulk, _FULL_AT_LEAST))
+        wanted = int(max(wanted / self.env.shortening, _FULL_AT_LEAST))
         return int(max(min(wanted, at_most), _LAGS_IN_A_FULL_BATCH * self.shortest))
 
     def affordable(self, simulations: float) -> float:

@@ -10,19 +10,14 @@ from numpy.typing import ArrayLike
 
 from perfenv.core.contracts import Sample
 from perfenv.core.differences import slopes
-from perfenv.core.members import Truth, declared, exposure_of, loss_of
+from perfenv.core.members import Truth, declared, loss_of
 from perfenv.core.problem import Problem
 from perfenv.envs.stepping import hold
 from perfenv.measure.checks.behaviour import mismatch, show
 from perfenv.measure.checks.figure_test import LONGEST, Comparison, Outcome
-from perfenv.measure.checks.gradients import (
-    FINE_STEP,
-    RELATIVE,
-    WrongSlope,
-    central_slopes,
-    wrong_slope,
-)
+from perfenv.measure.checks.gradients import FINE_STEP, RELATIVE, WrongSlope, wrong_slope
 from perfenv.measure.checks.simulator import BATCHES, Range, Simulator
+from perfenv.measure.checks.wide_theta import FEW_AXES, WideTheta
 from perfenv.measure.simulation import means_of_batches
 from perfenv.measure.theta_sampler import MAX_AXES, ThetaSampler
 
@@ -30,8 +25,6 @@ NAMES = ("loss_gradient", "risk", "risk_gradient", "optimum", "feedback_risk", "
 BASES = dict.fromkeys(NAMES[2:5], "risk") | {"stable_point": "loss_gradient"}
 """The figure that stands in for simulation or differences, in the test of another."""
 _COARSE_STEP = 0.02  # of the region's width, for a difference with noise
-# Past this many free coordinates, not all are tried one by one for a better θ.
-_FEW_AXES = 16
 _GRADIENTS = 6400  # for a mean gradient. Each is worked out in Python.
 _FEWEST_FOR_A_RISK = 2500  # samples, which meet an event of 1 in 500 with a chance of 99%
 _STEPS_TO_SAMPLE, _NUMBERS_TO_KEEP = 1000, 10**6
@@ -63,7 +56,8 @@ class Claims:
         # One direction that involves every coordinate, for a first test of any number of them.
         mix = rng.normal(size=(1, len(self._axes)))
         self._diagonal = mix / (np.linalg.norm(mix) or 1) @ self._axes
-        self._near, self._is_wide = self._sampler.near(rng, 1)[0], len(self._axes) > _FEW_AXES
+        near, is_wide = self._sampler.near(rng, 1)[0], len(self._axes) > FEW_AXES
+        self._wide = WideTheta(self._env, self._sampler, near) if is_wide else None
 
     def loss_gradient(self) -> list[Comparison]:
         def compare(theta: np.ndarray, axes: np.ndarray, steps: float, _: int) -> Outcome:
@@ -75,7 +69,7 @@ class Claims:
             return outcome
 
         cases = [(self._inside[0], self._diagonal, 4.0)]
-        thetas = [self._near, *self._inside[:2]] if self._is_wide else self._inside
+        thetas = [self._wide.near, *self._inside[:2]] if self._wide else self._inside
         cases += [(theta, self._axes, self._env.steps_left / 50) for theta in thetas]
         return [Comparison(functools.partial(compare, *case)) for case in cases]
 
@@ -83,8 +77,8 @@ class Claims:
         points = [self._sampler.start, *self._inside]
         if (best := self._if_allowed("optimum")) is not None:
             points.append(best)
-        if self._is_wide:  # where the reaction is not lost among the terms of all the weights
-            exposed = self._sampler.project(points[0] + 0.3 * self._exposed[:3])
+        if self._wide:  # where the reaction is not lost among the terms of all the weights
+            exposed = self._sampler.project(points[0] + 0.3 * self._wide.exposed[:3])
             points[2 : 2 + len(exposed)] = exposed
         claims = np.array([self._declared_risk(theta) for theta in points])
         scale = np.ptp(np.append(claims[np.isfinite(claims)], claims[0]))
@@ -172,15 +166,18 @@ class Claims:
         far = [self._sampler.start, *self._inside]
         scale = np.ptp([self._declared_risk(x) for x in (best, *far)]) if exact else 0.0
         # Towards the points inside too: from a vertex, every axis may lead out of the region.
-        axes = self._axes[:: math.ceil(len(self._axes) / _FEW_AXES) or 1]
-        axes = np.vstack([self._exposed, axes]) if self._is_wide else axes
+        axes = self._axes[:: math.ceil(len(self._axes) / FEW_AXES) or 1]
+        axes = np.vstack([self._wide.exposed, axes]) if self._wide else axes
         directions = [*axes, *-axes, *(self._inside - best)]
         first = [self._sampler.start, *around((0.15, -0.15), [*self._diagonal])]
         if exact:
             groups = [[*first, *far], around((0.002, 0.02, 0.1), directions)]
-            downhill = Comparison(lambda _: compare(self._downhill_from(best), 0))
             tests = [Comparison(functools.partial(compare, rivals)) for rivals in groups]
-            return tests + [downhill] * self._is_wide
+            if wide := self._wide:
+                slope = self._truth.risk_gradient if self._trusted("risk_gradient") else None
+                downhill = functools.partial(wide.downhill_from, best, self._declared_risk, slope)
+                tests.append(Comparison(lambda _: compare(downhill(), 0)))
+            return tests
         others = [*around((0.15,), directions), *self._inside, *around((0.03,), directions)]
         return [
             Comparison(functools.partial(compare, first), 1 + len(first)),
@@ -212,8 +209,10 @@ class Claims:
         given = self._loss_gradient if self._trusted("loss_gradient") else None
         gradient = given or self._differences_of_loss
         stride = 1 if given else point.size  # so that the gradients cost about as much as the steps
-        if not given and point.size > MAX_AXES and not len(sampler.polytope.matrix):
-            gradient, stride = self._gradient_in_a_subspace(point), 2 * _FEW_AXES
+        if self._wide and not given and point.size > MAX_AXES and not len(sampler.polytope.matrix):
+            others = sampler.start, point + self._diagonal[0], self._if_allowed("optimum")
+            gradient = self._wide.gradient_in_a_subspace(self._loss_on, point, others)
+            stride = 2 * FEW_AXES
 
         @functools.cache
         def change() -> np.ndarray:
@@ -244,7 +243,7 @@ class Claims:
                 slack = np.linalg.norm(slack * units) / units
             left, rounding = left_of(found.mean), FINE_STEP * abs(found.mean * units).max() / units
             is_still = (abs(left) <= slack + rounding).all()
-            if is_still and not (self._is_wide and descends(batches, length)):
+            if is_still and not (self._wide and descends(batches, length)):
                 return Outcome(precise=bool((slack < np.maximum(change(), abs(found.mean))).any()))
             return Outcome(
                 f"the mean gradient of the loss at {show(point)} is {show(found.mean)}"
@@ -263,47 +262,8 @@ class Claims:
                 return point
         return None
 
-    @functools.cached_property
-    def _exposed(self) -> np.ndarray:
-        """A few axes along which the exposure changes, which no random one of many comes near."""
-        rows, basis = np.empty((0, len(self._near))), self._sampler.basis
-        with contextlib.suppress(Exception):  # its own check shows that
-            if exposure := exposure_of(self._env.problem):
-                rows = self._env.call(exposure.jacobian, self._near)
-        mixes = np.random.default_rng(0).normal(size=(min(len(rows), 4), len(rows)))
-        axes = [basis @ row / np.linalg.norm(row) for row in mixes @ rows @ basis if row.any()]
-        return np.reshape(axes, (-1, len(self._near)))
-
-    def _downhill_from(self, theta: np.ndarray) -> list[np.ndarray]:
-        """Steps of every length down the declared risk's gradient."""
-        sampler, origin = self._sampler, np.zeros(self._sampler.basis.shape[1])
-        with contextlib.suppress(Exception):  # its own check shows that
-            if self._trusted("risk_gradient"):
-                return self._line(theta, self._truth.risk_gradient(theta) @ sampler.basis)  # type: ignore[misc]
-
-        def moved(shares: np.ndarray) -> float:
-            return self._declared_risk(sampler.project(theta + sampler.basis @ shares))
-
-        return self._line(theta, slopes(moved, origin, origin + FINE_STEP))
-
-    def _line(self, theta: np.ndarray, slope: np.ndarray) -> list[np.ndarray]:
-        step = self._sampler.basis @ slope / (abs(slope).max() or 1)
-        return [self._sampler.project(theta - step / 3.0**power) for power in range(14)]
-
-    def _gradient_in_a_subspace(self, point: np.ndarray) -> Callable[..., np.ndarray]:
-        """The part of ∇ℓ along the few directions in which a stable point is most likely wrong."""
-        sampler, best = self._sampler, self._if_allowed("optimum")
-        ends = [x for x in (sampler.start, point + self._diagonal[0], best) if x is not None]
-        is_free = np.minimum(point - sampler.low, sampler.high - point) > FINE_STEP * sampler.units
-        _, values, axes = np.linalg.svd(np.vstack([self._exposed, ends - point]) * is_free, False)
-        axes, step = axes[values > 1e-9 * values[0]], FINE_STEP * sampler.units.min()
-        return lambda theta, sample: central_slopes(self._loss_on(sample), theta, axes, step) @ axes
-
     def _largest(self, vector: np.ndarray, what: str) -> str:
-        """For a message that shows only the start of so long a vector."""
-        index = int(abs(vector).argmax())
-        name = self._sampler.polytope.name(index)
-        return f" (the largest {what} is {vector[index]:.3g}, in {name})" * self._is_wide
+        return self._wide.largest(vector, what) if self._wide else ""
 
     def _declared_risk(self, theta: np.ndarray) -> float:
         return float(self._env.call(self._truth.risk, theta))
@@ -323,7 +283,7 @@ class Claims:
         count = max(4, min(steps, _STEPS_TO_SAMPLE, _NUMBERS_TO_KEEP / chain.sample.size))
         self._env.reset(self._simulator.seed)
         losses, rows = self._env.call(hold, self._env.env, theta, int(count))
-        last = range(len(rows) - (1 if self._is_wide else 3), len(rows))
+        last = range(len(rows) - (1 if self._wide else 3), len(rows))
         chosen = dict.fromkeys([*last, losses.argmin(), losses.argmax()])
         return [chain.layout.sample(rows[i]) for i in chosen]
 
