@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from perfenv.core.contracts import Sample
 from perfenv.core.differences import slopes
@@ -40,7 +41,7 @@ class WideTheta:
         self,
         theta: np.ndarray,
         risk: Callable[[np.ndarray], float],
-        gradient: Callable[[np.ndarray], np.ndarray] | None,
+        gradient: Callable[[np.ndarray], ArrayLike] | None,
     ) -> list[np.ndarray]:
         """Steps of every length down the risk's gradient, or else down its differences."""
         basis, project = self.sampler.basis, self.sampler.project
@@ -51,7 +52,7 @@ class WideTheta:
 
         if gradient:
             with contextlib.suppress(Exception):  # its own check shows that
-                return line(gradient(theta) @ basis)
+                return line(np.asarray(gradient(theta)) @ basis)
         origin = np.zeros(basis.shape[1])
         return line(slopes(lambda x: risk(project(theta + basis @ x)), origin, origin + FINE_STEP))
 
