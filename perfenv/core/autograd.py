@@ -31,7 +31,9 @@ def add_derivatives(cls: Any, base: type) -> None:
         # A derivative from further up than the method is that of another method.
         is_own = given is not None and _depth(cls, derivative) <= _depth(cls, name)
         if cls.autograd is not True:
-            if given in _SUPPLIED.values() and not is_own:
+            # A subclass may keep a `loss_gradient`, as when it adds a constant to the loss.
+            is_stale = given is not None and not is_own
+            if is_stale and (name == "exposure" or given is loss_gradient):
                 setattr(cls, derivative, None)
         elif is_method(cls, name) and hasattr(inspect.getattr_static(cls, name), "__get__"):
             author: Any = cls.__mro__[_depth(cls, name)]
@@ -98,7 +100,7 @@ def _adapted(method: Any, name: str) -> Callable[..., Any]:
         return _tensors().value(self, name, function, *given)
 
     adapted.__name__ = name  # by which a bound method is pickled
-    if isinstance(method, staticmethod):
+    if not inspect.isfunction(method):  # a staticmethod or a partialmethod, say
         itself = inspect.Parameter("self", inspect.Parameter.POSITIONAL_ONLY)
         parameters = [itself, *signature.parameters.values()]
         adapted.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]

@@ -202,7 +202,7 @@ def _is_mistaken(function: Function, theta: np.ndarray, allowed: Polytope) -> bo
             terms = np.zeros((1, 1)) if rows is None else (rows * step).reshape(len(values), -1)
             error = abs((above - below) / 2 - terms.sum(axis=1))
             bend = abs(above - 2 * values + below)
-            rounding = 1e-13 * (abs(values).max() + 1e-2)
+            rounding = 1e-13 * (abs(values).max() + 1e-2)  # a tiny value may be 1 − 0.999…
             tolerance = _TOLERANCE * np.linalg.norm(terms, axis=1) + bend + rounding
             if (error > tolerance).any():
                 contradictions += 1

@@ -1,6 +1,7 @@
 """Problems in torch, against the same problems in NumPy with gradients by hand."""
 
 import copy
+import functools
 import math
 import pickle
 import subprocess
@@ -352,3 +353,16 @@ def test_a_failure_where_nobody_deploys_stops_nothing(elsewhere, slope):
         return theta.sum() if slope else sample.sum()
 
     assert_array_equal(like(loss=loss)().loss_gradient(THETA, SAMPLE), [slope, slope])
+
+
+def test_a_partialmethod_gets_tensors():
+    loss = functools.partialmethod(lambda self, t, z, k: k * (t * z).sum().square(), k=2)
+    exposure = functools.partialmethod(lambda self, t, k: k * t.sin(), k=2)
+    problem = like(like(loss=loss, exposure=exposure))()
+    assert_allclose(problem.loss_gradient(THETA, SAMPLE), 4 * (THETA @ SAMPLE) * SAMPLE)
+    assert_allclose(exposure_of(problem).jacobian(THETA), np.diag(2 * np.cos(THETA)))
+
+
+def test_a_saturated_loss_is_not_taken_for_a_lost_gradient():
+    problem = like(loss=lambda self, theta, z: (1 + (theta @ z - 30).exp()).log())()
+    assert_allclose(problem.loss_gradient(THETA, SAMPLE), np.exp(THETA @ SAMPLE - 30) * SAMPLE)

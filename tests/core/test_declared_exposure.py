@@ -54,3 +54,14 @@ def test_another_use_of_the_word_is_no_exposure(members):
 def test_a_jacobian_needs_its_exposure(members):
     with pytest.raises(TypeError, match="`exposure` must be a method"):
         having(exposure_jacobian=lambda self, theta: theta, **members)()
+
+
+def test_a_new_exposure_does_not_inherit_the_jacobian_of_the_old():
+    parent = having(exposure=lambda self, t: t[0], exposure_jacobian=lambda self, t: np.eye(2, 4))
+    same, child = (
+        dataclass(frozen=True)(type("Child", (parent,), members))()
+        for members in ({}, {"exposure": lambda self, theta: -theta[0]})
+    )
+    assert exposure_of(same).given_jacobian is not None
+    assert hints_of(perfenv.PerformativeEnv(child)).exposure_jacobian is None
+    np.testing.assert_allclose(exposure_of(child).jacobian(np.ones(4)), -np.eye(2, 4), atol=1e-8)
