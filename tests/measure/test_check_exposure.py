@@ -111,6 +111,19 @@ def test_a_rough_exposure_is_reported_and_does_not_fail(check, members):
     assert report.problems == []
     assert report.roughness > 0.1
     assert "exposure: rough" in str(report)
+    assert "no slope" not in str(report)
+
+
+@pytest.mark.parametrize(
+    ("exposure", "note"),
+    [
+        (lambda self, theta: theta**2, "exact locally"),
+        (lambda self, theta: np.tanh(300 * self.seen(theta)), "no slope"),
+        (lambda self, theta: np.round(self.seen(theta)), "no slope"),
+    ],
+)
+def test_the_note_names_what_blinds_the_measurement(check, exposure, note):
+    assert note in str(check(Trailing, 4000, exposure=exposure))
 
 
 def test_a_helper_that_is_called_exposure_is_told_to_rename(check):

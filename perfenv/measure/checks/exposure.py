@@ -107,10 +107,27 @@ class ExposureTests:
             if len(trials) < _FEWEST_CHANGES:
                 raise
         if not is_free:
-            return Verdict("exact, as every small change of θ changes it: nothing to test", 0.0)
+            return Verdict(
+                "exact locally, as every small change of θ changes it. Distant θs that share an "
+                "exposure, as θ and −θ share a square, were not tested",
+                0.0,
+            )
         if len(trials) < _FEWEST_CHANGES:
             return Verdict("not measured, as too few changes of θ were found that leave it alone")
-        return self._judge(*map(list, zip(*trials, strict=True)))
+        words, roughness = self._judge(*map(list, zip(*trials, strict=True)))
+        if roughness and (trusts_jacobian or self._given.given_jacobian is None):
+            with contextlib.suppress(OverBudgetError):
+                words += self._flatness()
+        return Verdict(words, roughness)
+
+    def _flatness(self) -> str:
+        """Where a number has no slope, the changes that it misses may be only those it rounds."""
+        flat = sum(not self._jacobian(theta).any(axis=1).all() for theta in self._thetas)
+        return bool(flat) * (
+            f". At {flat} of {_THETAS} θs a number of it has no slope, as when it is rounded or "
+            "saturates, and `guided` cannot use that number there. If that is the cause, return "
+            "it unrounded and unsquashed"
+        )
 
     def _judge(
         self, changes: list[list[np.ndarray]], reactions: list[Reaction], is_near: list[bool]
