@@ -11,7 +11,7 @@ from agents.base.holding import HoldingAgent
 from agents.parts import candidates
 from agents.parts.directions import random_direction
 from agents.parts.filters import Filters
-from agents.parts.linearisation import Linearisation, exposure_in
+from agents.parts.linearisation import Linearisation, exposure_in, units_in
 from agents.parts.trials import FIRST_DUE, LEAST_HOLDS, Outcome, Trials
 from agents.saving.state import Count, Shape, Vector
 from perfenv.core.constraints import Constraints
@@ -105,6 +105,7 @@ class Guided(HoldingAgent):
     needs = "loss"
     search_space: ClassVar = {"gain": (0.2, 5), "radius": (0.05, 1)}
     remedy = "the risk may have no minimum, so lower gain or bound the action space"
+    _takes_gradient = True
     _settings: Settings
     _state: State
     _exposure: Exposure
@@ -127,7 +128,7 @@ class Guided(HoldingAgent):
         functions: dict[str, Any] = {"loss": loss, "loss_gradient": loss_gradient}
         super().__init__(space, theta0, seed=seed, constraints=constraints, **functions)
         start, rho = self.region.start, settings.lag_factor(mixing_rate)
-        units = np.minimum(self.region.scales, max(1, math.hypot(*start)))  # a box may be far wider
+        units = units_in(self.region)
         gain, radius = settings.number("gain", gain), settings.number("radius", radius)
         growth = _IF_UNDECLARED if mixing_rate is None else _HOLD_GROWTH
         self._settings = Settings(gain, radius, rho, growth, units, exposure is not None)
@@ -142,6 +143,8 @@ class Guided(HoldingAgent):
         if not candidates.measured(test := self._state.trials.test):
             holds = 2 * (FIRST_DUE + _WAIT + LEAST_HOLDS)
             return f"its first trial ends after {holds * self._hold_length:,} samples or more"
+        if not self._state.linear.jacobian.any():
+            return "its exposure has no slope here, so it can only retrain"
         return "no θ that it tried did better" if (test.incumbent == test.origin).all() else ""
 
     def learn(self, losses: np.ndarray, samples: np.ndarray) -> None:
@@ -174,14 +177,15 @@ class Guided(HoldingAgent):
 
     def _end_round(self, upper: Reading, lower: Reading, hold: int) -> None:
         s = self._state
-        change = self._exposure(s.probes[0]) - self._exposure(s.probes[1])
+        change = s.linear.jacobian @ ((s.probes[0] - s.probes[1]) / self._settings.units)
         rise = (upper.level - lower.level) / _settled_share(self._settings.rho, hold)
         s.upper, s.rounds = None, s.rounds + 1
         s.filters.add(change, rise, s.linear.least_slope(change, self._radius), s.rounds)
         reaction = 0 if s.retrains else s.filters.best @ s.linear.jacobian
         self._step((upper.gradient + lower.gradient) / 2 + reaction)
-        is_cheap = abs(upper.cost + lower.cost) < _CHEAP * (upper.noise + lower.noise)
-        s.widening = min(max(s.widening * 1.05 ** (1 if is_cheap else -1), 1.0), _WIDEST)
+        cheap = _CHEAP * (upper.noise + lower.noise) * self._narrowing
+        widens = abs(upper.cost + lower.cost) < cheap
+        s.widening = min(max(s.widening * 1.05 ** (1 if widens else -1), 1.0), _WIDEST)
 
     def _step(self, gradient: np.ndarray) -> None:
         """φ is learnt a direction at a time, so h must change slowly enough for φ to keep up."""
@@ -190,8 +194,9 @@ class Guided(HoldingAgent):
         s.mean_squares += weight * (s.linear.squares(gradient) - s.mean_squares)
         whole, seen = np.sqrt(s.mean_squares * s.rounds) / (_STEPS * fixed.gain * s.length)
         if whole:  # projected first, or what presses on a bound would leak into other coordinates
-            move = (self._moved(-gradient / max(whole, seen)) - s.point) / fixed.units
-            s.point = self._moved(move + max(seen / whole - 1, 0) * s.linear.unseen(move))
+            whole = max(whole, seen) if s.linear.sees_all else whole
+            move = (self._moved(-gradient / whole) - s.point) / fixed.units
+            s.point = self._moved(move - (1 - whole / max(whole, seen)) * s.linear.seen(move))
         s.average += weight * (s.point - s.average)
         distances = s.linear.squares((s.average - self.region.start) / fixed.units)
         s.length = math.sqrt(max(1.0, *distances * _GROWTHS**2))
@@ -216,7 +221,11 @@ class Guided(HoldingAgent):
     @property
     def _radius(self) -> float:
         s = self._state
-        return self._settings.radius * s.length * s.widening / (1 + s.rounds / 100) ** _NARROWING
+        return self._settings.radius * s.length * s.widening * self._narrowing
+
+    @property
+    def _narrowing(self) -> float:
+        return (1 + self._state.rounds / 100) ** -_NARROWING
 
     @property
     def _hold_length(self) -> int:

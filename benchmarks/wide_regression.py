@@ -34,7 +34,7 @@ LEVELS, COST_TARGET = (0.05, 0.5), 2
 FIRST_SEED, TUNING_SEED, PPO_SEEDS = 1000, 99, 3
 # The most samples at each of SIZES. A sample's time grows with d, and is far longer for ppo.
 BUDGETS = {
-    "guided": (2_000_000,) * 5,
+    "guided": (1_000_000,) * 4 + (1_500_000,),
     "dfo-plus": (2_000_000, 1_000_000, SAMPLES, 100_000, 50_000),
     "sgd-gd": (SAMPLES, SAMPLES, SAMPLES, 100_000, 50_000),
     "ppo": (5000, 5000, 100_000, 2000, 1000),

@@ -47,9 +47,13 @@ class Linearisation:
         seen = self.whitening @ (self.jacobian @ move)
         return np.array([move @ move, seen @ seen])
 
-    def unseen(self, move: np.ndarray) -> np.ndarray:
-        """The part of a move that leaves h alone."""
-        return move - self.whitening @ (self.jacobian @ move) @ self.whitening @ self.jacobian
+    @property
+    def sees_all(self) -> bool:
+        return self.jacobian.shape[0] >= self.jacobian.shape[1]
+
+    def seen(self, move: np.ndarray) -> np.ndarray:
+        """The part of a move that changes h."""
+        return self.whitening @ (self.jacobian @ move) @ self.whitening @ self.jacobian
 
     def least_slope(self, change: np.ndarray, reach: float) -> np.ndarray:
         """The φ with the shortest Hᵀφ and φ·change = 1. Less, for a move shorter than `reach`."""
@@ -77,6 +81,13 @@ def exposure_in(region: Region, function: OfTheta | None, jacobian: OfTheta | No
     exposure = Exposure(function, jacobian, region.shape, region.low, region.high)
     exposure.warn_if_slow()
     return exposure
+
+
+def units_in(region: Region) -> np.ndarray:
+    """The box gives the coordinates' proportions, but may be far wider than any good θ."""
+    size, closed = max(1.0, math.hypot(*region.start)), np.isfinite(region.high - region.low)
+    width = float(np.median(region.scales[closed])) if closed.any() else size
+    return np.where(closed, region.scales / width * min(width, size), size)
 
 
 def _identity(theta: np.ndarray) -> np.ndarray:

@@ -14,13 +14,14 @@ MAX_EXPOSURE = 200
 OfTheta = Callable[[np.ndarray], ArrayLike]
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Exposure:
     """A user's `exposure` and `exposure_jacobian`, on a flat θ, with what they return checked.
 
     Attributes:
         shape: θ's, in which both functions take it.
         low: With `high`, the flat box, which differences never leave.
+        count: How many numbers it has, once that is known.
     """
 
     function: OfTheta
@@ -28,6 +29,7 @@ class Exposure:
     shape: tuple[int, ...]
     low: np.ndarray
     high: np.ndarray
+    count: int | None = None
 
     def __post_init__(self) -> None:
         if not callable(self.function):
@@ -42,6 +44,9 @@ class Exposure:
                 f"exposure must return from 1 to {MAX_EXPOSURE} numbers, got {len(seen):,}: give "
                 "only what the population reacts to, such as a score's slope"
             )
+        if self.count not in (None, len(seen)):
+            raise ValueError(f"exposure must always return {self.count} numbers, got {len(seen)}")
+        self.count = len(seen)
         return seen
 
     def jacobian(self, theta: np.ndarray) -> np.ndarray:
