@@ -10,7 +10,7 @@ import pytest
 from helpers import make
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.linalg import null_space
-from scipy.optimize import LinearConstraint, minimize
+from scipy.optimize import LinearConstraint, brentq, minimize
 
 import agents
 import perfenv
@@ -69,6 +69,27 @@ def test_it_finds_an_optimum_on_a_constraint():
     best = minimize(lambda x: (x - AIM) @ (x - AIM) + x @ x, 0 * AIM, constraints=budget).x
     assert best.sum() == pytest.approx(1)
     assert_allclose(learnt(Crowded(constraints=budget)), best, atol=0.03)
+
+
+def test_on_a_face_of_a_simplex_it_ends_well_below_retraining():
+    def nearest(point):
+        level = brentq(lambda level: np.maximum(point - level, 0).sum() - 1, 0, 2)
+        return np.maximum(point - level, 0)
+
+    def excess(theta):
+        return np.sum((theta - AIM / 2) ** 2 - (nearest(AIM / 2) - AIM / 2) ** 2)
+
+    problem = Crowded(theta0=(1 / 30,) * 30, bounds=(0, 1), constraints=perfenv.Simplex())
+    assert excess(learnt(problem)) < excess(nearest(AIM)) / 2
+
+
+def test_a_needlessly_wide_box_is_like_none():
+    assert_allclose(learnt(Crowded(bounds=(-1e9, 1e9)), 500), learnt(Crowded(), 500))
+
+
+def test_an_exposure_whose_length_changes_is_named():
+    with pytest.raises(ValueError, match="must always return 1 numbers, got 2"):
+        learnt(Crowded(), exposure=lambda theta: theta[: 1 + (theta[-1] > 0.1)])
 
 
 def test_the_units_of_the_loss_and_of_each_exposure_do_not_matter():
