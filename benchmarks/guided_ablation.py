@@ -10,14 +10,49 @@ import argparse
 import itertools
 import sys
 import types
+from dataclasses import dataclass
 from pathlib import Path
 
 import networks
 import numpy as np
 from rules import RULES
+from scipy.optimize import minimize
 
 import agents
+import perfenv
 from perfenv import problems
+
+
+@dataclass(frozen=True)
+class Curved(perfenv.Problem):
+    """θ is drawn to 1, and a cost trails a reaction to θ[0] that soon saturates."""
+
+    theta0: tuple = (0.0,) * 10
+    mixing_rate: float = 0.3
+    compiled = True
+
+    def initial_state(self, rng):
+        return np.zeros(1)
+
+    def transition(self, state, theta, rng):
+        return state + self.mixing_rate * (1.5 * np.tanh(2 * theta[0]) - state)
+
+    def loss(self, theta, sample):
+        return (np.sum((theta - 1) ** 2) + sample[0] ** 2) / 2
+
+    def observe(self, state, rng):
+        return state + rng.normal()
+
+    def exposure(self, theta):
+        return theta[:2]
+
+    def risk(self, theta):
+        return self.loss(theta, [1.5 * np.tanh(2 * theta[0])]) + 0.5
+
+    @property
+    def optimum(self):
+        return minimize(self.risk, self.theta0).x
+
 
 OPEN, FLOOR, CLEAR = (-np.inf, np.inf), 1e-5, 2.5
 KNOWN = {
@@ -26,6 +61,7 @@ KNOWN = {
     "Undeclared lag": problems.WideRegression(200, mixing_rate=0.02),
     "Far optimum": problems.GaussianMean(bounds=OPEN),
     "Quartic": problems.Quartic(),
+    "Curved reaction": Curved(),
 }
 
 
