@@ -21,8 +21,9 @@ from perfenv.core.exposure import Exposure, OfTheta
 _LAGS, _WAIT = 3, 2  # the lags in a hold, and the holds that a trial waits
 _HOLD_GROWTH, _IF_UNDECLARED = 0.07, 0.3  # or this times √n: more, to outlast a lag not declared
 # Each pair is for the whole of a move, and for its part that changes h.
-_STEPS = np.array([1.5, 0.25])  # in lengths, over √rounds
+_STEPS = np.array([4.0, 0.25])  # in lengths, over √rounds
 _GROWTHS = np.array([0.1, 0.7])  # of the distance come: with more, a random walk feeds itself
+_MOMENTUM = 0.9  # of the part that leaves h alone
 _NARROWING = 0.3  # the power of the rounds by which probes narrow, after about 100
 _CHEAP, _WIDEST = 0.25, 12.0  # they widen while they add under this share of the loss's noise
 _RECENCY = 3  # a running mean weighs round i by i to this power
@@ -54,6 +55,7 @@ class Reading:
 class State:
     point: Vector
     average: Vector
+    velocity: Vector
     probes: Annotated[np.ndarray, Shape(2, "d")]
     linear: Linearisation
     filters: Filters
@@ -75,8 +77,8 @@ class Guided(HoldingAgent):
     1. holds θ + u and then θ − u, for a random u that changes h (`parts/linearisation.py`). Probes
        narrow with time, and widen while they cost little;
     2. corrects φ by the difference of the two late means of ℓ(θ; Z) (`parts/filters.py`);
-    3. steps against mean ∇ℓ + Hᵀφ, scaled by its recent size, and least far where that changes h.
-       Steps and probes lengthen with the distance that θ has come.
+    3. steps against mean ∇ℓ + Hᵀφ, scaled by its recent size: briefly where that changes h, and
+       with momentum elsewhere. Steps and probes lengthen with the distance that θ has come.
 
     Now and then θ's running average is held, and recommended unless it does worse
     (`parts/trials.py`). With a poor exposure the two terms can pull against each other. So after a
@@ -135,7 +137,8 @@ class Guided(HoldingAgent):
         self._exposure = exposure_in(self.region, exposure, exposure_jacobian)
         linear = Linearisation.of(self._exposure, start, units)
         filters, trials = Filters.at_zero(len(linear.jacobian)), Trials(candidates.new_test(start))
-        self._state = State(start.copy(), start.copy(), _SIDES * start, linear, filters, trials)
+        point, average, velocity = start.copy(), start.copy(), np.zeros(len(start))
+        self._state = State(point, average, velocity, _SIDES * start, linear, filters, trials)
         self._begin_round()
 
     @property
@@ -172,6 +175,7 @@ class Guided(HoldingAgent):
             change = self._exposure(above) - self._exposure(below)
             if s.linear.misjudges((above - below) / units, change, _STALE / (1 + s.rounds) ** 0.25):
                 s.linear = Linearisation.of(self._exposure, s.point, units)
+                s.velocity -= s.linear.seen(s.velocity)
         s.probes = self._moved(self._radius * _SIDES * s.linear.draw(self.rng))
         self.deploy(s.probes[0], batch=self._hold_length)
 
@@ -196,7 +200,11 @@ class Guided(HoldingAgent):
         if whole:  # projected first, or what presses on a bound would leak into other coordinates
             whole = max(whole, seen) if s.linear.sees_all else whole
             move = (self._moved(-gradient / whole) - s.point) / fixed.units
-            s.point = self._moved(move - (1 - whole / max(whole, seen)) * s.linear.seen(move))
+            if not s.linear.sees_all:
+                exposed = s.linear.seen(move)
+                s.velocity += (1 - _MOMENTUM) * (move - exposed - s.velocity)
+                move = s.velocity + whole / max(whole, seen) * exposed
+            s.point = self._moved(move)
         s.average += weight * (s.point - s.average)
         distances = s.linear.squares((s.average - self.region.start) / fixed.units)
         s.length = math.sqrt(max(1.0, *distances * _GROWTHS**2))
@@ -208,7 +216,7 @@ class Guided(HoldingAgent):
         if outcome is Outcome.RECHECKING:
             return self.deploy(incumbent, wait=_WAIT * hold, batch=hold)
         if outcome is Outcome.LOST:
-            s.point, s.average = incumbent.copy(), incumbent.copy()
+            s.point, s.average, s.velocity = incumbent.copy(), incumbent.copy(), 0 * incumbent
             s.linear = Linearisation.of(self._exposure, s.point, self._settings.units)
         s.retrains = outcome is (Outcome.GAINED if s.retrains else Outcome.LOST)
         self.iterate = incumbent

@@ -39,12 +39,10 @@ def guided(seed, samples, sight):
 
 def risks(seed, samples, memory):
     problem = networks.drawn(seed)
-    by_sgd = min(memory.cache(retrained)(seed, samples, gain) for gain in GAINS)
-    by_adam = min(memory.cache(retrained_by_adam)(seed, samples, rate) for rate in RATES)
     return {
         "start": problem.risk(np.array(problem.theta0)),
-        "sgd-gd": by_sgd,
-        "Adam": by_adam,
+        **{f"sgd-gd {gain}": memory.cache(retrained)(seed, samples, gain) for gain in GAINS},
+        **{f"Adam {rate}": memory.cache(retrained_by_adam)(seed, samples, rate) for rate in RATES},
         "true descent": memory.cache(descended)(seed, samples),
         **{sight: memory.cache(guided)(seed, samples, sight) for sight in SIGHTS},
     }
@@ -52,8 +50,9 @@ def risks(seed, samples, memory):
 
 def report(table):
     print(table.to_string(float_format="{:.4g}".format))
-    rivals = {"sgd-gd": table["sgd-gd"], "sgd-gd or Adam": table[["sgd-gd", "Adam"]].min(axis=1)}
-    for name, retraining in rivals.items():
+    grid = table.filter(regex="sgd-gd|Adam")
+    best = grid.min(axis=1)
+    for name, retraining in ("sgd-gd", grid.filter(like="sgd").min(axis=1)), ("of all", best):
         gap = (retraining - table["true descent"]).loc[lambda gap: gap > 0]
         print(f"\nAgainst the best {name}, which leaves a gap on {len(gap)} networks:")
         for sight in SIGHTS[:2]:
@@ -63,6 +62,9 @@ def report(table):
         over = table.useless / retraining
         print(f"useless: {median(over)} times its risk; within 1.1 on {sum(over <= 1.1)}", end="")
         print(f"; at worst {over.max():.2f}")
+    over = grid.div(best, axis=0)
+    fixed = over.median().idxmin()
+    print(f"\nThe best one setting, {fixed}, has {median(over[fixed])} times the best's risk.")
     lost = table[list(SIGHTS)].gt(table.start, axis=0).to_numpy().sum()
     print(f"\nRuns of guided that diverged, or ended above their start: {lost}")
 
