@@ -30,12 +30,12 @@ def add_derivatives(cls: Any, base: type) -> None:
         method, given = getattr(cls, name, None), getattr(cls, derivative, None)
         # A derivative from further up than the method is that of another method.
         is_own = given is not None and _depth(cls, derivative) <= _depth(cls, name)
-        if cls.autograd is not True:
+        if cls.autograd is not True or not is_method(cls, name):
             # A subclass may keep a `loss_gradient`, as when it adds a constant to the loss.
             is_stale = given is not None and not is_own
             if is_stale and (name == "exposure" or given is loss_gradient):
                 setattr(cls, derivative, None)
-        elif is_method(cls, name) and hasattr(inspect.getattr_static(cls, name), "__get__"):
+        elif hasattr(inspect.getattr_static(cls, name), "__get__"):
             author: Any = cls.__mro__[_depth(cls, name)]
             is_plain = issubclass(author, base) and not author.autograd
             if is_plain and (is_ours(author.__module__) or (is_own and derivative in vars(author))):

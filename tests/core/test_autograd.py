@@ -366,3 +366,8 @@ def test_a_partialmethod_gets_tensors():
 def test_a_saturated_loss_is_not_taken_for_a_lost_gradient():
     problem = like(loss=lambda self, theta, z: (1 + (theta @ z - 30).exp()).log())()
     assert_allclose(problem.loss_gradient(THETA, SAMPLE), np.exp(THETA @ SAMPLE - 30) * SAMPLE)
+
+
+def test_a_subclass_may_drop_its_exposure():
+    problem = like(exposure=None, transition=lambda self, state, theta, rng: state + theta)()
+    assert exposure_of(perfenv.PerformativeEnv(problem).problem) is None
