@@ -21,7 +21,7 @@ from perfenv.core.exposure import Exposure, OfTheta
 _LAGS, _WAIT = 3, 2  # the lags in a hold, and the holds that a trial waits
 _HOLD_GROWTH, _IF_UNDECLARED = 0.07, 0.3  # or this times √n: more, to outlast a lag not declared
 # Each pair is for the whole of a move, and for its part that changes h.
-_STEPS = np.array([4.0, 0.25])  # in lengths, over √rounds
+_STEPS, _HEAD_STARTS = np.array([[5.0, 0.25], [100, 0]])  # lengths, over √(rounds + head start)
 _GROWTHS = np.array([0.1, 0.7])  # of the distance come: with more, a random walk feeds itself
 _MOMENTUM = 0.9  # of the part that leaves h alone
 _NARROWING = 0.3  # the power of the rounds by which probes narrow, after about 100
@@ -77,7 +77,7 @@ class Guided(HoldingAgent):
     1. holds θ + u and then θ − u, for a random u that changes h (`parts/linearisation.py`). Probes
        narrow with time, and widen while they cost little;
     2. corrects φ by the difference of the two late means of ℓ(θ; Z) (`parts/filters.py`);
-    3. steps against mean ∇ℓ + Hᵀφ, scaled by its recent size: briefly where that changes h, and
+    3. steps against mean ∇ℓ + Hᵀφ, scaled by its recent size: least far where that changes h, and
        with momentum elsewhere. Steps and probes lengthen with the distance that θ has come.
 
     Now and then θ's running average is held, and recommended unless it does worse
@@ -196,14 +196,15 @@ class Guided(HoldingAgent):
         s, fixed = self._state, self._settings
         weight = (_RECENCY + 1) / (s.rounds + _RECENCY)
         s.mean_squares += weight * (s.linear.squares(gradient) - s.mean_squares)
-        whole, seen = np.sqrt(s.mean_squares * s.rounds) / (_STEPS * fixed.gain * s.length)
+        sizes = np.sqrt(s.mean_squares * (s.rounds + _HEAD_STARTS))
+        whole, seen = sizes / (_STEPS * fixed.gain * s.length)
         if whole:  # projected first, or what presses on a bound would leak into other coordinates
-            whole = max(whole, seen) if s.linear.sees_all else whole
-            move = (self._moved(-gradient / whole) - s.point) / fixed.units
+            wanted = -gradient / (max(whole, seen) if s.linear.sees_all else whole)
+            move = (self._moved(wanted) - s.point) / fixed.units
             if not s.linear.sees_all:
-                exposed = s.linear.seen(move)
+                exposed, pressure = s.linear.seen(move), wanted - move  # which keeps θ on its face
                 s.velocity += (1 - _MOMENTUM) * (move - exposed - s.velocity)
-                move = s.velocity + whole / max(whole, seen) * exposed
+                move = s.velocity + whole / max(whole, seen) * exposed + pressure
             s.point = self._moved(move)
         s.average += weight * (s.point - s.average)
         distances = s.linear.squares((s.average - self.region.start) / fixed.units)

@@ -16,7 +16,7 @@ from pathlib import Path
 import networks
 import numpy as np
 from rules import RULES
-from scipy.optimize import minimize
+from scipy.optimize import Bounds, minimize
 
 import agents
 import perfenv
@@ -54,6 +54,20 @@ class Curved(perfenv.Problem):
         return minimize(self.risk, self.theta0).x
 
 
+@dataclass(frozen=True)
+class Boxed(Curved):
+    """Half of the coordinates end on a bound, and the exposure mixes them with the rest."""
+
+    bounds: tuple = (-1.0, (0.5, 2.0) * 5)
+
+    def exposure(self, theta):
+        return np.array([theta[0], theta.sum()])
+
+    @property
+    def optimum(self):
+        return minimize(self.risk, self.theta0, bounds=Bounds(*self.bounds)).x
+
+
 OPEN, FLOOR, CLEAR = (-np.inf, np.inf), 1e-5, 2.5
 KNOWN = {
     "Wide": problems.WideRegression(200),
@@ -62,6 +76,7 @@ KNOWN = {
     "Far optimum": problems.GaussianMean(bounds=OPEN),
     "Quartic": problems.Quartic(),
     "Curved reaction": Curved(),
+    "On a face": Boxed(),
 }
 
 

@@ -83,6 +83,25 @@ def test_on_a_face_of_a_simplex_it_ends_well_below_retraining():
     assert excess(learnt(problem)) < excess(nearest(AIM)) / 2
 
 
+def test_it_follows_a_narrow_valley_that_the_population_cannot_see():
+    steepness = np.geomspace(1, 1000, 30)
+
+    class Valley(Crowded):
+        def loss(self, theta, sample):
+            return steepness @ (theta - AIM) ** 2 / 2 + sample[0]
+
+        def loss_gradient(self, theta, sample):
+            return steepness * (theta - AIM)
+
+        def transition(self, state, theta, rng):
+            return state + self.mixing_rate * (theta[:1] ** 2 / 2 - state)
+
+        def exposure(self, theta):
+            return theta[0]
+
+    assert_allclose(learnt(Valley(), 10_000)[1:], AIM[1:], atol=0.03)
+
+
 def test_a_needlessly_wide_box_is_like_none():
     assert_allclose(learnt(Crowded(bounds=(-1e9, 1e9)), 500), learnt(Crowded(), 500))
 
