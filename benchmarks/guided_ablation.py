@@ -10,7 +10,7 @@ import argparse
 import itertools
 import sys
 import types
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import networks
@@ -68,7 +68,29 @@ class Boxed(Curved):
         return minimize(self.risk, self.theta0, bounds=Bounds(*self.bounds)).x
 
 
+@dataclass(frozen=True)
+class Valley(Curved):
+    """The curvature differs 10,000-fold between coordinates."""
+
+    def loss(self, theta, sample):
+        return (np.sum(np.logspace(0, 4, 10) * (theta - 1) ** 2) + sample[0] ** 2) / 2
+
+
+@dataclass(frozen=True)
+class Walled(Curved):
+    """The loss rises exponentially, and the optimum is near a start that is far from 0."""
+
+    theta0: tuple = (0.0,) + (15.0,) * 9
+
+    def loss(self, theta, sample):
+        return np.sum(np.cosh(3 * (theta[1:] - 16))) + ((theta[0] - 1) ** 2 + sample[0] ** 2) / 2
+
+
 OPEN, FLOOR, CLEAR = (-np.inf, np.inf), 1e-5, 2.5
+STRONG = {"mixing_rate": 0.3, "reach": 2.0, "saturation": 0.0, "decay": 1e-3}
+NETWORKS = {sight.capitalize(): {"sight": sight} for sight in networks.SIGHTS} | {
+    f"{sight.capitalize()}, strong": {"sight": sight, **STRONG} for sight in networks.SIGHTS[1:]
+}
 KNOWN = {
     "Wide": problems.WideRegression(200),
     "Wide, k = 40": problems.WideRegression(200, 40),
@@ -77,6 +99,8 @@ KNOWN = {
     "Quartic": problems.Quartic(),
     "Curved reaction": Curved(),
     "On a face": Boxed(),
+    "Narrow valley": Valley(),
+    "Steep walls": Walled(),
 }
 
 
@@ -98,8 +122,9 @@ def logarithms(kind, seeds, samples):
     shapes = ((seed, networks.drawn(seed)) for seed in range(100, 1000))
     alike = (seed for seed, own in shapes if (own.features, own.batch) == (30, 8))
     chosen = list(itertools.islice(alike, seeds))
-    for sight in networks.SIGHTS:
-        rows.append([networks.learnt(kind, networks.drawn(s, sight), samples, s) for s in chosen])
+    for fields in NETWORKS.values():
+        drawn = {seed: replace(networks.drawn(seed), **fields) for seed in chosen}
+        rows.append([networks.learnt(kind, own, samples, seed) for seed, own in drawn.items()])
     return np.log(np.clip(rows, FLOOR, 100))
 
 
@@ -109,8 +134,8 @@ if __name__ == "__main__":
     parser.add_argument("--quick", action="store_true", help="2 seeds of 2,000 samples")
     options = parser.parse_args()
     budget = (2, 2000) if options.quick else (options.seeds, 50_000)
-    whole, names = logarithms(guided_without(None), *budget), [*KNOWN, *networks.SIGHTS]
-    print("| Rule |", " | ".join(name.capitalize() for name in names), "|")
+    whole, names = logarithms(guided_without(None), *budget), [*KNOWN, *NETWORKS]
+    print("| Rule |", " | ".join(names), "|")
     print("|---" + "|--:" * len(names) + "|")
     for rule in (rule for rule in RULES if "guided" in rule.agents):
         logs = logarithms(guided_without(rule), *budget) - whole

@@ -99,6 +99,7 @@ RULES = [
         ("Several rates for φ", "s.filters.best", "s.filters.slopes[1]"),
         ("Short steps where h changes", "[5.0, 0.25], [100, 0]", "[5.0, 5.0], [100, 100]"),
         ("Long steps elsewhere", "[5.0, 0.25], [100, 0]", "[0.25, 0.25], [0, 0]"),
+        ("A head start for those", "[100, 0]", "[0, 0]"),
         ("Momentum", "_MOMENTUM = 0.9", "_MOMENTUM = 0.0"),
         ("Pressure on a face", " * exposed + pressure", " * exposed"),
         ("Lengths that grow", "[0.1, 0.7]", "[0.0, 0.0]"),

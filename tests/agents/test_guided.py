@@ -7,6 +7,7 @@ import gymnasium as gym
 import networks
 import numpy as np
 import pytest
+from guided_ablation import Walled
 from helpers import make
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.linalg import null_space
@@ -100,6 +101,11 @@ def test_it_follows_a_narrow_valley_that_the_population_cannot_see():
             return theta[0]
 
     assert_allclose(learnt(Valley(), 10_000)[1:], AIM[1:], atol=0.03)
+
+
+def test_its_first_steps_do_not_run_up_a_steep_wall():
+    problem = Walled()
+    assert problem.risk(learnt(problem, 20_000)) - problem.risk(problem.optimum) < 1  # from 82
 
 
 def test_a_needlessly_wide_box_is_like_none():
