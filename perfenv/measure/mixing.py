@@ -20,6 +20,7 @@ TOLERANCE = 4
 _NUMBERS_TO_COMPARE = 10**7  # as two paths of whole samples are kept at once
 _FEWEST_REPLICATES, _MOST_REPLICATES = 6, 256
 _STEPS_A_REPLICATE = 6  # in horizons: three chains, each before and after the change
+_SAMPLES_TO_MEET = 300  # so that outcomes which differ once in 100 would show
 _LAGS_TO_FORGET = 10
 # The hold that shows whether a chain settles. A much shorter one cannot tell slow from never.
 _LONG_HOLD, _SHORTEST_HOLD = 2 * HORIZONS[-1], 256
@@ -136,7 +137,7 @@ def _respond(env: BudgetedEnv, other: np.ndarray, rng: np.random.Generator, foun
             found.rate = 1 / (1 + lag)
             # A small, slow response hides from a short horizon, so look as far as is declared.
             if horizon >= LAGS_TO_SEE * lag and horizon >= 1 / claimed:
-                if count < full and found.rate > TOLERANCE * claimed:
+                if count < full and found.rate > TOLERANCE * claimed and not _have_met(*paths):
                     found.unfinished = f"a slow response too small to show in {count} replicates"
                 return
     if responded and not found.rate:
@@ -144,6 +145,14 @@ def _respond(env: BudgetedEnv, other: np.ndarray, rng: np.random.Generator, foun
             f"it never settles, for after {HORIZONS[-1]:,} steps under one θ it still depends on "
             "its past"
         )
+
+
+def _have_met(unmoved: np.ndarray, settled: np.ndarray, switched: np.ndarray) -> bool:
+    """Whether switched chains end on the settled ones' paths, so that no slow response is left."""
+    late = np.s_[:, settled.shape[1] // 2 :]
+    left, whole = (abs(path - settled)[late] for path in (switched, unmoved))
+    is_enough = left.shape[0] * left.shape[1] >= _SAMPLES_TO_MEET
+    return is_enough and bool((left.sum(axis=(0, 1)) <= 1e-3 * whole.sum(axis=(0, 1))).all())
 
 
 def _may_hide_its_lag(problem: Problem, seen: float) -> bool:
