@@ -130,6 +130,10 @@ class Problem(ABC):
             One number. The env's reward is minus this.
         """
 
+    def _allowed_thetas(self) -> Polytope:
+        """For `tensors`, which this module calls, and which therefore cannot import it."""
+        return polytope(self)
+
     def derive(self, **values: Any) -> None:
         """Set fields of the frozen dataclass, from `__post_init__`.
 

@@ -14,7 +14,6 @@ import torch
 
 from perfenv.core.constraints import Polytope
 from perfenv.core.precision import LenientMode
-from perfenv.core.problem import Problem, polytope
 
 _REFUSALS = (RuntimeError, TypeError, IndexError)
 _OF_NUMPY = re.compile(r"numpy\(\)|numpy\.ndarray|\baxis=|'axis'")
@@ -35,7 +34,7 @@ class _History:
 _HISTORIES: dict[int, dict[str, _History]] = {}
 
 
-def value(problem: Problem, name: str, method: Callable[..., Any], theta: Any, *sample: Any) -> Any:
+def value(problem: Any, name: str, method: Callable[..., Any], theta: Any, *sample: Any) -> Any:
     """What a method returns: as a tensor if θ is one, and otherwise in NumPy."""
     if isinstance(theta, torch.Tensor):
         return _call(problem, name, method, theta.double(), sample)
@@ -44,7 +43,7 @@ def value(problem: Problem, name: str, method: Callable[..., Any], theta: Any, *
     return result.item() if name == "loss" and not result.ndim else result.detach().numpy().copy()
 
 
-def derivative(problem: Problem, name: str, theta: Any, *sample: Any) -> np.ndarray:
+def derivative(problem: Any, name: str, theta: Any, *sample: Any) -> np.ndarray:
     """The gradient of the loss, or the Jacobian of the exposure.
 
     torch says nothing if part of a gradient is lost. So the first, second, fourth, eighth and so on
@@ -61,7 +60,7 @@ def derivative(problem: Problem, name: str, theta: Any, *sample: Any) -> np.ndar
         if name == "loss" and len(values) != 1:
             raise ValueError(f"{type(problem).__name__}.loss must return one number, got {values}")
         if rows is None or (history.derivatives + 1).bit_count() == 1:
-            allowed = polytope(problem)
+            allowed = problem._allowed_thetas()
             with LenientMode():  # float32 would swamp a difference
                 if rows is None and _varies_untracked(function, theta, allowed):
                     raise _lost(problem, name, "changes with theta, but torch has no gradient")
@@ -73,7 +72,7 @@ def derivative(problem: Problem, name: str, theta: Any, *sample: Any) -> np.ndar
 
 
 def _call(
-    problem: Problem,
+    problem: Any,
     name: str,
     method: Callable[..., Any],
     theta: torch.Tensor,
@@ -211,13 +210,13 @@ def _is_mistaken(function: Function, theta: np.ndarray, allowed: Polytope) -> bo
     return contradictions > 1
 
 
-def _lost(problem: Problem, name: str, symptom: str) -> ValueError:
+def _lost(problem: Any, name: str, symptom: str) -> ValueError:
     return ValueError(
         f"{type(problem).__name__}.{name} {symptom}, so its gradient is lost. {_KEEP_THE_GRADIENT}"
     )
 
 
-def _history(problem: Problem, name: str) -> _History:
+def _history(problem: Any, name: str) -> _History:
     """It is kept apart from the problem, whose copies and digest must not depend on its use."""
     if id(problem) not in _HISTORIES:
         _HISTORIES[id(problem)] = collections.defaultdict(_History)
