@@ -143,7 +143,7 @@ def test_a_population_that_does_not_react_leaves_nothing_to_miss(check):
     [
         (lambda self, theta: np.zeros(201), "from 1 to 200 numbers"),
         (lambda self, theta: theta / np.linalg.norm(theta), "finite"),
-        (lambda self, theta: theta[theta >= 0], "its length is 6 at theta0, but"),
+        (lambda self, theta: theta[theta >= 0], "must always return 6 numbers, got 3"),
         (lambda self, theta: theta[0] + UNSEEDED.normal(), "θ alone"),
         (lambda self, theta: theta[9], "IndexError in <lambda>, line"),
     ],

@@ -55,7 +55,7 @@ class ExposureTests:
         self._thetas = [self._draws[i % 2](1)[0] for i in range(_THETAS)]
 
     def form(self) -> Iterator[str]:
-        sampler, count = self._sampler, None
+        sampler = self._sampler
         corners = itertools.islice(sampler.corners(self._rng), 2)  # any more may be slow to find
         for theta in itertools.chain([sampler.start, sampler.centre], self._thetas, corners):
             self._env.budget.spend()
@@ -65,12 +65,6 @@ class ExposureTests:
                 yield (
                     f"at theta={show(theta)}, fix this {explain(error).rstrip('.')}. `exposure` is "
                     "called with θ: if it is only a helper, call it `_exposure`."
-                )
-                return
-            if len(seen) != (count := count or len(seen)):
-                yield (
-                    f"its length is {count} at theta0, but {len(seen)} at theta={show(theta)}. "
-                    "Return as many numbers at every θ."
                 )
                 return
             if not np.array_equal(seen, again):
