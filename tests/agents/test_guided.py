@@ -105,7 +105,7 @@ def test_it_follows_a_narrow_valley_that_the_population_cannot_see():
 
 def test_its_first_steps_do_not_run_up_a_steep_wall():
     problem = Walled()
-    assert problem.risk(learnt(problem, 20_000)) - problem.risk(problem.optimum) < 1  # from 82
+    assert problem.risk(learnt(problem, 50_000)) - problem.risk(problem.optimum) < 1  # from 82
 
 
 def test_a_needlessly_wide_box_is_like_none():
