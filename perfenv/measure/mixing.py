@@ -114,7 +114,7 @@ def _respond(env: BudgetedEnv, other: np.ndarray, rng: np.random.Generator, foun
             found.unfinished = f"a response that outlasts {horizon // 4} steps"
             found.longest_seen = 0 if found.rate else horizon // 4
             return
-        # Only a full measurement can refute a slow rate, so one that may do so gets more time.
+        # Unless the chains meet, refuting a slow rate takes a full measurement, and more time.
         may_refute = horizon >= 1 / claimed and (found.rate or 0) > TOLERANCE * claimed
         full = int(np.clip(effort // horizon, _FEWEST_REPLICATES, _MOST_REPLICATES))
         count = int(np.clip(affordable * (0.8 if may_refute else 0.25), _FEWEST_REPLICATES, full))
